@@ -1,0 +1,53 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.DEFAULT_GOAL := help
+.PHONY: help install demo test test-faults bench lint format proto lock
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
+
+install: $(READY) ## Install Skerry and its development tools into .venv
+
+$(READY): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Skerry needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }
+	@echo "Installing Skerry into .venv" >&2
+	@$(PYTHON) scripts/make_venv.py
+	@$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--requirement requirements.lock --editable .
+	@touch $@
+
+demo: $(READY) ## Run examples/hello.yml on this machine and show its output and cost
+	@$(BIN)/python scripts/demo.py
+
+test: $(READY) ## Run the tests
+	$(BIN)/pytest -m 'not faults' -n 2 --dist loadfile
+
+test-faults: $(READY) ## Run the full-size fault tests
+	$(BIN)/pytest -m faults
+
+bench: $(READY) ## Measure speed and footprint against the targets
+	$(BIN)/python -m tests.bench
+
+lint: $(READY) ## Check style, types, imports, protos and generated files
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+	$(BIN)/python scripts/generate.py --check
+
+format: $(READY) ## Format the code and the protos
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format --quiet .
+	$(BIN)/buf format --write
+
+proto: $(READY) ## Regenerate all that comes from proto/
+	$(BIN)/python scripts/generate.py
+
+lock: $(READY) ## Pin the dependencies of pyproject.toml in requirements.lock
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev --output-file requirements.lock pyproject.toml

@@ -1,0 +1,1 @@
+"""Skerry's Python client and generated gRPC stubs."""

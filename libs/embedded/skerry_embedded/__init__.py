@@ -1,0 +1,1 @@
+"""`skerry up`: the whole system on one machine."""

@@ -1,0 +1,1 @@
+"""Configuration files to spec messages, and their validation."""

@@ -1,0 +1,1 @@
+"""The agent-gateway service: connections to hosts, users, projects and tokens."""

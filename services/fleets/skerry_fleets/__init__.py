@@ -1,0 +1,1 @@
+"""The fleets service: fleets, instances, allocations and placement."""

@@ -1,0 +1,1 @@
+"""The runs service: runs, jobs, attempts and their logs."""
