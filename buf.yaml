@@ -9,3 +9,8 @@ lint:
     # Google's AIPs have Get and Apply return the resource itself.
     - RPC_REQUEST_RESPONSE_UNIQUE
     - RPC_RESPONSE_STANDARD_NAME
+  ignore_only:
+    # Internal streams share one acknowledgement message.
+    RPC_REQUEST_STANDARD_NAME:
+      - proto/skerry/fleets/v1/internal.proto
+      - proto/skerry/gateway/v1/internal.proto
