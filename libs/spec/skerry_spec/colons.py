@@ -1,0 +1,59 @@
+"""Lets a command or a `NAME=value` entry contain `: `, which YAML would take for a mapping.
+
+The colons of such a line are swapped for an unused character before parsing, and swapped back in
+every scalar afterwards. Positions stay the same, and a swap inside quotes, a block scalar or a
+comment changes nothing. Only an entry's first line is treated, so that a key indented too far is
+still an error and never becomes the tail of a command.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Final
+
+_COMMAND_KEYS: Final = ("commands",)
+
+_CONTENT_LINE: Final = re.compile(r"^( *)[^ #\n].*", re.MULTILINE)
+_COMMAND_KEY: Final = re.compile(rf"(?:- +)?((?:{'|'.join(_COMMAND_KEYS)}) *:)(?!\S)")
+_ENV_ENTRY: Final = re.compile(r"- +\w+=")
+_COLON: Final = re.compile(r":(?!\S)")
+_PRIVATE_USE: Final = re.compile(r"[\ue000-\uf8ff]|\\(?:u|U0000)([EeFf][0-9A-Fa-f]{3})")
+
+
+def hide_colons(text: str) -> tuple[str, str | None]:
+    """The text to parse, and the character that stands for a colon in it, if any does."""
+    spans = [span for span in _verbatim_spans(text) if _COLON.search(text, *span)]
+    stand_in = _unused_character(text) if spans else None
+    if stand_in is None:
+        return text, None
+    parts, position = [], 0
+    for start, end in spans:
+        parts += [text[position:start], _COLON.sub(stand_in, text[start:end])]
+        position = end
+    return "".join([*parts, text[position:]]), stand_in
+
+
+def _verbatim_spans(text: str) -> Iterator[tuple[int, int]]:
+    key_column: int | None = None  # Of the command list that this line is in.
+    in_braces = False
+    for line in _CONTENT_LINE.finditer(text):
+        indent, start, end = len(line[1]), line.end(1), line.end()
+        is_item = text.startswith("- ", start)
+        if key_column is not None and (indent > key_column or (is_item and indent == key_column)):
+            if is_item:
+                yield start, end
+        elif not in_braces and (key := _COMMAND_KEY.match(text, start, end)):
+            key_column = key.start(1) - line.start()
+            yield key.end(), end
+        else:
+            key_column = None
+            if _ENV_ENTRY.match(text, start, end):
+                yield start, end
+        # Inside `{...}` the rest of a line may hold further keys.
+        in_braces = not is_item and line[0].rstrip().endswith((",", "{"))
+
+
+def _unused_character(text: str) -> str | None:
+    used = {
+        int(found[1], 16) if found[1] else ord(found[0]) for found in _PRIVATE_USE.finditer(text)
+    }
+    return next((chr(code) for code in range(0xE000, 0xF900) if code not in used), None)
