@@ -1,1 +1,44 @@
 """Skerry's Python client and generated gRPC stubs."""
+
+from typing import TYPE_CHECKING
+
+from skerry.errors import (
+    AlreadyExistsError,
+    AuthenticationError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NeverRanError,
+    NotFoundError,
+    PermissionDeniedError,
+    SettingsError,
+    SkerryError,
+    UnavailableError,
+    WaitTimeoutError,
+)
+
+__all__ = [
+    "AlreadyExistsError",
+    "AuthenticationError",
+    "Client",
+    "FailedPreconditionError",
+    "InvalidArgumentError",
+    "NeverRanError",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "SettingsError",
+    "SkerryError",
+    "UnavailableError",
+    "WaitTimeoutError",
+]
+
+if TYPE_CHECKING:
+    from skerry.client import Client
+else:
+
+    def __getattr__(name: str) -> object:
+        # Code that needs only the messages must not pay for importing gRPC.
+        if name == "Client":
+            from skerry.client import Client
+
+            return Client
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,263 @@
+"""A synchronous client for Skerry's public API."""
+
+import contextlib
+import math
+import time
+import uuid
+from collections.abc import Callable, Generator, Iterable, Iterator
+from pathlib import Path
+from typing import Literal, Protocol, Self, TypeVar
+
+import grpc
+
+from skerry.connection import Connection
+from skerry.errors import NeverRanError, UnavailableError, WaitTimeoutError
+from skerry.fleets.v1 import fleets_pb2
+from skerry.fleets.v1.fleets_pb2_grpc import FleetServiceStub
+from skerry.gateway.v1 import gateway_pb2
+from skerry.gateway.v1.gateway_pb2_grpc import AccessServiceStub
+from skerry.metering.v1 import metering_pb2
+from skerry.metering.v1.metering_pb2_grpc import CostServiceStub
+from skerry.progress import describe, has_run, is_finished
+from skerry.runs.v1 import runs_pb2
+from skerry.runs.v1.runs_pb2 import Run
+from skerry.runs.v1.runs_pb2_grpc import RunServiceStub
+from skerry.runs.v1.spec_pb2 import RunSpec
+from skerry.settings import find_settings
+
+_MOST_PER_CALL = 1000
+# gRPC's clock overflows on deadlines that are centuries away.
+_LONGEST_TIMEOUT = 365 * 24 * 3600
+
+
+class _PageRequest(Protocol):
+    page_token: str
+
+
+class _Page(Protocol):
+    next_page_token: str
+
+
+PageRequest = TypeVar("PageRequest", bound=_PageRequest)
+Page = TypeVar("Page", bound=_Page)
+
+
+class Client:
+    """Talks to one project of one server, and may be shared between threads.
+
+    What is not given comes from SKERRY_ADDRESS, SKERRY_TOKEN and SKERRY_PROJECT, and then from the
+    credentials in `home`. `on_outage` gets a message when a call has been retrying for a while.
+    A run's `id` may be given wherever a method takes its `name`.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        token: str | None = None,
+        project: str | None = None,
+        *,
+        home: Path | None = None,
+        on_outage: Callable[[str], None] | None = None,
+    ) -> None:
+        settings = find_settings(address, token, project, home)
+        self.project = settings.project
+        self._connection = Connection(settings, on_outage)
+
+    @property
+    def address(self) -> str:
+        return self._connection.credentials.address
+
+    @property
+    def token(self) -> str:
+        return self._connection.credentials.token
+
+    def close(self) -> None:
+        """Close the connection. Calls and streams in other threads raise SkerryError."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def apply_run(self, spec: RunSpec | str, request_id: str | None = None) -> Run:
+        """Start a run from a typed spec, or from the text of a configuration file."""
+        request = runs_pb2.ApplyRunRequest(
+            project=self.project, request_id=request_id or str(uuid.uuid4())
+        )
+        if isinstance(spec, str):
+            request.yaml = spec
+        else:
+            request.spec.CopyFrom(spec)
+        return self._connection.call(lambda channel: RunServiceStub(channel).ApplyRun, request)
+
+    def get_run(self, name: str) -> Run:
+        return self._get_run(name)
+
+    def list_runs(self, active_only: bool = False) -> Iterator[Run]:
+        """Yield runs, newest first, without their specs."""
+        request = runs_pb2.ListRunsRequest(project=self.project, active_only=active_only)
+        for page in self._pages(lambda channel: RunServiceStub(channel).ListRuns, request):
+            yield from page.runs
+
+    def watch_run(self, name: str) -> Generator[Run, None, None]:
+        """Yield the run now and after each change, until it has finished."""
+        run = self._get_run(name, self._connection.patience_of_streams())
+        yield from self._watch(run, math.inf)
+
+    def wait_run(
+        self,
+        name: str,
+        until: Literal["running", "finished"] = "finished",
+        timeout: float | None = None,
+    ) -> Run:
+        """Return the run once it has finished, however it did, or once it is or has been running.
+
+        Raises WaitTimeoutError after `timeout` seconds, and NeverRanError if it cannot run now.
+        """
+        if until not in ("running", "finished"):
+            raise ValueError(f"until must be 'running' or 'finished', not {until!r}")
+        reached = has_run if until == "running" else is_finished
+        seconds = math.inf if timeout is None or timeout > _LONGEST_TIMEOUT else timeout
+        deadline = time.monotonic() + seconds
+        run = self._get_run(name, min(seconds, self._connection.patience_of_streams()))
+        try:
+            with contextlib.closing(self._watch(run, deadline)) as changes:
+                for run in changes:
+                    if reached(run):
+                        return run
+        except UnavailableError as error:
+            expired = error.code is grpc.StatusCode.DEADLINE_EXCEEDED and seconds < math.inf
+            if not expired and time.monotonic() < deadline:
+                raise
+            message = f"Timed out waiting for {run.name}, which was last seen {describe(run)}."
+            raise WaitTimeoutError(message, run) from None
+        raise NeverRanError(f"{run.name} finished without ever running: {describe(run)}.", run)
+
+    def stop_run(self, name: str, abort: bool = False) -> Run:
+        """Begin to stop a run. `abort` sends SIGKILL at once."""
+        # By ID, so that a retry cannot stop a newer run of the same name.
+        run_id = self._get_run(name).id
+        request = runs_pb2.StopRunRequest(project=self.project, name=run_id, abort=abort)
+        return self._connection.call(lambda channel: RunServiceStub(channel).StopRun, request)
+
+    def list_jobs(self, name: str) -> Iterator[runs_pb2.Job]:
+        """Yield a run's jobs by replica and node, each with its latest attempt."""
+        request = runs_pb2.ListJobsRequest(project=self.project, name=name)
+        for page in self._pages(lambda channel: RunServiceStub(channel).ListJobs, request):
+            yield from page.jobs
+
+    def list_attempts(
+        self, name: str, replica: int = 0, node: int = 0
+    ) -> Iterator[runs_pb2.Attempt]:
+        """Yield one job's attempts, oldest first."""
+        request = runs_pb2.ListAttemptsRequest(
+            project=self.project, name=name, replica=replica, node=node
+        )
+        for page in self._pages(lambda channel: RunServiceStub(channel).ListAttempts, request):
+            yield from page.attempts
+
+    def stream_logs(
+        self,
+        name: str,
+        follow: bool = False,
+        replica: int = 0,
+        node: int = 0,
+        attempt: int | None = None,
+        offset: int = 0,
+    ) -> Generator[runs_pb2.LogChunk, None, None]:
+        """Yield the output of an attempt, by default the latest. `follow` goes on to its end."""
+        run = self._get_run(name, self._connection.patience_of_streams())
+        request = runs_pb2.StreamLogsRequest(
+            project=self.project,
+            name=run.id,
+            replica=replica,
+            node=node,
+            attempt=attempt or self._latest_attempt(run, replica, node),
+            offset=offset,
+            follow=follow,
+        )
+        chunks = self._connection.stream(
+            lambda channel: RunServiceStub(channel).StreamLogs, request
+        )
+        with contextlib.closing(chunks):
+            for chunk in chunks:
+                request.offset = chunk.offset + len(chunk.data)
+                yield chunk
+
+    def list_events(self, name: str | None = None) -> Iterator[runs_pb2.Event]:
+        """Yield the events of one run or of the whole project, newest first."""
+        request = runs_pb2.ListEventsRequest(project=self.project, name=name or "")
+        for page in self._pages(lambda channel: RunServiceStub(channel).ListEvents, request):
+            yield from page.events
+
+    def get_fleet(self, name: str) -> fleets_pb2.Fleet:
+        request = fleets_pb2.GetFleetRequest(project=self.project, name=name)
+        return self._connection.call(lambda channel: FleetServiceStub(channel).GetFleet, request)
+
+    def list_fleets(self) -> Iterator[fleets_pb2.Fleet]:
+        request = fleets_pb2.ListFleetsRequest(project=self.project)
+        for page in self._pages(lambda channel: FleetServiceStub(channel).ListFleets, request):
+            yield from page.fleets
+
+    def get_run_costs(self, run_ids: Iterable[str]) -> list[metering_pb2.RunCost]:
+        """Return what each run has cost so far, in the order of the IDs."""
+        if isinstance(run_ids, str):
+            raise TypeError("run_ids is a list of IDs, not one ID")
+        ids = list(run_ids)
+        costs: list[metering_pb2.RunCost] = []
+        for start in range(0, len(ids), _MOST_PER_CALL):
+            request = metering_pb2.BatchGetRunCostsRequest(
+                project=self.project, run_ids=ids[start : start + _MOST_PER_CALL]
+            )
+            costs += self._connection.call(
+                lambda channel: CostServiceStub(channel).BatchGetRunCosts, request
+            ).costs
+        return costs
+
+    def current_user(self) -> gateway_pb2.User:
+        return self._connection.call(
+            lambda channel: AccessServiceStub(channel).GetCurrentUser,
+            gateway_pb2.GetCurrentUserRequest(),
+        )
+
+    def _get_run(self, name: str, patience: float | None = None) -> Run:
+        request = runs_pb2.GetRunRequest(project=self.project, name=name)
+        return self._connection.call(
+            lambda channel: RunServiceStub(channel).GetRun, request, patience
+        )
+
+    def _watch(self, run: Run, deadline: float) -> Generator[Run, None, None]:
+        yield run
+        request = runs_pb2.WatchRunRequest(project=self.project, name=run.id)
+        # A server that is shutting down may end the stream early.
+        while not is_finished(run):
+            changes = self._connection.stream(
+                lambda channel: RunServiceStub(channel).WatchRun, request, deadline
+            )
+            with contextlib.closing(changes):
+                for change in changes:
+                    if change != run:
+                        yield (run := change)
+                    if is_finished(run):
+                        return
+
+    def _latest_attempt(self, run: Run, replica: int, node: int) -> int:
+        for jobs in (run.jobs, self.list_jobs(run.id)):
+            for job in jobs:
+                if (job.replica, job.node) == (replica, node) and job.attempts:
+                    return job.attempts[-1].number
+        return 1
+
+    def _pages(
+        self,
+        method: "Callable[[grpc.Channel], grpc.UnaryUnaryMultiCallable[PageRequest, Page]]",
+        request: PageRequest,
+    ) -> Iterator[Page]:
+        while True:
+            page = self._connection.call(method, request)
+            yield page
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token

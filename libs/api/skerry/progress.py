@@ -1,0 +1,23 @@
+"""How far a run has come."""
+
+from skerry.runs.v1.runs_pb2 import Run, RunStatus
+
+_FINISHED = {RunStatus.RUN_STATUS_DONE, RunStatus.RUN_STATUS_FAILED, RunStatus.RUN_STATUS_STOPPED}
+
+
+def is_finished(run: Run) -> bool:
+    return run.status in _FINISHED
+
+
+def has_run(run: Run) -> bool:
+    """Whether its commands are running or ever have."""
+    return run.status in (RunStatus.RUN_STATUS_RUNNING, RunStatus.RUN_STATUS_DONE) or any(
+        attempt.HasField("process_start_time") for job in run.jobs for attempt in job.attempts
+    )
+
+
+def describe(run: Run) -> str:
+    """Its status and the reason for it: `queued (waiting for 2 CPUs)`."""
+    known = run.status in RunStatus.values()
+    status = RunStatus.Name(run.status).removeprefix("RUN_STATUS_").lower() if known else "unknown"
+    return f"{status} ({run.message.removesuffix('.')})" if run.message else status
