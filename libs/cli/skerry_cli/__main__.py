@@ -1,0 +1,3 @@
+from skerry_cli.main import main
+
+main()
