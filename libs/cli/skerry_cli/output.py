@@ -60,9 +60,9 @@ def discard_unwritten() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def show(lines: Iterable[str], stream: TextIO | None = None) -> None:
-    """Print lines that are already safe to show, by default on standard output."""
-    click.echo("".join(f"{line}\n" for line in lines), stream, nl=False)
+def show(lines: Iterable[str]) -> None:
+    """Print lines that are already safe to show on standard output."""
+    write_bytes(_encoded(lines, sys.stdout), sys.stdout)
 
 
 def show_json(value: "Message | dict[str, Any]") -> None:
@@ -88,10 +88,17 @@ def write_bytes(data: bytes, stream: TextIO) -> None:
             select.select([], [stream], [])
 
 
+def tell(lines: Iterable[str]) -> None:
+    """Print lines that are already safe to show on standard error."""
+    # With nowhere to report to, the work and the exit code still matter.
+    with contextlib.suppress(OSError):
+        write_bytes(_encoded(lines, sys.stderr), sys.stderr)
+
+
 def note(message: str, colour: str | None = None) -> None:
     """Say one line on standard error."""
     screen = Screen.of(sys.stderr)
-    _say([screen.paint(printable(message), colour)])
+    tell([screen.paint(printable(message), colour)])
 
 
 def warn(message: str) -> None:
@@ -112,19 +119,14 @@ def confirm(question: str) -> bool:
     click.echo(f"{printable(question)} [y/N] ", nl=False, err=True)
     answer = sys.stdin.readline()
     if not answer.endswith("\n"):
-        _say([""])
+        tell([""])
     return answer.strip().lower() in ("y", "yes")
 
 
 def _announce(label: str, colour: str, message: str) -> None:
     first, *rest = map(printable, message.rstrip("\n").split("\n"))
-    _say([f"{Screen.of(sys.stderr).paint(label, colour, bold=True)} {first}", *rest])
+    tell([f"{Screen.of(sys.stderr).paint(label, colour, bold=True)} {first}", *rest])
 
 
-def _say(lines: list[str]) -> None:
-    # With nowhere to report to, the work and the exit code still matter.
-    with contextlib.suppress(OSError):
-        write_bytes(
-            "".join(f"{line}\n" for line in lines).encode(sys.stderr.encoding, "backslashreplace"),
-            sys.stderr,
-        )
+def _encoded(lines: Iterable[str], stream: TextIO) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode(stream.encoding, "backslashreplace")

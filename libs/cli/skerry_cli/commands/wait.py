@@ -1,0 +1,44 @@
+"""`wait`: blocks until a run has come far enough."""
+
+from typing import Literal
+
+import click
+
+from skerry_cli import output
+from skerry_cli.arguments import NAME, json_option
+from skerry_cli.session import connect
+from skerry_cli.views.runs import progress_line
+from skerry_spec.units import parse_duration
+
+
+def _seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_duration(text).total_seconds()
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command()
+@click.argument("name", metavar="RUN", type=NAME)
+@click.option(
+    "--for",
+    "until",
+    type=click.Choice(["running", "finished"], case_sensitive=False),
+    default="finished",
+    help="What to wait for (default: finished).",
+)
+@click.option("--timeout", metavar="D", callback=_seconds, help="Give up after, say, 30s or 1h.")
+@json_option
+def wait(
+    name: str, until: Literal["running", "finished"], timeout: float | None, as_json: bool
+) -> None:
+    """Wait until a run is running or has finished.
+
+    A run that failed or was stopped has finished too. Exits 1 on a timeout, and if a run that
+    should be running finished without ever running.
+    """
+    with connect() as client:
+        run = client.wait_run(name, until, timeout)
+    output.note(progress_line(run))
+    if as_json:
+        output.show_json(run)

@@ -1,0 +1,62 @@
+"""Fleets and their instances."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+
+from skerry.fleets.v1.fleets_pb2 import Fleet, Instance, InstanceStatus
+from skerry_cli.output import Screen
+from skerry_cli.views.layout import Row, fields, table
+from skerry_cli.views.values import age, cost, local_time, status, word
+
+
+def fleets_table(fleets: Sequence[Fleet], now: datetime, screen: Screen) -> Iterator[str]:
+    headings = ["NAME", "INSTANCES", "JOBS", "CPUS", "MEMORY", "PRICE/H", "AGE"]
+    rows = [
+        Row([each.name, _census(each), *_usage(each.instances), age(each.create_time, now)])
+        for each in fleets
+    ]
+    return table(headings, rows, screen)
+
+
+def fleet_details(fleet: Fleet, now: datetime, screen: Screen) -> Iterator[str]:
+    yield from fields(
+        [
+            ("Name", fleet.name),
+            ("ID", fleet.id),
+            ("Created", f"{local_time(fleet.create_time)} ({age(fleet.create_time, now)} ago)"),
+            ("Instances", _census(fleet)),
+        ],
+        screen,
+    )
+    rows = [
+        Row([each.name, status(InstanceStatus, each.status), *_usage([each])], each.message)
+        for each in fleet.instances
+    ]
+    if rows:
+        yield ""
+        yield from table(["INSTANCE", "STATUS", "JOBS", "CPUS", "MEMORY", "PRICE/H"], rows, screen)
+
+
+def _census(fleet: Fleet) -> str:
+    counts = Counter(word(InstanceStatus, instance.status) for instance in fleet.instances)
+    return ", ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "none"
+
+
+def _usage(instances: Sequence[Instance]) -> list[str]:
+    """Jobs, CPUs and memory as held out of all, and the price."""
+    cpus = [(each.allocated.cpus, each.total.cpus) for each in instances]
+    memory = [(each.allocated.memory_gb, each.total.memory_gb) for each in instances]
+    prices = [each.price_usd for each in instances]
+    return [
+        str(sum(each.job_count for each in instances)),
+        _share(cpus),
+        f"{_share(memory)}GB",
+        cost(str(sum(map(Decimal, prices))) if all(prices) else ""),
+    ]
+
+
+def _share(parts: Sequence[tuple[float, float]]) -> str:
+    held, total = sum(part for part, _ in parts), sum(whole for _, whole in parts)
+    return f"{round(held, 1):g}/{round(total, 1):g}"
