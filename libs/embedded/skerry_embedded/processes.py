@@ -32,6 +32,15 @@ class Process:
             return None
         return cls(pid, f"{_boot_id()}/{int(fields[_START_TIME])}")
 
+    @classmethod
+    def current(cls) -> "Process":
+        if process := cls.find(os.getpid()):
+            return process
+        raise ServerError("Skerry's server needs /proc. Mount it and try again.")
+
+    def is_from_this_boot(self) -> bool:
+        return self.birth.startswith(_boot_id())
+
     def is_alive(self) -> bool:
         return Process.find(self.pid) == self
 

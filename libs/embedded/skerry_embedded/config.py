@@ -1,0 +1,109 @@
+"""Reads a home's config.yml."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TypeVar
+
+import yaml
+
+from skerry.money import format_usd, parse_usd
+from skerry_embedded.errors import ConfigError
+from skerry_spec import text
+from skerry_spec.nodes import compose, is_null, line_of
+from skerry_spec.problems import Report, SpecError, key_path, quote
+from skerry_spec.units import parse_size_gb
+
+MIN_LOG_LIMIT_BYTES = 1 << 20
+MAX_LOG_LIMIT_BYTES = 1 << 40
+FREE = format_usd(0)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Config:
+    local_fleet_price: str | None = FREE  # USD per hour, or None when the local fleet is off.
+    log_limit_bytes: int | None = None
+
+
+def read_config(path: Path) -> Config:
+    if not os.path.lexists(path):
+        if (misnamed := path.with_suffix(".yaml")).exists():
+            raise ConfigError(f"{misnamed}: Skerry does not read this; rename it to {path.name}")
+        return Config()
+    report = Report(str(path))
+    try:
+        documents = compose(text.load(path), str(path))
+        config = _config(report, documents[0]) if documents else Config()
+        for extra in documents[1:]:
+            report.add("", "this is a second document; remove the `---` above it", line_of(extra))
+        report.raise_if_any()
+    except SpecError as error:
+        raise ConfigError(str(error)) from error
+    return config
+
+
+def _config(report: Report, document: yaml.Node) -> Config:
+    if not isinstance(document, yaml.MappingNode):
+        remedy = "write settings as `key: value`, such as `log_limit: 256MB`"
+        report.abort("", f"this is not a mapping; {remedy}", line_of(document))
+    settings = _entries(report, document, "", known=["local_fleet", "log_limit"])
+    return Config(
+        local_fleet_price=_local_fleet(report, settings.get("local_fleet")),
+        log_limit_bytes=_scalar(report, settings.get("log_limit"), "log_limit", _log_limit),
+    )
+
+
+def _entries(
+    report: Report, mapping: yaml.MappingNode, path: str, known: Sequence[str]
+) -> dict[str, yaml.Node]:
+    for key, _ in mapping.value:
+        if key.value not in known:
+            guesses = get_close_matches(key.value.lower(), known, 1)
+            choices = " or ".join(map(quote, known))
+            remedy = f"did you mean {quote(guesses[0])}?" if guesses else f"use {choices}"
+            report.add(key_path(path, key.value), f"unknown key; {remedy}", line_of(key))
+    return {key.value: value for key, value in mapping.value if not is_null(value)}
+
+
+def _scalar(
+    report: Report, node: yaml.Node | None, path: str, parse: Callable[[str], T]
+) -> T | None:
+    if node is None:
+        return None
+    if not isinstance(node, yaml.ScalarNode):
+        report.add(path, "this is a list or a mapping; write a single value", line_of(node))
+        return None
+    try:
+        return parse(node.value)
+    except ValueError as error:
+        report.add(path, str(error), line_of(node))
+        return None
+
+
+def _local_fleet(report: Report, node: yaml.Node | None) -> str | None:
+    if node is None:
+        return FREE
+    if isinstance(node, yaml.MappingNode):
+        price = _entries(report, node, "local_fleet", known=["price"]).get("price")
+        return format_usd(_scalar(report, price, "local_fleet.price", parse_usd) or 0)
+    word = node.value.strip().lower() if isinstance(node, yaml.ScalarNode) else None
+    if word in ("off", "false", "no"):
+        return None
+    if word not in ("on", "true", "yes"):
+        remedy = "write `local_fleet: off` or `local_fleet: {price: 1.20}`"
+        report.add("local_fleet", f"this is neither `off` nor a mapping; {remedy}", line_of(node))
+    return FREE
+
+
+def _log_limit(value: str) -> int:
+    size = round(parse_size_gb(value) * (1 << 30))
+    # A bare number means GB in a task's file, and here it would as likely mean MB or bytes.
+    if value.strip()[-1].isdigit():
+        raise ValueError(f"{quote(value)} has no unit; write it like `256MB` or `1GB`")
+    if not MIN_LOG_LIMIT_BYTES <= size <= MAX_LOG_LIMIT_BYTES:
+        raise ValueError(f"{quote(value)} is out of range; use a size from 1MB to 1TB")
+    return size

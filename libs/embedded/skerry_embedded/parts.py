@@ -1,0 +1,76 @@
+"""The processes that make up the server, and how each is started."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from skerry_embedded import postgres
+from skerry_embedded.layout import SERVICES, Home, socket_path
+from skerry_embedded.state import Plan
+
+ENVOY_CONFIG = "envoy.json"
+
+# Starts a part with its output in the given log.
+Starter = Callable[[IO[bytes]], subprocess.Popen[bytes]]
+
+
+def starters(home: Home, plan: Plan) -> dict[str, Starter]:
+    """All start at once: a part waits by itself for those that it needs."""
+    parts: dict[str, Starter] = {}
+    for name, package in SERVICES.items():
+        environment = service_environment(home, plan, name)
+        parts[name] = partial(_spawn, home, [sys.executable, "-P", "-m", package], environment)
+    envoy = [plan.envoy, "--config-path", ENVOY_CONFIG, "--disable-hot-restart"]
+    envoy += ["--concurrency", "1", "--log-level", "warn"]
+    parts["envoy"] = partial(_spawn, home, envoy, _inherited_environment())
+    if plan.postgres_programs:
+        parts["postgres"] = partial(postgres.start, Path(plan.postgres_programs), home.database)
+    return parts
+
+
+def service_environment(home: Home, plan: Plan, name: str) -> dict[str, str]:
+    if plan.postgres_programs:
+        database_url = postgres.database_url(f"{postgres.HERE}/../{home.database.name}")
+    else:
+        database_url = os.environ["SKERRY_DATABASE_URL"]
+    environment = _inherited_environment() | {
+        "GRPC_ENABLE_FORK_SUPPORT": "0",
+        "SKERRY_LISTEN": f"unix:{socket_path(name)}",
+        "SKERRY_DATABASE_URL": database_url,
+        "SKERRY_FLEETS_ADDRESS": f"unix:{socket_path('fleets')}",
+        "SKERRY_METERING_ADDRESS": f"unix:{socket_path('metering')}",
+        "SKERRY_GATEWAY_ADDRESS": f"unix:{socket_path('agent-gateway')}",
+        "SKERRY_SERVICE_TOKEN_FILE": str(home.service_token),
+        "SKERRY_ENCRYPTION_KEY_FILE": str(home.encryption_key),
+        "SKERRY_LOCAL_FLEET": plan.local_fleet_price or "off",
+        "SKERRY_LOCAL_AGENT_DIR": str(home.local_agent),
+    }
+    if plan.log_limit_bytes is not None:
+        environment["SKERRY_LOG_LIMIT_BYTES"] = str(plan.log_limit_bytes)
+    return environment
+
+
+def _inherited_environment() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name == "SKERRY_LOG_LEVEL" or not name.startswith("SKERRY_")
+    }
+
+
+def _spawn(
+    home: Home, command: list[str], environment: Mapping[str, str], log: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        command,
+        cwd=home.run,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,  # Ctrl-C reaches only the supervisor, which stops them in order.
+    )

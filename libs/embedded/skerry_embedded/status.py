@@ -1,0 +1,124 @@
+"""What is running in a home, and whether each process answers right now."""
+
+import http.client
+import os
+import socket
+import struct
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import grpc
+
+from skerry_embedded import health, local_agent, postgres
+from skerry_embedded.errors import ServerError
+from skerry_embedded.layout import SERVICES, Home, socket_path
+from skerry_embedded.state import HOST, PartState, Plan, State
+
+PROBE_SECONDS = 3
+
+Probe = Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class ProcessStatus:
+    name: str
+    pid: int | None  # None between a death and the restart.
+    healthy: bool
+    restarts: int
+
+
+@dataclass(frozen=True)
+class Status:
+    api: str
+    home: str
+    pid: int
+    processes: list[ProcessStatus]
+
+
+def read_status(home: Home) -> Status:
+    state = _ready_state(home)
+    plan = Plan.load(home)
+    parts = dict(state.parts)
+    if plan.local_fleet_price is not None:
+        parts["shim"] = PartState(local_agent.find_shim(home))
+    descriptor = os.open(home.root, os.O_PATH)
+    try:
+        probes = _probes(f"/proc/self/fd/{descriptor}", home, plan)
+        with ThreadPoolExecutor(len(parts)) as pool:
+            checked = list(pool.map(lambda name: _check(name, parts[name], probes[name]), parts))
+    finally:
+        os.close(descriptor)
+    return Status(plan.address, str(home.root), state.supervisor.pid, checked)
+
+
+def _ready_state(home: Home) -> State:
+    state = State.load(home)
+    if state and state.supervisor.is_alive():
+        if state.ready:
+            return state
+        raise ServerError(f"Skerry is still starting in {home.root}. Try again in a moment.")
+    if state and state.living_parts():
+        raise ServerError(
+            f"Skerry is not up in {home.root}: its supervisor died and left parts running. "
+            "`skerry up` recovers without disturbing jobs, and `skerry down` stops everything."
+        )
+    raise ServerError(f"Skerry is not up in {home.root}. Start it with `skerry up --detach`.")
+
+
+def _probes(short_root: str, home: Home, plan: Plan) -> dict[str, Probe]:
+    run_folder = f"{short_root}/{home.run.name}"
+    return {
+        **{name: partial(_service_serves, socket_path(name, run_folder)) for name in SERVICES},
+        "envoy": partial(_envoy_answers, plan.port),
+        "postgres": partial(_postgres_accepts, f"{short_root}/{home.database.name}"),
+        "shim": partial(_shim_answers, f"{short_root}/{home.local_agent.name}"),
+    }
+
+
+def _check(name: str, part: PartState, probe: Probe) -> ProcessStatus:
+    try:
+        answered = probe()
+    except (OSError, grpc.RpcError, http.client.HTTPException):
+        answered = False
+    # Looked at after the probe, since the answer may have come from a successor.
+    if part.process is None or not part.process.is_alive():
+        return ProcessStatus(name, None, False, part.restarts)
+    return ProcessStatus(name, part.process.pid, answered, part.restarts)
+
+
+def _service_serves(path: str) -> bool:
+    with grpc.insecure_channel(f"unix:{path}") as channel:
+        return health.is_serving(channel, PROBE_SECONDS)
+
+
+def _envoy_answers(port: int) -> bool:
+    connection = http.client.HTTPConnection(HOST, port, timeout=PROBE_SECONDS)
+    try:
+        connection.request("GET", "/")
+        return connection.getresponse().getheader("server") == "envoy"
+    finally:
+        connection.close()
+
+
+def _postgres_accepts(data_folder: str) -> bool:
+    """Log in, as `pg_isready` does. A server that is starting or recovering sends an error."""
+    login = f"user\0{postgres.ROLE}\0database\0postgres\0\0".encode()
+    startup = struct.pack("!IHH", 8 + len(login), 3, 0) + login
+    terminate = b"X" + struct.pack("!I", 4)
+    return _exchange(f"{data_folder}/.s.PGSQL.5432", startup + terminate).startswith(b"R")
+
+
+def _shim_answers(agent_folder: str) -> bool:
+    request = b"GET / HTTP/1.1\r\nHost: shim\r\nConnection: close\r\n\r\n"
+    return _exchange(f"{agent_folder}/shim.sock", request).startswith(b"HTTP/")
+
+
+def _exchange(path: str, request: bytes) -> bytes:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(PROBE_SECONDS)
+        connection.connect(path)
+        connection.sendall(request)
+        with connection.makefile("rb") as reply:
+            return reply.read(4096)
