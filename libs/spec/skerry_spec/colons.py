@@ -14,6 +14,7 @@ _COMMAND_KEYS: Final = ("commands",)
 
 _CONTENT_LINE: Final = re.compile(r"^( *)[^ #\n].*", re.MULTILINE)
 _COMMAND_KEY: Final = re.compile(rf"(?:- +)?((?:{'|'.join(_COMMAND_KEYS)}) *:)(?!\S)")
+_HEADING: Final = re.compile(r"- +[\w-]+: *")  # Such as `- setup:`, which is no command.
 _ENV_ENTRY: Final = re.compile(r"- +\w+=")
 _COLON: Final = re.compile(r":(?!\S)")
 _PRIVATE_USE: Final = re.compile(r"[\ue000-\uf8ff]|\\(?:u|U0000)([EeFf][0-9A-Fa-f]{3})")
@@ -39,17 +40,18 @@ def _verbatim_spans(text: str) -> Iterator[tuple[int, int]]:
         indent, start, end = len(line[1]), line.end(1), line.end()
         is_item = text.startswith("- ", start)
         if key_column is not None and (indent > key_column or (is_item and indent == key_column)):
-            if is_item:
+            if is_item and not _HEADING.fullmatch(text, start, end):
                 yield start, end
-        elif not in_braces and (key := _COMMAND_KEY.match(text, start, end)):
+        elif key := _COMMAND_KEY.match(text, start, end):
             key_column = key.start(1) - line.start()
-            yield key.end(), end
+            if not in_braces:
+                yield key.end(), end
         else:
             key_column = None
             if _ENV_ENTRY.match(text, start, end):
                 yield start, end
         # Inside `{...}` the rest of a line may hold further keys.
-        in_braces = not is_item and line[0].rstrip().endswith((",", "{"))
+        in_braces = line[0].rstrip().endswith((",", "{"))
 
 
 def _unused_character(text: str) -> str | None:

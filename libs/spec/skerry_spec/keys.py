@@ -20,6 +20,7 @@ _SYNONYMS: Final = {
     "cwd": "working_dir",
     "environment": "env",
     "kind": "type",
+    "mem": "memory",
     "ram": "memory",
     "run": "commands",
     "script": "commands",

@@ -52,12 +52,16 @@ def compose_into(report: Report, text: str) -> list[yaml.Node]:
     text = _LINE_BREAK.sub("\n", text).lstrip("\ufeff").replace("\n\ufeff", "\n")
     if unreadable := syntax.unreadable_character(text):
         report.abort("", unreadable[1], unreadable[0])
+    # libyaml takes quadratic time over these, before it gives any event to count.
+    if (directive := f"\n{text}".find("\n%TAG")) >= 0:
+        line = text.count("\n", 0, directive) + 1
+        report.abort("", "custom YAML tags are not supported; remove the `%TAG` line", line)
     try:
-        return [node for node in _Composer(text, report).documents() if not is_null(node)]
+        documents = [node for node in _Composer(text, report).documents() if not is_null(node)]
     except yaml.MarkedYAMLError as error:
         line, message = syntax.explain(error, text)
-    # Raised out here so that the parser's error, with its snippet, is not attached.
-    report.abort("", message, line)
+        report.abort("", message, line)
+    return documents
 
 
 def is_null(node: yaml.Node) -> bool:
@@ -171,19 +175,21 @@ class _Composer:
     def _without_pasted_marks(self, value: str, path: str, line: int) -> str:
         if value[0] in syntax.ODD_SPACES:
             self._report.abort(path, syntax.ODD_SPACE, line)
-        # Prose that opens with a quotation and goes on after it is left alone.
         if value[0] in syntax.CURLY_QUOTES:
             inner = value.strip(syntax.CURLY_QUOTES)
-            if value[-1] in syntax.CURLY_QUOTES or set(inner).isdisjoint(syntax.CURLY_QUOTES):
+            if value[-1] in syntax.CURLY_QUOTES:
                 self._report.add(path, syntax.CURLY, line)
                 return inner
+            # YAML cut the value short, unless it is prose that goes on after a quotation.
+            if set(inner).isdisjoint(syntax.CURLY_QUOTES):
+                self._report.abort(path, syntax.CURLY, line)
         return value
 
     def _sequence(self, start: Any, path: str, depth: int) -> yaml.SequenceNode:
         items: list[yaml.Node] = []
         while not isinstance(event := self._next(), yaml.SequenceEndEvent):
             items.append(self._node(event, f"{path}[{len(items)}]", depth + 1))
-        return yaml.SequenceNode(_SEQ, items, start.start_mark, event.end_mark, start.flow_style)
+        return yaml.SequenceNode(_SEQ, items, start.start_mark, None, start.flow_style)
 
     def _mapping(self, start: Any, path: str, depth: int) -> yaml.MappingNode:
         pairs: dict[str, Pair] = {}
@@ -203,7 +209,7 @@ class _Composer:
         if "<<" in pairs and pairs["<<"][0].style is None:
             self._merge(pairs, path)
         content = list(pairs.values())
-        return yaml.MappingNode(_MAP, content, start.start_mark, event.end_mark, start.flow_style)
+        return yaml.MappingNode(_MAP, content, start.start_mark, None, start.flow_style)
 
     def _merge(self, pairs: dict[str, Pair], path: str) -> None:
         """A mapping's own keys win over merged ones, and an earlier merge over a later."""

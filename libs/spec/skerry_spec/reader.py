@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 import yaml
-from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
 from skerry_spec import env
@@ -17,7 +17,7 @@ from skerry_spec.keys import advise, fields_by_key, listing
 from skerry_spec.nodes import is_null, line_of
 from skerry_spec.problems import Report, key_path
 from skerry_spec.scalars import parse_scalar
-from skerry_spec.shorthands import SHORTHANDS
+from skerry_spec.shorthands import MAIN_FIELDS, SHORTHANDS
 from skerry_spec.syntax import QUOTE_IT
 
 _LAST_STEP: Final = re.compile(r"[.\[]?[^.\[]*$")
@@ -60,8 +60,9 @@ class DocumentReader:
         # A Duration's seconds and nanos are not part of the file format.
         has_keys = descriptor.file.package != "google.protobuf"
         if isinstance(node, yaml.MappingNode) and has_keys:
+            inner = _abbreviated_field(descriptor, node)
             for key, value in node.value:
-                self._key(message, key, value, path)
+                self._key(getattr(message, inner) if inner else message, key, value, path)
         elif shorthand is not None:
             shorthand(_text(node), message)
         else:
@@ -80,6 +81,7 @@ class DocumentReader:
                 self._refused.add(advice.meant)
             return
         self._lines[path] = line_of(key)
+        self._refused.discard(path)  # An unknown key that was taken for this one was not.
         if not is_null(value):
             try:
                 self._field(message, field, value, path)
@@ -147,6 +149,15 @@ class DocumentReader:
             values[name] = env.inherited_value(name, self._environ) if node is None else _text(node)
         except ValueError as error:
             self._refuse(path, str(error))
+
+
+def _abbreviated_field(message: Descriptor, node: yaml.MappingNode) -> str | None:
+    """The main field, if the mapping holds that field's keys in place of the message's own."""
+    name = MAIN_FIELDS.get(message.full_name)
+    inner = message.fields_by_name[name].message_type if name else None
+    if inner and all(key.value in fields_by_key(inner) for key, _ in node.value):
+        return name
+    return None
 
 
 def _text(node: yaml.Node) -> str:

@@ -85,3 +85,6 @@ SHORTHANDS: Final[Mapping[str, Callable[[str, Any], None]]] = {
     SizeRange.DESCRIPTOR.full_name: _size_range,
     Cpu.DESCRIPTOR.full_name: _cpu,
 }
+
+# A message's main field can be written in its place: `cpu: {min: 2}` is `cpu: {count: {min: 2}}`.
+MAIN_FIELDS: Final = {Cpu.DESCRIPTOR.full_name: "count"}

@@ -88,8 +88,9 @@ def explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
         ),
         (noticed, f"{_INDENTATION}; if a value starts with a quote or a bracket, {QUOTE_IT}"),
     )
-    for pattern, cause in _CAUSES_IN_LINE:
-        if pattern.match(lines[index]):
-            message = cause
-            break
+    # A line that is not quite `key: value` is only noticed at the next one's colon.
+    for suspect in (index, index - 1) if index and "mapping values" in wording else (index,):
+        for pattern, cause in _CAUSES_IN_LINE:
+            if pattern.match(lines[suspect]):
+                return suspect + 1, f"invalid YAML: {cause}"
     return index + 1, f"invalid YAML: {message}"
