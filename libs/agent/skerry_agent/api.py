@@ -1,0 +1,150 @@
+"""The shim's endpoints."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import socket
+from http import HTTPStatus
+
+from skerry_agent import clock, host, output, protocol, requests, wire
+from skerry_agent.attempt import Attempt
+from skerry_agent.events import EventStreams
+from skerry_agent.folder import Folder
+from skerry_agent.roster import Roster
+from skerry_agent.shimlog import note
+
+_COMMAND_SECONDS = 20
+_JSON = "application/json"
+
+
+def _encode(message: object) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+class Api:
+    def __init__(self, folder: Folder, roster: Roster, events: EventStreams) -> None:
+        self._folder = folder
+        self._host_id = host.identity(folder)
+        self._roster = roster
+        self._events = events
+
+    async def serve(self, peer: socket.socket) -> None:
+        connection = wire.Connection(peer)
+        with peer, contextlib.suppress(EOFError, ConnectionError):
+            try:
+                while await self._serve_request(connection):
+                    # A client that never pauses must not keep the others waiting.
+                    await asyncio.sleep(0)
+            except wire.Unreadable as error:
+                await connection.reply(error.status, _JSON, [_encode({"error": str(error)})])
+
+    async def _serve_request(self, connection: wire.Connection) -> bool:
+        request = await connection.read_request()
+        if (request.method, request.path) == ("GET", protocol.EVENTS_PATH):
+            await self._stream_events(connection)
+            return False
+        try:
+            status, content_type, parts = await self._answer(request)
+        except requests.BadRequest as error:
+            status, content_type, parts = _refusal(HTTPStatus.BAD_REQUEST, str(error))
+        except Exception as error:
+            note(f"{request.method} {request.path} failed.", error)
+            status, content_type, parts = _refusal(
+                HTTPStatus.INTERNAL_SERVER_ERROR, f"The agent failed: {error}. Try again."
+            )
+        await connection.reply(status, content_type, parts)
+        return request.keep_alive
+
+    async def _answer(self, request: wire.Request) -> tuple[HTTPStatus, str, list[bytes]]:
+        route = (request.method, request.path)
+        if route == ("POST", protocol.LOGS_PATH):
+            parts = self._read_logs(requests.parse_logs(request.body))
+            return HTTPStatus.OK, "application/octet-stream", parts
+        reply: object = {}
+        if route == ("GET", protocol.HOST_PATH):
+            reply = host.describe(self._folder, self._host_id)
+        elif route == ("POST", protocol.COMMANDS_PATH):
+            reply = await self._apply(requests.parse_commands(request.body))
+        elif route == ("POST", protocol.FORGET_PATH):
+            await self._roster.forget(requests.parse_forget(request.body)["attempt_ids"])
+        else:
+            return _refusal(HTTPStatus.NOT_FOUND, f"There is no {request.method} {request.path}.")
+        return HTTPStatus.OK, _JSON, [_encode(reply)]
+
+    async def _apply(self, commands: protocol.Commands) -> protocol.CommandsReply:
+        anchor = clock.anchor_at(commands["now_us"])
+        self._roster.age_tombstones(commands["now_us"])
+        # Stops first, so that an attempt that is in both lists never starts.
+        steps = [(s["attempt_id"], self._roster.stop(s, anchor)) for s in commands["stops"]]
+        steps += [(s["attempt_id"], self._roster.start(s, anchor)) for s in commands["starts"]]
+        tasks = {asyncio.create_task(step): attempt_id for attempt_id, step in steps}
+        if tasks:
+            await asyncio.wait(tasks, timeout=_COMMAND_SECONDS)
+        errors = {}
+        for task, attempt_id in tasks.items():
+            if task.cancel():
+                errors[attempt_id] = "The host is too slow to record the command. Try again."
+            elif (error := task.exception()) is not None:
+                reason = getattr(error, "strerror", None) or error
+                errors[attempt_id] = f"The host could not record the command: {reason}."
+                unforeseen = None if isinstance(error, OSError) else error
+                note(f"{attempt_id}: {errors[attempt_id]}", unforeseen)
+        return {"errors": errors}
+
+    def _read_logs(self, request: protocol.LogsRequest) -> list[bytes]:
+        reads = [
+            (attempt, read["offset"])
+            for read in request["reads"]
+            if (attempt := self._roster.attempts.get(read["attempt_id"])) is not None
+        ]
+        for attempt, offset in reads:
+            self._acknowledge(attempt, offset)
+        budget = min(request["max_bytes"], protocol.MAX_LOG_REPLY_BYTES)
+        shares = output.fair_shares([a.log.available(offset) for a, offset in reads], budget)
+
+        index: list[protocol.LogPiece] = []
+        parts = []
+        for (attempt, offset), share in zip(reads, shares):
+            try:
+                piece = attempt.log.read(offset, share)
+            except OSError as error:
+                note(f"Cannot read the output of {attempt.id}: {error}")
+                continue
+            if piece is not None:
+                offset, data = piece
+                index.append({"attempt_id": attempt.id, "offset": offset, "length": len(data)})
+                parts.append(data)
+                offset += len(data)
+            if share and offset < attempt.log.size:
+                self._events.note_change(attempt.id)
+        return [_encode(index), *parts]
+
+    def _acknowledge(self, attempt: Attempt, offset: int) -> None:
+        before = (attempt.log.size, attempt.log.acked)
+        attempt.log.measure()
+        attempt.log.acknowledge(offset)
+        attempt.watch_output()
+        if (attempt.log.size, attempt.log.acked) != before:
+            self._events.note_change(attempt.id)
+
+    async def _stream_events(self, connection: wire.Connection) -> None:
+        await connection.begin_chunks("application/x-ndjson")
+        tasks = [
+            asyncio.create_task(self._events.stream(self._roster.attempts, connection.send_chunk)),
+            asyncio.create_task(connection.wait_until_closed()),
+        ]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            for outcome in await asyncio.gather(*tasks, return_exceptions=True):
+                if isinstance(outcome, Exception) and not isinstance(outcome, ConnectionError):
+                    note("An event stream failed.", outcome)
+
+
+def _refusal(status: HTTPStatus, message: str) -> tuple[HTTPStatus, str, list[bytes]]:
+    refusal: protocol.Refusal = {"error": message}
+    return status, _JSON, [_encode(refusal)]

@@ -1,0 +1,110 @@
+"""The messages that the gateway and the shim exchange; docs/agent.md gives their meaning.
+
+Times are microseconds since the epoch on the control plane's clock.
+"""
+
+from __future__ import annotations
+
+from typing import Final, Literal, TypedDict
+
+VERSION: Final = 1
+
+BUNDLE_NAME: Final = "agent.pyz"
+SOCKET_NAME: Final = "shim.sock"
+PID_NAME: Final = "shim.pid"
+
+HOST_PATH: Final = "/v1/host"
+COMMANDS_PATH: Final = "/v1/commands"
+EVENTS_PATH: Final = "/v1/events"
+LOGS_PATH: Final = "/v1/logs"
+FORGET_PATH: Final = "/v1/forget"
+
+MAX_BODY_BYTES: Final = 32 * 1024 * 1024
+MAX_COMMANDS: Final = 200
+MAX_STATES_PER_LINE: Final = 500
+# The most attempts that one log request or one forget request may name.
+MAX_ATTEMPTS_PER_REQUEST: Final = 10_000
+# A larger `max_bytes` is accepted and counts as this.
+MAX_LOG_REPLY_BYTES: Final = 4 * 1024 * 1024
+
+Phase = Literal["running", "exited"]
+Cause = Literal["exited", "stopped", "aborted", "max_duration", "interrupted", "start_failed"]
+
+
+class Host(TypedDict):
+    protocol: int
+    host_id: str
+    boot_id: str
+    hostname: str
+    arch: Literal["x86", "arm"]
+    cpus: int
+    memory_bytes: int
+    disk_bytes: int
+
+
+class Start(TypedDict):
+    attempt_id: str
+    script: str
+    env: dict[str, str]
+    working_dir: str
+    max_duration_ms: int | None
+    stop_duration_ms: int | None
+    log_limit_bytes: int
+
+
+class Stop(TypedDict):
+    attempt_id: str
+    abort: bool
+
+
+class Commands(TypedDict):
+    now_us: int
+    starts: list[Start]
+    stops: list[Stop]
+
+
+class CommandsReply(TypedDict):
+    errors: dict[str, str]
+
+
+class State(TypedDict):
+    attempt_id: str
+    phase: Phase
+    started_us: int | None
+    ended_us: int | None
+    exit_code: int | None
+    cause: Cause | None
+    message: str
+    end_estimated: bool
+    log_size: int
+    log_acked: int
+
+
+class Events(TypedDict):
+    attempts: list[State]
+
+
+class LogRead(TypedDict):
+    attempt_id: str
+    offset: int
+
+
+class LogsRequest(TypedDict):
+    max_bytes: int
+    reads: list[LogRead]
+
+
+class LogPiece(TypedDict):
+    attempt_id: str
+    offset: int
+    length: int
+
+
+class ForgetRequest(TypedDict):
+    attempt_ids: list[str]
+
+
+class Refusal(TypedDict):
+    """The body of every reply whose status is not 200."""
+
+    error: str

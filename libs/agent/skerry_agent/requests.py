@@ -1,0 +1,111 @@
+"""Checking request bodies. A refusal names the field and never quotes a value."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import cast
+
+from skerry_agent import protocol
+
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+Check = Callable[[object, str], None]
+
+
+class BadRequest(Exception):
+    pass
+
+
+def is_attempt_id(value: object) -> bool:
+    return isinstance(value, str) and _UUID.fullmatch(value) is not None
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**63
+
+
+def _must_be(description: str, holds: Callable[[object], bool]) -> Check:
+    def check(value: object, where: str) -> None:
+        if not holds(value):
+            raise BadRequest(f"{where} must be {description}.")
+
+    return check
+
+
+def _object(fields: Mapping[str, Check]) -> Check:
+    def check(value: object, where: str) -> None:
+        if not isinstance(value, dict):
+            raise BadRequest(f"{where} must be an object.")
+        for name, check_field in fields.items():
+            if name not in value:
+                raise BadRequest(f"{where}.{name} is missing.")
+            check_field(value[name], f"{where}.{name}")
+
+    return check
+
+
+def _list(check_item: Check, limit: int) -> Check:
+    def check(value: object, where: str) -> None:
+        if not isinstance(value, list) or len(value) > limit:
+            raise BadRequest(f"{where} must be a list of at most {limit} items.")
+        for index, item in enumerate(value):
+            check_item(item, f"{where}[{index}]")
+
+    return check
+
+
+_ID = _must_be("a UUID in lower case, with hyphens", is_attempt_id)
+_TEXT = _must_be("a string", lambda value: isinstance(value, str))
+_FLAG = _must_be("true or false", lambda value: isinstance(value, bool))
+_COUNT = _must_be("an integer that is not negative", _is_count)
+_DURATION = _must_be(
+    "null or an integer that is not negative", lambda value: value is None or _is_count(value)
+)
+_ENV = _must_be(
+    "an object of strings",
+    lambda value: isinstance(value, dict) and all(isinstance(v, str) for v in value.values()),
+)
+_START = _object(
+    {
+        "attempt_id": _ID,
+        "script": _TEXT,
+        "env": _ENV,
+        "working_dir": _TEXT,
+        "max_duration_ms": _DURATION,
+        "stop_duration_ms": _DURATION,
+        "log_limit_bytes": _COUNT,
+    }
+)
+_COMMANDS = _object(
+    {
+        "now_us": _COUNT,
+        "starts": _list(_START, protocol.MAX_COMMANDS),
+        "stops": _list(_object({"attempt_id": _ID, "abort": _FLAG}), protocol.MAX_COMMANDS),
+    }
+)
+_READ = _object({"attempt_id": _ID, "offset": _COUNT})
+_LOGS = _object({"max_bytes": _COUNT, "reads": _list(_READ, protocol.MAX_ATTEMPTS_PER_REQUEST)})
+_FORGET = _object({"attempt_ids": _list(_ID, protocol.MAX_ATTEMPTS_PER_REQUEST)})
+
+
+def _parse(body: bytes, check: Check) -> object:
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError):
+        raise BadRequest("The body must be JSON.") from None
+    check(value, "body")
+    return value
+
+
+def parse_commands(body: bytes) -> protocol.Commands:
+    return cast(protocol.Commands, _parse(body, _COMMANDS))
+
+
+def parse_logs(body: bytes) -> protocol.LogsRequest:
+    return cast(protocol.LogsRequest, _parse(body, _LOGS))
+
+
+def parse_forget(body: bytes) -> protocol.ForgetRequest:
+    return cast(protocol.ForgetRequest, _parse(body, _FORGET))
