@@ -36,7 +36,8 @@ def read_config(path: Path) -> Config:
         return Config()
     report = Report(str(path))
     try:
-        documents = compose(text.load(path), str(path))
+        # Text copied from a web page may have no-break spaces, which no setting needs.
+        documents = compose(text.load(path).replace("\u00a0", " "), str(path))
         config = _config(report, documents[0]) if documents else Config()
         for extra in documents[1:]:
             report.add("", "this is a second document; remove the `---` above it", line_of(extra))

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+from skerry_agent.protocol import BUNDLE_NAME, PID_NAME
 from skerry_embedded.errors import ServerError
 from skerry_embedded.layout import Home
 from skerry_embedded.processes import Process
@@ -11,15 +12,15 @@ from skerry_embedded.processes import Process
 
 def find_shim(home: Home) -> Process | None:
     try:
-        process = Process.find(int((home.local_agent / "shim.pid").read_text()))
+        process = Process.find(int((home.local_agent / PID_NAME).read_text()))
     except (OSError, ValueError):
         return None
-    return process if process and b"agent.pyz" in process.command_line() else None
+    return process if process and BUNDLE_NAME.encode() in process.command_line() else None
 
 
 def stop(home: Home) -> None:
     """End the local jobs as interrupted, and then the shim."""
-    program = home.local_agent / "agent.pyz"
+    program = home.local_agent / BUNDLE_NAME
     if not program.exists():
         return
     stopped = subprocess.run(

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from skerry_embedded import disk
 from skerry_embedded.layout import Home
@@ -36,12 +37,23 @@ class PartState:
     process: Process | None = None
     restarts: int = 0
 
+    def succeeded_by(self, process: Process | None) -> "PartState":
+        """Count a restart if `process` is another than the one last seen."""
+        if process is None or process == self.process:
+            return self
+        return PartState(process, self.restarts + (self.process is not None))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "PartState":
+        return cls(stored["process"] and Process(**stored["process"]), stored["restarts"])
+
 
 @dataclass
 class State:
     supervisor: Process
     ready: bool = False
     parts: dict[str, PartState] = field(default_factory=dict)
+    shim: PartState = field(default_factory=PartState)  # Only watched: the gateway restarts it.
 
     def living_parts(self) -> dict[str, Process]:
         parts = self.parts.items()
@@ -57,11 +69,9 @@ class State:
             stored = json.loads((home.run / "state.json").read_bytes())
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
-        parts = {
-            name: PartState(part["process"] and Process(**part["process"]), part["restarts"])
-            for name, part in stored["parts"].items()
-        }
-        return cls(Process(**stored["supervisor"]), stored["ready"], parts)
+        parts = {name: PartState.from_json(part) for name, part in stored["parts"].items()}
+        shim = PartState.from_json(stored["shim"])
+        return cls(Process(**stored["supervisor"]), stored["ready"], parts, shim)
 
     @staticmethod
     def erase(home: Home) -> None:

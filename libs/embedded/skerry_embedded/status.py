@@ -11,6 +11,7 @@ from functools import partial
 
 import grpc
 
+from skerry_agent.protocol import HOST_PATH, SOCKET_NAME
 from skerry_embedded import health, local_agent, postgres
 from skerry_embedded.errors import ServerError
 from skerry_embedded.layout import SERVICES, Home, socket_path
@@ -42,7 +43,7 @@ def read_status(home: Home) -> Status:
     plan = Plan.load(home)
     parts = dict(state.parts)
     if plan.local_fleet_price is not None:
-        parts["shim"] = PartState(local_agent.find_shim(home))
+        parts["shim"] = state.shim.succeeded_by(local_agent.find_shim(home))
     descriptor = os.open(home.root, os.O_PATH)
     try:
         probes = _probes(f"/proc/self/fd/{descriptor}", home, plan)
@@ -111,8 +112,8 @@ def _postgres_accepts(data_folder: str) -> bool:
 
 
 def _shim_answers(agent_folder: str) -> bool:
-    request = b"GET / HTTP/1.1\r\nHost: shim\r\nConnection: close\r\n\r\n"
-    return _exchange(f"{agent_folder}/shim.sock", request).startswith(b"HTTP/")
+    request = f"GET {HOST_PATH} HTTP/1.1\r\nHost: shim\r\nConnection: close\r\n\r\n".encode()
+    return _exchange(f"{agent_folder}/{SOCKET_NAME}", request).startswith(b"HTTP/1.1 200 ")
 
 
 def _exchange(path: str, request: bytes) -> bytes:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from skerry_embedded import logs, parts
+from skerry_embedded import local_agent, logs, parts
 from skerry_embedded.errors import ServerError
 from skerry_embedded.layout import Home
 from skerry_embedded.processes import Process
@@ -18,7 +18,7 @@ from skerry_embedded.state import PartState, Plan, State
 from skerry_embedded.teardown import tear_down
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
-TRIM_INTERVAL_SECONDS = 5
+ROUND_SECONDS = 5  # How often the logs' sizes and the shim are looked at.
 STEADY_SECONDS = 20  # A part that ran for this long starts its count of deaths again.
 MAX_RESTART_DELAY_SECONDS = 10
 
@@ -76,6 +76,7 @@ class Supervisor:
         try:
             if self._start_all():
                 self._state.ready = True
+                self._state.shim = PartState(local_agent.find_shim(self._home))
                 self._state.save(self._home)
                 on_ready()
                 self._keep_running()
@@ -102,7 +103,7 @@ class Supervisor:
         ) as check:
             try:
                 while check.poll() is None and not self._signals.stop_requested:
-                    self._signals.wait(TRIM_INTERVAL_SECONDS)
+                    self._signals.wait(ROUND_SECONDS)
                     self._refuse_dead_parts()
             finally:
                 check.kill()
@@ -123,11 +124,12 @@ class Supervisor:
         while not self._signals.stop_requested:
             for part in self._parts:
                 self._tend(part)
+            self._watch_shim()
             for name in [*self._state.parts, "supervisor"]:
                 logs.trim(self._home.log(name))
             now = time.monotonic()
             delays = [part.restart_at - now for part in self._parts if part.child is None]
-            self._signals.wait(min([TRIM_INTERVAL_SECONDS, *delays]))
+            self._signals.wait(min([ROUND_SECONDS, *delays]))
 
     def _tend(self, part: Part) -> None:
         if part.child and (code := part.child.poll()) is not None:
@@ -153,10 +155,19 @@ class Supervisor:
         with self._home.log(part.name).open("ab") as log:
             part.child = part.starter(log)
         self._state.parts[part.name].process = Process.find(part.child.pid)
+        self._record()
+
+    def _watch_shim(self) -> None:
+        shim = self._state.shim.succeeded_by(local_agent.find_shim(self._home))
+        if shim != self._state.shim:
+            self._state.shim = shim
+            self._record()
+
+    def _record(self) -> None:
         try:
             self._state.save(self._home)
-        except OSError as error:  # The part runs all the same, and a full disk may pass.
-            self._note(f"Cannot record that {part.name} started: {error}")
+        except OSError as error:  # The parts run all the same, and a full disk may pass.
+            self._note(f"Cannot record which processes are running: {error}")
 
     def _note(self, message: str) -> None:
         line = f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {message}\n"

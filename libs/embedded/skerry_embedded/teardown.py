@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 
 from skerry_embedded import local_agent, lock, postgres, processes
 from skerry_embedded.errors import ServerError
@@ -20,6 +21,9 @@ def tear_down(home: Home, state: State | None, *, end_jobs: bool) -> None:
     try:
         # The gateway goes before the agent, or it would start the agent again.
         processes.end(parts.values(), signal.SIGTERM, SERVICE_PATIENCE_SECONDS)
+        for part in parts.values():
+            with suppress(ProcessLookupError):
+                os.killpg(part.pid, signal.SIGKILL)  # Such as a command that is starting the agent.
         if end_jobs:
             local_agent.stop(home)
     finally:
