@@ -1,0 +1,43 @@
+"""The sending end of a stream on which a lower service tells its caller what it knows."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Generic, TypeVar
+
+from skerry.common.v1.stream_pb2 import Ack
+
+M = TypeVar("M")
+
+DELIVERY_SECONDS = 30
+
+
+class Feed(Generic[M]):
+    """Each batch goes to one of the connected consumers, which acknowledges after its commit."""
+
+    def __init__(self) -> None:
+        self._offers: asyncio.Queue[tuple[M, asyncio.Future[None]]] = asyncio.Queue(maxsize=1)
+
+    async def deliver(self, batch: M) -> None:
+        """Return once the batch is acknowledged. After any error it must be sent again."""
+        acknowledged: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        try:
+            async with asyncio.timeout(DELIVERY_SECONDS):
+                await self._offers.put((batch, acknowledged))
+                await acknowledged
+        except TimeoutError:
+            raise TimeoutError("no consumer acknowledged the batch") from None
+
+    async def serve(self, acks: AsyncIterator[Ack]) -> AsyncIterator[M]:
+        while True:
+            batch, acknowledged = await self._offers.get()
+            if acknowledged.cancelled():
+                continue
+            try:
+                yield batch
+                if await anext(acks, None) is None:
+                    return
+                if not acknowledged.cancelled():
+                    acknowledged.set_result(None)
+            finally:
+                if not acknowledged.done():
+                    acknowledged.set_exception(ConnectionError("the consumer went away"))

@@ -1,0 +1,103 @@
+"""The interceptor around every handler: it checks access, and turns errors into statuses."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, NoReturn
+
+import grpc
+from google.protobuf import descriptor_pool
+
+from skerry.common.v1 import access_pb2
+from skerry_chassis.access import Access
+from skerry_chassis.errors import ApiError
+from skerry_chassis.outages import is_outage, report
+
+OPEN_TO_ALL = ("/grpc.health.", "/grpc.reflection.")
+
+
+def access_rule(path: str) -> access_pb2.AccessRule:
+    method = descriptor_pool.Default().FindMethodByName(path[1:].replace("/", "."))
+    rule: access_pb2.AccessRule = method.GetOptions().Extensions[access_pb2.access]
+    return rule
+
+
+class Guard(grpc.aio.ServerInterceptor):
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._guarded: dict[str, Any] = {}
+        self._streams: set[asyncio.Task[Any] | None] = set()
+        self._closing = False
+
+    def end_streams(self) -> None:
+        """Tell streams' callers to reconnect, since a stream would outlast any grace period."""
+        self._closing = True
+        for stream in filter(None, self._streams):
+            stream.cancel()
+
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        path = handler_call_details.method
+        if path not in self._guarded:
+            handler = await continuation(handler_call_details)
+            if handler is None or path.startswith(OPEN_TO_ALL):
+                return handler
+            self._guarded[path] = self._guard(path, handler)
+        return self._guarded[path]
+
+    def _guard(self, path: str, handler: Any) -> Any:
+        sides = (handler.request_streaming, handler.response_streaming)
+        kind = "_".join("stream" if streaming else "unary" for streaming in sides)
+        wrap = self._guard_stream if handler.response_streaming else self._guard_unary
+        return handler._replace(**{kind: wrap(path, access_rule(path), getattr(handler, kind))})
+
+    def _guard_unary(self, path: str, rule: access_pb2.AccessRule, serve: Any) -> Any:
+        async def guarded(request: Any, context: Any) -> Any:
+            try:
+                self._access.admit(rule, _authorization(context), request)
+                return await serve(request, context)
+            except Exception as error:
+                await _abort(context, path, error)
+
+        return guarded
+
+    def _guard_stream(self, path: str, rule: access_pb2.AccessRule, serve: Any) -> Any:
+        async def guarded(request: Any, context: Any) -> AsyncIterator[Any]:
+            task = asyncio.current_task()
+            self._streams.add(task)
+            try:
+                self._access.admit(rule, _authorization(context), request)
+                async for reply in serve(request, context):
+                    yield reply
+            except asyncio.CancelledError:
+                if not self._closing:
+                    raise
+                await context.abort(grpc.StatusCode.UNAVAILABLE, "The service is restarting.")
+            except Exception as error:
+                await _abort(context, path, error)
+            finally:
+                self._streams.discard(task)
+
+        return guarded
+
+
+def _authorization(context: Any) -> str:
+    return next(
+        (value for key, value in context.invocation_metadata() if key == "authorization"), ""
+    )
+
+
+async def _abort(
+    context: "grpc.aio.ServicerContext[Any, Any]", path: str, error: Exception
+) -> NoReturn:
+    if not isinstance(error, ApiError):
+        report(path, error)
+        if is_outage(error):
+            message = "A part of the server is not answering. Try again shortly."
+            error = ApiError(grpc.StatusCode.UNAVAILABLE, "PART_UNAVAILABLE", message)
+        else:
+            message = "The server failed at this call. Its log has the details."
+            error = ApiError(grpc.StatusCode.INTERNAL, "INTERNAL", message)
+    await context.abort(error.code, error.message, error.trailers())

@@ -1,0 +1,136 @@
+"""Running a service: its database, its gRPC server and its background tasks, until SIGTERM."""
+
+import asyncio
+import gc
+import itertools
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+import grpc
+import structlog
+import uvloop
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from skerry.gateway.v1.internal_pb2 import WatchPolicyRequest
+from skerry.gateway.v1.internal_pb2_grpc import IdentityServiceStub
+from skerry_chassis.access import Access
+from skerry_chassis.database import Database
+from skerry_chassis.guard import Guard
+from skerry_chassis.migration import migrate
+from skerry_chassis.outages import backoff, is_outage, keep_running, report
+from skerry_chassis.peers import MAX_MESSAGE_BYTES, Peer
+from skerry_chassis.sealing import Sealer, WrongKey
+from skerry_chassis.settings import Settings, StartupError, setting
+from skerry_chassis.telemetry import configure_logging, server_tracing
+
+log = structlog.get_logger()
+
+GRACE_SECONDS = 2
+MAX_CONCURRENT_CALLS = 20_000
+
+
+class Service:
+    """What the chassis hands to a service's `assemble`, which adds servicers and tasks to it."""
+
+    def __init__(self, schema: str, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings.database_url, schema)
+        self.sealer = Sealer(settings.encryption_key)
+        self.access = Access(self.database, settings.service_token)
+        self._guard = Guard(self.access)
+        self.server = grpc.aio.server(
+            interceptors=[server_tracing(), self._guard],
+            maximum_concurrent_rpcs=MAX_CONCURRENT_CALLS,
+            options=[
+                ("grpc.so_reuseport", 0),  # Else two servers share a port without a word.
+                ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+            ],
+        )
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
+        self._peers: dict[str, Peer] = {}
+        self._background: list[Coroutine[Any, Any, Any]] = []
+
+    def peer(self, address_setting: str) -> Peer:
+        if address_setting not in self._peers:
+            address = setting(address_setting, str)
+            self._peers[address_setting] = Peer(address, self.settings.service_token)
+        return self._peers[address_setting]
+
+    def background(self, *tasks: Coroutine[Any, Any, Any]) -> None:
+        """Run these while the service serves. One that fails ends the process."""
+        self._background.extend(tasks)
+
+    def follow_policy(self) -> None:
+        gateway = self.peer("SKERRY_GATEWAY_ADDRESS")
+        watch = IdentityServiceStub(gateway.channel).WatchPolicy
+        self.background(gateway.follow("policy", watch, WatchPolicyRequest(), self.access.adopt))
+
+    async def prepare(self, revisions: Path) -> None:
+        """Wait for PostgreSQL, and bring the schema up to date."""
+        for failures in itertools.count():
+            try:
+                await migrate(self.database, revisions)
+                await self.access.restore()
+            except Exception as error:
+                if not is_outage(error):
+                    raise
+                if failures % 50 == 10:
+                    report("connecting to PostgreSQL", error)
+                await asyncio.sleep(backoff(failures, longest=0.2))
+            else:
+                return
+
+    async def serve(self, stop: asyncio.Event) -> None:
+        await self._health.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
+        try:
+            self.server.add_insecure_port(self.settings.listen)
+        except RuntimeError as error:
+            message = f"Cannot listen on {self.settings.listen}. Is it in use?"
+            raise StartupError(message) from error
+        await self.server.start()
+        self.background(keep_running("signals", self.database.relay_signals), self._become_ready())
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(task) for task in self._background]
+            await stop.wait()
+            await self._drain()
+            for task in tasks:
+                task.cancel()
+        for peer in self._peers.values():
+            await peer.channel.close()
+        await self.database.close()
+
+    async def _become_ready(self) -> None:
+        await self.access.has_policy.wait()
+        await self._health.set("", health_pb2.HealthCheckResponse.SERVING)
+        log.info("serving", address=self.settings.listen)
+
+    async def _drain(self) -> None:
+        log.info("stopping")
+        await self._health.enter_graceful_shutdown()
+        self._guard.end_streams()
+        await self.server.stop(GRACE_SECONDS)
+
+
+Assemble = Callable[[Service], Awaitable[None]]
+
+
+def run_service(name: str, schema: str, revisions: Path, assemble: Assemble) -> None:
+    async def main() -> None:
+        service = Service(schema, Settings.from_environment())
+        await service.prepare(revisions)
+        await assemble(service)
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        gc.freeze()  # What start-up made lives on, so later collections need not visit it.
+        await service.serve(stop)
+
+    try:
+        configure_logging(name)
+        uvloop.run(main())
+    except (StartupError, WrongKey) as error:
+        sys.exit(f"{name} cannot start: {error}")

@@ -1,0 +1,55 @@
+"""A service's settings, which come from its environment."""
+
+import base64
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class StartupError(Exception):
+    """The service cannot start. The message says why, and what to do."""
+
+
+def setting(name: str, parse: Callable[[str], T], default: str | None = None) -> T:
+    text = os.environ.get(name) or default
+    if text is None:
+        raise StartupError(f"{name} is not set. `skerry up` sets it; otherwise set it yourself.")
+    try:
+        return parse(text)
+    except (ValueError, OSError) as error:
+        raise StartupError(f"{name} is not usable: {error}") from error
+
+
+def _read_token(path: str) -> str:
+    token = Path(path).read_text().strip()
+    if len(token) < 16 or not token.isascii():
+        raise ValueError(f"{path} must hold at least 16 ASCII characters")
+    return token
+
+
+def _read_key(path: str) -> bytes:
+    key = base64.urlsafe_b64decode(Path(path).read_text())
+    if len(key) != 32:
+        raise ValueError(f"{path} must hold 32 bytes in base64")
+    return key
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: str
+    database_url: str = field(repr=False)
+    service_token: str = field(repr=False)
+    encryption_key: bytes = field(repr=False)
+
+    @classmethod
+    def from_environment(cls) -> "Settings":
+        return cls(
+            listen=setting("SKERRY_LISTEN", str),
+            database_url=setting("SKERRY_DATABASE_URL", str),
+            service_token=setting("SKERRY_SERVICE_TOKEN_FILE", _read_token),
+            encryption_key=setting("SKERRY_ENCRYPTION_KEY_FILE", _read_key),
+        )

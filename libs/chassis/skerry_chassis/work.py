@@ -1,0 +1,213 @@
+"""The work queue: leased, batched and driven by events.
+
+`Transaction.wake` makes a key due. A worker claims what is due under a lease token and hands it to
+its handler as one batch. A key is then done, unless the handler asks to see it again or it was
+woken meanwhile. Any batch may run twice, so handlers reread their state.
+"""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from sqlalchemy import text
+
+from skerry_chassis.database import Database, Transaction, queue_topic
+from skerry_chassis.outages import backoff, is_outage, keep_running, report
+from skerry_chassis.signals import SLOW_SCAN
+
+LEASE_SECONDS = 5.0
+LONGEST_RETRY_SECONDS = 15.0
+# A due row that another transaction has locked is looked for again after this long.
+SHORTEST_WAIT_SECONDS = 0.01
+
+_CLAIM = text("""
+    WITH due AS (
+        SELECT key FROM work WHERE queue = :queue AND due_at <= now()
+        ORDER BY due_at LIMIT :size FOR UPDATE SKIP LOCKED
+    ), claimed AS (
+        UPDATE work SET lease_token = :token, due_at = now() + make_interval(secs => :lease)
+        WHERE queue = :queue AND key = ANY(ARRAY(SELECT key FROM due))
+        RETURNING key, payload, wakes, failures
+    )
+    SELECT claimed.*, upcoming.seconds
+    FROM (SELECT (
+        SELECT CAST(extract(epoch FROM due_at - now()) AS float8) FROM work
+        WHERE queue = :queue AND key NOT IN (SELECT key FROM due) ORDER BY due_at LIMIT 1
+    ) AS seconds) AS upcoming LEFT JOIN claimed ON true
+""")
+
+_RENEW = text("""
+    UPDATE work SET due_at = now() + make_interval(secs => :lease)
+    WHERE queue = :queue AND key = ANY(ARRAY(
+        SELECT key FROM work
+        WHERE queue = :queue AND key = ANY(CAST(:keys AS text[])) AND lease_token = :token
+        ORDER BY key FOR UPDATE
+    ))
+""")
+
+_FINISH = text("""
+    WITH held AS (
+        SELECT key, outcome.failures,
+            CASE WHEN work.wakes = outcome.wakes THEN outcome.delay ELSE 0 END AS delay
+        FROM work JOIN unnest(
+            CAST(:keys AS text[]), CAST(:wakes AS bigint[]),
+            CAST(:delays AS float8[]), CAST(:failures AS integer[])
+        ) AS outcome (key, wakes, delay, failures) USING (key)
+        WHERE queue = :queue AND lease_token = :token
+        ORDER BY key FOR UPDATE OF work
+    ), done AS (
+        DELETE FROM work USING held
+        WHERE queue = :queue AND work.key = held.key AND delay IS NULL
+    ), kept AS (
+        UPDATE work SET
+            lease_token = NULL, failures = held.failures,
+            due_at = now() + make_interval(secs => delay)
+        FROM held WHERE queue = :queue AND work.key = held.key AND delay IS NOT NULL
+    )
+    SELECT delay FROM held
+""")
+
+
+class LeaseLost(ConnectionError):
+    """Another worker took the batch over, so this one's decision must not be committed."""
+
+
+@dataclass
+class Item:
+    key: str
+    payload: bytes
+    wakes: int
+    failures: int
+    delay: float | None = None
+    failed: bool = False
+
+    def revisit(self, seconds: float) -> None:
+        """Run this key again after a time, or sooner if it is woken."""
+        self.delay = max(0.0, seconds)
+
+    def retry(self) -> None:
+        """Run this key again after a delay that grows while it keeps failing."""
+        self.delay = backoff(self.failures, first=0.1, longest=LONGEST_RETRY_SECONDS)
+        self.failed = True
+
+
+class Batch:
+    def __init__(self, database: Database, queue: str, token: str, items: Sequence[Item]) -> None:
+        self.items = items
+        self.keys = [item.key for item in items]
+        self.finished = False
+        self.next_due = SLOW_SCAN
+        self._database = database
+        self._queue = queue
+        self._token = token
+
+    @contextlib.asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        """Commit a decision together with the batch's end, and only if the lease still holds."""
+        async with self._database.transaction() as tx:
+            yield tx
+            if await self._finish(tx) < len(self.items):
+                raise LeaseLost(f"the lease on {self._queue} ran out")
+        self.finished = True
+
+    async def finish(self) -> None:
+        if not self.finished:
+            await self._finish(self._database)
+            self.finished = True
+
+    async def keep_leased(self, seconds: float) -> None:
+        while True:
+            await asyncio.sleep(seconds / 3)
+            # If renewing fails the lease runs out, which `transaction` notices.
+            with contextlib.suppress(Exception):
+                await self._database.execute(_RENEW, {**self._lease(), "lease": seconds})
+
+    def alone(self, item: Item) -> "Batch":
+        return Batch(self._database, self._queue, self._token, [item])
+
+    def _lease(self) -> dict[str, object]:
+        return {"queue": self._queue, "token": self._token, "keys": self.keys}
+
+    async def _finish(self, executor: Database | Transaction) -> int:
+        outcomes = {
+            "wakes": [item.wakes for item in self.items],
+            "delays": [item.delay for item in self.items],
+            "failures": [item.failures + 1 if item.failed else 0 for item in self.items],
+        }
+        held = await executor.execute(_FINISH, {**self._lease(), **outcomes})
+        self.next_due = min((delay for (delay,) in held if delay is not None), default=SLOW_SCAN)
+        return len(held)
+
+
+Handler = Callable[[Batch], Awaitable[None]]
+
+
+@dataclass
+class Worker:
+    database: Database
+    queue: str
+    handler: Handler
+    batch_size: int = 200
+    lease_seconds: float = LEASE_SECONDS
+
+    async def run(self) -> NoReturn:
+        await keep_running(f"{self.queue} queue", self._serve)
+
+    async def run_once(self) -> float:
+        """Handle one batch if any work is due. Returns the seconds until there may be more."""
+        batch, upcoming = await self._claim()
+        if not batch.items:
+            return max(upcoming, SHORTEST_WAIT_SECONDS)
+        renewal = asyncio.create_task(batch.keep_leased(self.lease_seconds))
+        try:
+            await self._handle(batch)
+        except BaseException:
+            await self._hand_back(batch)
+            raise
+        finally:
+            renewal.cancel()
+        return min(upcoming, batch.next_due)
+
+    async def _serve(self) -> None:
+        with self.database.signals.subscribe(queue_topic(self.queue)) as hints:
+            while True:
+                await hints.wait(await self.run_once())
+
+    async def _claim(self) -> tuple[Batch, float]:
+        token = str(uuid.uuid4())
+        values = {"queue": self.queue, "token": token, "size": self.batch_size}
+        rows = await self.database.execute(_CLAIM, {**values, "lease": self.lease_seconds})
+        items = [Item(key, data or b"", wakes, fails) for key, data, wakes, fails, _ in rows if key]
+        upcoming = SLOW_SCAN if rows[0].seconds is None else rows[0].seconds
+        return Batch(self.database, self.queue, token, items), upcoming
+
+    async def _handle(self, batch: Batch) -> None:
+        try:
+            await self.handler(batch)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            if len(batch.items) > 1:
+                await self._handle_each(batch)
+                return
+            report(f"{self.queue} {batch.keys[0]}", error)
+            batch.items[0].retry()
+        await batch.finish()
+
+    async def _handle_each(self, batch: Batch) -> None:
+        """Find the bad record, so that it delays no other."""
+        for item in batch.items:
+            single = batch.alone(item)
+            await self._handle(single)
+            batch.next_due = min(batch.next_due, single.next_due)
+
+    async def _hand_back(self, batch: Batch) -> None:
+        """Let the next try, or another replica, have the batch without waiting out the lease."""
+        for item in batch.items:
+            item.revisit(0)
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(1):
+                await batch.finish()
