@@ -1,6 +1,6 @@
 """The interceptor around every handler: it checks access, and turns errors into statuses."""
 
-import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NoReturn
 
@@ -25,14 +25,6 @@ class Guard(grpc.aio.ServerInterceptor):
     def __init__(self, access: Access) -> None:
         self._access = access
         self._guarded: dict[str, Any] = {}
-        self._streams: set[asyncio.Task[Any] | None] = set()
-        self._closing = False
-
-    def end_streams(self) -> None:
-        """Tell streams' callers to reconnect, since a stream would outlast any grace period."""
-        self._closing = True
-        for stream in filter(None, self._streams):
-            stream.cancel()
 
     async def intercept_service(
         self,
@@ -65,20 +57,13 @@ class Guard(grpc.aio.ServerInterceptor):
 
     def _guard_stream(self, path: str, rule: access_pb2.AccessRule, serve: Any) -> Any:
         async def guarded(request: Any, context: Any) -> AsyncIterator[Any]:
-            task = asyncio.current_task()
-            self._streams.add(task)
             try:
                 self._access.admit(rule, _authorization(context), request)
-                async for reply in serve(request, context):
-                    yield reply
-            except asyncio.CancelledError:
-                if not self._closing:
-                    raise
-                await context.abort(grpc.StatusCode.UNAVAILABLE, "The service is restarting.")
+                async with contextlib.aclosing(serve(request, context)) as replies:
+                    async for reply in replies:
+                        yield reply
             except Exception as error:
                 await _abort(context, path, error)
-            finally:
-                self._streams.discard(task)
 
         return guarded
 

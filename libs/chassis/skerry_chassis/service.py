@@ -24,6 +24,7 @@ from skerry_chassis.outages import backoff, is_outage, keep_running, report
 from skerry_chassis.peers import MAX_MESSAGE_BYTES, Peer
 from skerry_chassis.sealing import Sealer, WrongKey
 from skerry_chassis.settings import Settings, StartupError, setting
+from skerry_chassis.streams import StreamKeeper
 from skerry_chassis.telemetry import configure_logging, server_tracing
 
 log = structlog.get_logger()
@@ -40,9 +41,9 @@ class Service:
         self.database = Database(settings.database_url, schema)
         self.sealer = Sealer(settings.encryption_key)
         self.access = Access(self.database, settings.service_token)
-        self._guard = Guard(self.access)
+        self._streams = StreamKeeper()
         self.server = grpc.aio.server(
-            interceptors=[server_tracing(), self._guard],
+            interceptors=[self._streams, server_tracing(), Guard(self.access)],
             maximum_concurrent_rpcs=MAX_CONCURRENT_CALLS,
             options=[
                 ("grpc.so_reuseport", 0),  # Else two servers share a port without a word.
@@ -111,7 +112,7 @@ class Service:
     async def _drain(self) -> None:
         log.info("stopping")
         await self._health.enter_graceful_shutdown()
-        self._guard.end_streams()
+        self._streams.end_all()
         await self.server.stop(GRACE_SECONDS)
 
 

@@ -1,18 +1,19 @@
 """Users' tokens: JWTs signed with Ed25519."""
 
-import uuid
 from collections.abc import Mapping
 from datetime import datetime
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from skerry_chassis.ids import new_id
+
 ALGORITHM = "EdDSA"
 ISSUER = "skerry"
 
 
 def sign_token(user: str, key_id: str, key: Ed25519PrivateKey, now: datetime) -> str:
-    claims = {"iss": ISSUER, "sub": user, "jti": str(uuid.uuid4()), "iat": now}
+    claims = {"iss": ISSUER, "sub": user, "jti": new_id(), "iat": now}
     return jwt.encode(claims, key, ALGORITHM, headers={"kid": key_id})
 
 

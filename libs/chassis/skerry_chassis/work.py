@@ -7,7 +7,6 @@ woken meanwhile. Any batch may run twice, so handlers reread their state.
 
 import asyncio
 import contextlib
-import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
@@ -15,6 +14,7 @@ from typing import NoReturn
 from sqlalchemy import text
 
 from skerry_chassis.database import Database, Transaction, queue_topic
+from skerry_chassis.ids import new_id
 from skerry_chassis.outages import backoff, is_outage, keep_running, report
 from skerry_chassis.signals import SLOW_SCAN
 
@@ -177,7 +177,7 @@ class Worker:
                 await hints.wait(await self.run_once())
 
     async def _claim(self) -> tuple[Batch, float]:
-        token = str(uuid.uuid4())
+        token = new_id()
         values = {"queue": self.queue, "token": token, "size": self.batch_size}
         rows = await self.database.execute(_CLAIM, {**values, "lease": self.lease_seconds})
         items = [Item(key, data or b"", wakes, fails) for key, data, wakes, fails, _ in rows if key]

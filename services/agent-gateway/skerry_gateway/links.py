@@ -1,0 +1,72 @@
+"""The hosts that the gateway stays connected to. It stores them, and so starts without fleets."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NoReturn
+
+from sqlalchemy import delete, select
+
+from skerry.gateway.v1.internal_pb2 import Command, HostAccess
+from skerry_chassis.bulk import among, insert_new_rows
+from skerry_chassis.database import Database
+from skerry_chassis.sealing import Sealer
+from skerry_gateway.link import Link
+from skerry_gateway.outlets import Outlets
+from skerry_gateway.tables import hosts
+from skerry_gateway.transport import Transport
+
+
+class Links:
+    def __init__(
+        self, database: Database, sealer: Sealer, outlets: Outlets, local: Transport
+    ) -> None:
+        self._database = database
+        self._sealer = sealer
+        self._outlets = outlets
+        self._local = local
+        self._links: dict[str, Link] = {}
+        self._changed = asyncio.Event()
+
+    async def load(self) -> None:
+        for instance_id, sealed in await self._database.execute(select(hosts)):
+            self._add(HostAccess.FromString(self._sealer.open(sealed, instance_id)))
+
+    async def update(self, connect: Sequence[HostAccess], disconnect: Sequence[str]) -> None:
+        rows = [
+            {
+                "instance_id": host.instance_id,
+                "sealed_access": self._sealer.seal(host.SerializeToString(), host.instance_id),
+            }
+            for host in connect
+        ]
+        async with self._database.transaction() as tx:
+            await insert_new_rows(tx, hosts, rows)
+            gone = delete(hosts).where(among(hosts.c.instance_id, "ids"))
+            await tx.execute(gone, {"ids": list(disconnect)})
+        for host in connect:
+            self._add(host)
+        for instance_id in disconnect:
+            self._links.pop(instance_id, None)
+            self._changed.set()
+
+    async def send(self, instance_id: str, commands: Sequence[Command]) -> dict[str, str]:
+        if link := self._links.get(instance_id):
+            return await link.send(commands)
+        return {command.attempt_id: "The gateway does not know the host." for command in commands}
+
+    async def run(self) -> NoReturn:
+        running: dict[Link, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._changed.wait()
+                self._changed.clear()
+                wanted = set(self._links.values())
+                for link in wanted - running.keys():
+                    running[link] = tasks.create_task(link.run())
+                for link in running.keys() - wanted:
+                    running.pop(link).cancel()
+
+    def _add(self, host: HostAccess) -> None:
+        if host.instance_id not in self._links:
+            self._links[host.instance_id] = Link(host.instance_id, self._local, self._outlets)
+            self._changed.set()

@@ -1,0 +1,54 @@
+"""Where all hosts' news is merged into batches for runs and fleets."""
+
+import asyncio
+import itertools
+from typing import Generic, NoReturn, TypeVar
+
+from google.protobuf.message import Message
+
+from skerry.gateway.v1.internal_pb2 import AttemptReports, HostReports, LogPieces
+from skerry_chassis.batching import Batcher
+from skerry_chassis.feed import Feed
+from skerry_chassis.outages import backoff, report
+
+M = TypeVar("M", bound=Message)
+
+REPORT_BATCH_BYTES = 128 * 2**10
+LOG_BATCH_BYTES = 2 * 2**20
+# While runs takes no logs, this many reads wait here; the rest stay on their hosts.
+LOG_READS_HELD = 32
+
+
+class Outlet(Generic[M]):
+    def __init__(self, name: str, batch_bytes: int) -> None:
+        self.feed: Feed[M] = Feed()
+        self._name = name
+        self._batcher: Batcher[M, None] = Batcher(self._deliver, batch_bytes)
+
+    async def send(self, news: M) -> None:
+        """Return once a consumer has committed this, however long that takes."""
+        await self._batcher.submit(news, news.ByteSize())
+
+    async def run(self) -> NoReturn:
+        await self._batcher.run()
+
+    async def _deliver(self, parts: list[M]) -> list[None]:
+        batch = parts[0]
+        for part in parts[1:]:
+            batch.MergeFrom(part)
+        for failures in itertools.count():
+            try:
+                await self.feed.deliver(batch)
+                break
+            except OSError as error:
+                report(self._name, error)
+                await asyncio.sleep(backoff(failures))
+        return [None] * len(parts)
+
+
+class Outlets:
+    def __init__(self) -> None:
+        self.attempts: Outlet[AttemptReports] = Outlet("attempt reports", REPORT_BATCH_BYTES)
+        self.hosts: Outlet[HostReports] = Outlet("host reports", REPORT_BATCH_BYTES)
+        self.logs: Outlet[LogPieces] = Outlet("logs", LOG_BATCH_BYTES)
+        self.log_reads = asyncio.Semaphore(LOG_READS_HELD)

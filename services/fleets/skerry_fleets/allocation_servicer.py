@@ -1,0 +1,75 @@
+"""The internal service through which runs asks for capacity."""
+
+from collections.abc import AsyncIterator
+
+from skerry.common.v1.stream_pb2 import Ack
+from skerry.fleets.v1 import internal_pb2 as internal
+from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceServicer
+from skerry_chassis.database import Database
+from skerry_chassis.feed import Feed
+from skerry_chassis.times import from_timestamp, utc_now
+from skerry_fleets import store
+from skerry_fleets.model import Allocation, AllocationPhase
+from skerry_fleets.placement import refusal, size_on_shared_host
+from skerry_fleets.queues import tell_runs, wake_scheduler
+
+
+class AllocationServicer(AllocationServiceServicer):
+    def __init__(self, database: Database, updates: Feed[internal.AllocationUpdates]) -> None:
+        self._database = database
+        self._updates = updates
+
+    async def CheckAllocations(
+        self, request: internal.CheckAllocationsRequest, context: object
+    ) -> internal.CheckAllocationsResponse:
+        wanted = [_waiting(one) for one in request.requests]
+        hosts = await store.hosts_of_projects(self._database, {one.project for one in wanted})
+        return internal.CheckAllocationsResponse(refusals=[refusal(one, hosts) for one in wanted])
+
+    async def CreateAllocations(
+        self, request: internal.CreateAllocationsRequest, context: object
+    ) -> internal.CreateAllocationsResponse:
+        async with self._database.transaction() as tx:
+            if await store.add_unknown_allocations(tx, [_waiting(one) for one in request.requests]):
+                wake_scheduler(tx)
+        return internal.CreateAllocationsResponse()
+
+    async def ReleaseAllocations(
+        self, request: internal.ReleaseAllocationsRequest, context: object
+    ) -> internal.ReleaseAllocationsResponse:
+        now = utc_now()
+        async with self._database.transaction() as tx:
+            await store.lock_capacity(tx)
+            # A tombstone keeps a create that is still on its way from booking anything.
+            tombstones = [Allocation(one, AllocationPhase.RELEASED, now) for one in request.ids]
+            unknown = await store.add_unknown_allocations(tx, tombstones)
+            withdrawn = [
+                allocation.advance(AllocationPhase.RELEASED)
+                for allocation in await store.allocations_by_id(tx, list(request.ids))
+                if allocation.phase is AllocationPhase.WAITING
+            ]
+            await store.save_allocations(tx, withdrawn)
+            for allocation_id in unknown | {allocation.id for allocation in withdrawn}:
+                tell_runs(tx, internal.AllocationUpdate(id=allocation_id, withdrawn=True))
+        return internal.ReleaseAllocationsResponse()
+
+    def WatchAllocations(
+        self, request_iterator: AsyncIterator[Ack], context: object
+    ) -> AsyncIterator[internal.AllocationUpdates]:
+        return self._updates.serve(request_iterator)
+
+
+def _waiting(request: internal.AllocationRequest) -> Allocation:
+    size = size_on_shared_host(request.resources)
+    return Allocation(
+        id=request.id,
+        phase=AllocationPhase.WAITING,
+        create_time=from_timestamp(request.create_time),
+        project=request.project,
+        user_name=request.user,
+        run_id=request.run_id,
+        run_name=request.run_name,
+        cpu_arch=request.resources.cpu.arch,
+        cpu_milli=size.cpu_milli,
+        memory_bytes=size.memory_bytes,
+    )

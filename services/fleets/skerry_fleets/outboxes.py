@@ -1,0 +1,21 @@
+"""Emptying the outboxes. An entry goes only when its receiver has committed it."""
+
+from typing import TYPE_CHECKING
+
+from skerry.fleets.v1.internal_pb2 import AllocationUpdate, AllocationUpdates
+from skerry.metering.v1.internal_pb2 import RecordSpansRequest, Span
+from skerry_chassis.feed import Feed
+from skerry_chassis.work import Batch
+
+if TYPE_CHECKING:
+    from skerry.metering.v1.internal_pb2_grpc import LedgerServiceAsyncStub
+
+
+async def send_updates(feed: Feed[AllocationUpdates], batch: Batch) -> None:
+    updates = [AllocationUpdate.FromString(item.payload) for item in batch.items]
+    await feed.deliver(AllocationUpdates(updates=updates))
+
+
+async def send_spans(ledger: "LedgerServiceAsyncStub", batch: Batch) -> None:
+    spans = [Span.FromString(item.payload) for item in batch.items]
+    await ledger.RecordSpans(RecordSpansRequest(spans=spans))

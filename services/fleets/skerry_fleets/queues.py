@@ -1,0 +1,22 @@
+"""The work queues of fleets, and what is put on them."""
+
+from skerry.fleets.v1.internal_pb2 import AllocationUpdate
+from skerry.metering.v1.internal_pb2 import Span
+from skerry_chassis.database import Transaction
+
+SCHEDULER = "scheduler"  # It has one key, so one replica books at a time.
+INSTANCES = "instances"
+UPDATES = "updates"  # The outbox to runs.
+USAGE = "usage"  # The outbox to metering.
+
+
+def wake_scheduler(tx: Transaction) -> None:
+    tx.wake(SCHEDULER, "pass")
+
+
+def tell_runs(tx: Transaction, update: AllocationUpdate) -> None:
+    tx.wake(UPDATES, update.id, update)
+
+
+def tell_metering(tx: Transaction, span: Span) -> None:
+    tx.wake(USAGE, span.id, span)

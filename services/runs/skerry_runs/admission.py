@@ -1,0 +1,120 @@
+"""Turning ApplyRun calls into stored runs, a batch at a time."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NoReturn
+
+import grpc
+
+from skerry.fleets.v1.internal_pb2 import CheckAllocationsRequest
+from skerry.runs.v1.runs_pb2 import ApplyRunRequest
+from skerry.runs.v1.spec_pb2 import RunSpec
+from skerry_chassis.batching import Batcher
+from skerry_chassis.database import Database
+from skerry_chassis.errors import ApiError, invalid
+from skerry_chassis.ids import new_id
+from skerry_chassis.outages import is_outage, report
+from skerry_chassis.sealing import Sealer
+from skerry_chassis.times import utc_now
+from skerry_runs import progress, store
+from skerry_runs.capacity import allocation_request
+from skerry_runs.configuration import spec_of
+from skerry_runs.model import Attempt, Job, Run, Task
+from skerry_runs.specs import Specs
+
+if TYPE_CHECKING:
+    from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceAsyncStub
+
+BATCH_SIZE = 100
+MAX_REQUEST_ID = 128
+# Long enough for fleets to be restarted.
+CHECK_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class _Application:
+    new: store.NewTask
+    spec: RunSpec
+
+
+class Admission:
+    def __init__(
+        self, database: Database, sealer: Sealer, specs: Specs, fleets: "AllocationServiceAsyncStub"
+    ) -> None:
+        self._database = database
+        self._sealer = sealer
+        self._specs = specs
+        self._fleets = fleets
+        self._batcher: Batcher[_Application, None] = Batcher(self._admit, BATCH_SIZE)
+
+    async def run(self) -> NoReturn:
+        await self._batcher.run()
+
+    async def apply(self, request: ApplyRunRequest, user: str) -> tuple[Task, RunSpec]:
+        if len(request.request_id) > MAX_REQUEST_ID or not request.request_id.isprintable():
+            raise invalid("request_id", f"must be up to {MAX_REQUEST_ID} printable characters")
+        spec = await spec_of(request)
+        digest = self._sealer.digest(spec.SerializeToString(deterministic=True))
+        spec.name = spec.name or f"task-{secrets.token_hex(4)}"
+        task = _new_task(request.project, user, spec)
+        new = store.NewTask(
+            task, self._specs.seal(task.run, spec), request.request_id or None, digest
+        )
+        try:
+            await self._batcher.submit(_Application(new, spec))
+        except ApiError:
+            # A repeated call gets its run, whatever would be said of a new one.
+            if (earlier := await self._earlier(new)) is None:
+                raise
+            task, spec.name = earlier, earlier.run.name
+        return task, spec
+
+    async def _admit(self, batch: list[_Application]) -> list[ApiError | None]:
+        refusals = await self._refusals(batch)
+        fitting = [one.new for one, refusal in zip(batch, refusals, strict=True) if not refusal]
+        added = await store.add_tasks(self._database, fitting) if fitting else set()
+        return [
+            None if one.new.task.run.id in added else _refused(one.new.task.run, refusal)
+            for one, refusal in zip(batch, refusals, strict=True)
+        ]
+
+    async def _refusals(self, batch: list[_Application]) -> Sequence[str]:
+        requests = [allocation_request(one.new.task, one.spec) for one in batch]
+        try:
+            check = CheckAllocationsRequest(requests=requests)
+            return (await self._fleets.CheckAllocations(check, timeout=CHECK_SECONDS)).refusals
+        except grpc.aio.AioRpcError as error:
+            if not is_outage(error):
+                raise
+            # Take the runs. One that can never fit waits, and its message will say so.
+            report("checking that runs fit", error)
+            return [""] * len(batch)
+
+    async def _earlier(self, new: store.NewTask) -> Task | None:
+        project = new.task.run.project
+        found = new.request_id and await store.find_request(self._database, project, new.request_id)
+        if not found:
+            return None
+        run_id, digest = found
+        if digest != new.request_digest:
+            raise invalid("request_id", "was used for another configuration; use a new one")
+        return await store.find_task(self._database, project, run_id)
+
+
+def _new_task(project: str, user: str, spec: RunSpec) -> Task:
+    now = utc_now()
+    run = Run(new_id(), project, spec.name, user, spec.type, revision=1, create_time=now)
+    job = Job(new_id(), run.id, run.revision)
+    attempt = Attempt(new_id(), job.id, run.id, number=1, create_time=now)
+    return progress.applied(Task(run, job, attempt), now)
+
+
+def _refused(run: Run, refusal: str) -> ApiError:
+    if refusal:
+        return ApiError(grpc.StatusCode.FAILED_PRECONDITION, "NO_FLEET_FITS", refusal)
+    message = (
+        f"Run {run.name} is still active. Wait for it, stop it with `skerry stop {run.name}`, "
+        "or use another name."
+    )
+    return ApiError(grpc.StatusCode.ALREADY_EXISTS, "RUN_ACTIVE", message)

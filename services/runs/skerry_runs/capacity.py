@@ -1,0 +1,55 @@
+"""Asking fleets for attempts' capacity, and hearing what came of that."""
+
+from typing import TYPE_CHECKING
+
+from skerry.fleets.v1.internal_pb2 import (
+    AllocationRequest,
+    AllocationUpdates,
+    CreateAllocationsRequest,
+    ReleaseAllocationsRequest,
+)
+from skerry.runs.v1.spec_pb2 import RunSpec
+from skerry_chassis.database import Database
+from skerry_chassis.times import to_timestamp
+from skerry_chassis.work import Batch
+from skerry_runs import progress, store
+from skerry_runs.model import Queue, Status, Task
+from skerry_runs.specs import Specs
+
+if TYPE_CHECKING:
+    from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceAsyncStub
+
+
+def allocation_request(task: Task, spec: RunSpec) -> AllocationRequest:
+    return AllocationRequest(
+        id=task.attempt.id,
+        project=task.run.project,
+        user=task.run.user_name,
+        run_id=task.run.id,
+        run_name=task.run.name,
+        resources=spec.resources,
+        create_time=to_timestamp(task.attempt.create_time),
+    )
+
+
+async def ask_for_capacity(
+    database: Database, specs: Specs, fleets: "AllocationServiceAsyncStub", batch: Batch
+) -> None:
+    """Once fleets has stored a request its outbox owes us the answer, so the key is done."""
+    loaded = await store.tasks_of_attempts(database, batch.keys)
+    tasks = [task for task in loaded if progress.owed(task.attempt) is Queue.CAPACITY]
+    if stopping := [task.attempt.id for task in tasks if task.attempt.status is Status.STOPPING]:
+        await fleets.ReleaseAllocations(ReleaseAllocationsRequest(ids=stopping))
+    if queued := [task for task in tasks if task.attempt.status is Status.QUEUED]:
+        spec_of = await specs.of_runs([task.run for task in queued])
+        requests = [allocation_request(task, spec_of[task.run.id]) for task in queued]
+        await fleets.CreateAllocations(CreateAllocationsRequest(requests=requests))
+
+
+async def record_allocation_updates(database: Database, batch: AllocationUpdates) -> None:
+    updates = {update.id: update for update in batch.updates}
+    await store.advance(
+        database,
+        list(updates),
+        lambda task, now: progress.allocation_changed(task, updates[task.attempt.id], now),
+    )

@@ -1,0 +1,95 @@
+"""Storing attempts' output and streaming it to readers.
+
+Of an attempt that writes more than the limit, the first half and the latest half are kept.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+import grpc
+
+from skerry.gateway.v1.internal_pb2 import LogPieces
+from skerry.runs.v1.runs_pb2 import LogChunk
+from skerry_chassis.database import Database
+from skerry_chassis.errors import ApiError
+from skerry_runs import log_store, store
+from skerry_runs.log_chunks import Chunk, cut, join
+from skerry_runs.model import FINISHED, Attempt
+
+DEFAULT_LIMIT = 256 * 2**20
+SMALLEST_LIMIT = 2**20
+# How long a reader that does not follow waits for an ended attempt's host to hand more over.
+HAND_OVER_SECONDS = 20
+
+
+def parse_limit(text: str) -> int:
+    if (limit := int(text)) < SMALLEST_LIMIT:
+        raise ValueError(f"it must be at least {SMALLEST_LIMIT}")
+    return limit
+
+
+def _topic(attempt_id: str) -> str:
+    return f"log:{attempt_id}"
+
+
+class Logs:
+    def __init__(self, database: Database, limit: int) -> None:
+        self._database = database
+        self._half = limit // 2
+
+    async def record(self, batch: LogPieces) -> None:
+        async with self._database.transaction() as tx:
+            ends = await log_store.stored_ends(tx, [piece.attempt_id for piece in batch.pieces])
+            new: list[tuple[str, Chunk]] = []
+            for piece in batch.pieces:
+                key = (piece.attempt_id, piece.instance_id)
+                if key in ends:  # Else the attempt is not ours, or not that host's.
+                    for chunk in cut(Chunk(piece.offset, piece.data), ends[key], self._half):
+                        new.append((piece.attempt_id, chunk))
+                        ends[key] = chunk.end
+            await log_store.add_chunks(tx, new)
+            tails = {
+                key: chunk.end - self._half for key, chunk in new if chunk.end > 2 * self._half
+            }
+            await log_store.drop_middles(tx, self._half, tails)
+            tx.announce(_topic(key) for key, _ in new)
+
+    async def stream(self, attempt: Attempt, offset: int, follow: bool) -> AsyncIterator[LogChunk]:
+        """No connection or transaction is held while the reader takes its time."""
+        clock = asyncio.get_running_loop().time
+        topics = (_topic(attempt.id), store.run_topic(attempt.run_id))
+        with self._database.signals.subscribe(*topics) as changes:
+            end = None if follow else await self._end_so_far(attempt)
+            last_progress = clock()
+            while end is None or offset < end:
+                chunks = await log_store.read_chunks(self._database, attempt.id, offset)
+                for chunk in join(chunks, offset):
+                    yield LogChunk(
+                        attempt_id=attempt.id,
+                        offset=chunk.start,
+                        data=chunk.data,
+                        dropped_bytes=chunk.start - offset,
+                    )
+                    offset, last_progress = chunk.end, clock()
+                if chunks or (end is None and (end := await self._final_size(attempt)) is not None):
+                    continue
+                if not follow and clock() - last_progress >= HAND_OVER_SECONDS:
+                    raise _not_handed_over(attempt)
+                await changes.wait(HAND_OVER_SECONDS)
+
+    async def _end_so_far(self, attempt: Attempt) -> int:
+        if attempt.status in FINISHED:
+            return attempt.log_size
+        return max((await log_store.stored_ends(self._database, [attempt.id])).values())
+
+    async def _final_size(self, attempt: Attempt) -> int | None:
+        (task,) = await store.tasks_of_attempts(self._database, [attempt.id])
+        return task.attempt.log_size if task.attempt.status in FINISHED else None
+
+
+def _not_handed_over(attempt: Attempt) -> ApiError:
+    message = (
+        f"The rest of the output is still on instance {attempt.instance}, which is not handing "
+        "it over. Try again later, or follow the log to wait for it."
+    )
+    return ApiError(grpc.StatusCode.FAILED_PRECONDITION, "LOG_INCOMPLETE", message)

@@ -1,0 +1,115 @@
+"""A table's columns begin with the fields of its class in `model`, in the same order."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+from skerry_chassis.tables import Id, Named, Time, required
+from skerry_runs.model import Reason, Status
+
+metadata = MetaData()
+
+_ACTIVE = text("finish_time IS NULL")
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("project", Text),
+    required("name", Text),
+    required("user_name", Text),
+    required("type", Integer),
+    required("revision", Integer),
+    required("create_time", Time),
+    required("status", Named(Status)),
+    required("message", Text),
+    Column("finish_time", Time),
+    required("position", BigInteger, Identity()),
+    Column("request_id", Text),
+    required("request_digest", LargeBinary),
+    Index("runs_newest", "project", "position"),
+    Index("runs_newest_active", "project", "position", postgresql_where=_ACTIVE),
+    Index("runs_name", "project", "name", "position"),
+    Index("runs_active_name", "project", "name", unique=True, postgresql_where=_ACTIVE),
+    Index("runs_request", "project", "request_id", unique=True),
+)
+
+revisions = Table(
+    "revisions",
+    metadata,
+    Column("run_id", Id, ForeignKey("runs.id"), primary_key=True),
+    Column("revision", Integer, primary_key=True),
+    required("sealed_spec", LargeBinary),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("run_id", Id, ForeignKey("runs.id")),
+    required("revision", Integer),
+    required("replica", Integer),
+    required("node", Integer),
+    required("status", Named(Status)),
+    Index("jobs_of_run", "run_id", "replica", "node"),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("job_id", Id, ForeignKey("jobs.id")),
+    required("run_id", Id),
+    required("number", Integer),
+    required("create_time", Time),
+    required("status", Named(Status)),
+    required("message", Text),
+    required("abort", Boolean),
+    required("fleet", Text),
+    required("instance", Text),
+    Column("instance_id", Id),
+    Column("start_time", Time),
+    Column("process_start_time", Time),
+    Column("end_time", Time),
+    Column("reason", Named(Reason)),
+    Column("exit_code", Integer),
+    required("log_size", BigInteger),
+    Index("attempts_of_job", "job_id", "number", unique=True),
+)
+
+events = Table(
+    "events",
+    metadata,
+    required("time", Time),
+    required("project", Text),
+    required("run_id", Id),
+    required("run_name", Text),
+    Column("attempt_id", Id),
+    required("status", Named(Status)),
+    required("message", Text),
+    required("user_name", Text),
+    Column("position", BigInteger, Identity(), primary_key=True),
+    Index("events_of_project", "project", "position"),
+    Index("events_of_run", "run_id", "position"),
+)
+
+# Keyed by where a chunk ends, so that one index range finds all that follows an offset.
+log_chunks = Table(
+    "log_chunks",
+    metadata,
+    Column("attempt_id", Id, primary_key=True),
+    Column("end_offset", BigInteger, primary_key=True),
+    required("start_offset", BigInteger),
+    required("data", LargeBinary),
+)

@@ -1,0 +1,44 @@
+import asyncpg
+import pytest
+
+from skerry_chassis.database import Database
+from skerry_chassis.migration import migrate
+from tests.support.postgres import running_postgres
+from tests.support.services import revisions_of
+from tests.support.system import System, unique_name
+
+
+@pytest.fixture(scope="session")
+def system(tmp_path_factory):
+    """One running Skerry for the tests that neither break it nor need it empty."""
+    with System(tmp_path_factory.mktemp("home")) as system:
+        yield system
+        assert system.logged_errors() == []
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with running_postgres(tmp_path_factory.mktemp("postgres")) as postgres:
+        yield postgres
+
+
+@pytest.fixture
+async def open_database(postgres):
+    """Opens a service's migrated schema in a database that is this test's own."""
+    name = unique_name("test")
+    admin = await asyncpg.connect(postgres.url())
+    await admin.execute(f'CREATE DATABASE "{name}"')
+    opened = []
+
+    async def open_(schema, migrated=True):
+        opened.append(Database(postgres.url(name), schema))
+        database = opened[-1]
+        if migrated:
+            await migrate(database, revisions_of(schema))
+        return database
+
+    yield open_
+    for database in opened:
+        await database.close()
+    await admin.execute(f'DROP DATABASE "{name}" WITH (FORCE)')
+    await admin.close()

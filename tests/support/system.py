@@ -1,0 +1,150 @@
+"""A whole Skerry in a home of its own, driven as a user would drive it."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from skerry import Client
+from skerry.home import read_credentials
+from skerry.runs.v1.spec_pb2 import RUN_TYPE_TASK, RunSpec
+from tests.support.waiting import PATIENCE, until
+
+SKERRY = Path(sys.executable).with_name("skerry")
+# A dollar a second for the whole host.
+PRICED = "local_fleet: {price: 3600}\n"
+
+_names = itertools.count()
+
+
+def unique_name(prefix="task"):
+    return f"{prefix}-{os.getpid()}-{next(_names)}"
+
+
+def task(*commands, **fields):
+    return RunSpec(type=RUN_TYPE_TASK, commands=commands, **{"name": unique_name(), **fields})
+
+
+def last_attempt(run):
+    return run.jobs[0].attempts[-1]
+
+
+class System:
+    def __init__(self, home, config=PRICED):
+        self.home = Path(home)
+        self.home.mkdir(parents=True, exist_ok=True)
+        self.configure(config)
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("SKERRY_")}
+        self.environment = {**inherited, "SKERRY_HOME": str(self.home)}
+        self.client = None
+
+    def __enter__(self):
+        try:
+            self.up()
+        except BaseException:
+            self.down()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.down()
+
+    def configure(self, config):
+        (self.home / "config.yml").write_text(config)
+
+    def up(self):
+        self.skerry("up", "--detach", "--port", "0")
+        credentials = read_credentials(self.home)
+        self.address, self.token = credentials.address, credentials.token
+        self.client = Client(self.address, self.token, "main")
+
+    def down(self):
+        if self.client:
+            self.client.close()
+        self.skerry("down")
+
+    def skerry(self, *arguments, check=True, stdin=b"", env=None, cwd=None):
+        """Run the CLI. Its output is bytes."""
+        done = subprocess.run(
+            [SKERRY, *arguments],
+            input=stdin,
+            capture_output=True,
+            env={**self.environment, **(env or {})},
+            cwd=cwd,
+            timeout=PATIENCE * 2,
+        )
+        assert not check or done.returncode == 0, done.stderr.decode(errors="replace")
+        return done
+
+    def json(self, *arguments):
+        return json.loads(self.skerry(*arguments, "--json").stdout)
+
+    @contextlib.contextmanager
+    def background(self, *arguments, stdout=subprocess.PIPE):
+        """Run the CLI alongside the test."""
+        with subprocess.Popen(
+            [SKERRY, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            env=self.environment,
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def finish(self, run):
+        return self.client.wait_run(run.id, "finished", PATIENCE)
+
+    def start(self, spec):
+        return self.client.wait_run(self.client.apply_run(spec).id, "running", PATIENCE)
+
+    def run(self, spec):
+        return self.finish(self.client.apply_run(spec))
+
+    def log(self, run):
+        return b"".join(chunk.data for chunk in self.client.stream_logs(run.id))
+
+    def processes(self):
+        status = json.loads(self.skerry("status", "--json", check=False).stdout)
+        return {process["name"]: process for process in status["processes"]}
+
+    def pid(self, part):
+        return self.processes()[part]["pid"]
+
+    def kill(self, part):
+        """`kill -9` one part, and return its process ID."""
+        pid = self.pid(part)
+        os.kill(pid, signal.SIGKILL)
+        return pid
+
+    def until_replaced(self, part, old_pid):
+        def whole_again():
+            processes = self.processes()
+            healthy = all(process["healthy"] for process in processes.values())
+            return healthy and processes[part]["pid"] != old_pid
+
+        until(whole_again, f"{part} to be restarted")
+
+    @contextlib.contextmanager
+    def frozen(self, part):
+        """Keep a part from answering, without the supervisor replacing it."""
+        pid = self.pid(part)
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield pid
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+    def logged_errors(self):
+        """What the services logged as a fault of their own, as against a part being down."""
+        names = ("runs", "fleets", "metering", "agent-gateway")
+        logs = [(self.home / "logs" / f"{name}.log").read_text(errors="replace") for name in names]
+        lines = [line for log in logs for line in log.splitlines()]
+        return [line for line in lines if '"level": "error"' in line or "Traceback" in line]
