@@ -15,6 +15,8 @@ def main(argv: list[str]) -> int:
         return 2
     bundle, command, folder = Path(argv[0]), argv[1], Folder(Path(os.path.realpath(argv[2])))
     os.umask(0o022)
+    # asyncio does without TLS if it must, which saves the shim memory and start-up time.
+    sys.modules["ssl"] = None  # type: ignore[assignment]
     try:
         _run(command, folder, bundle)
     except (OSError, ImportError) as error:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from skerry_agent.folder import Folder, Role
 
-_FREEZE_ROUNDS = 10
+_FREEZE_SECONDS = 0.25
 
 
 class Process(NamedTuple):
@@ -20,6 +21,7 @@ class Process(NamedTuple):
     parent: int
     session: int
     alive: bool
+    stopped: bool
 
 
 def read_proc(pid: int, name: str) -> bytes:
@@ -37,7 +39,8 @@ def look_up(pid: int) -> Process | None:
         return None
     # A process whose main thread has ended shows as a zombie while its other threads run.
     alive = fields[0] not in (b"Z", b"X") or int(fields[17]) > 1
-    return Process(pid, int(fields[19]), int(fields[1]), int(fields[3]), alive)
+    stopped = fields[0] in (b"T", b"t")
+    return Process(pid, int(fields[19]), int(fields[1]), int(fields[3]), alive, stopped)
 
 
 def scan() -> list[Process]:
@@ -94,16 +97,29 @@ def terminate_descendants() -> None:
     The tree is frozen first, so that no child forked meanwhile misses the signal, and no child
     that a signal handler starts in order to clean up receives it.
     """
-    frozen: dict[int, Process] = {}
-    for _ in range(_FREEZE_ROUNDS):
-        new = [p for p in descendants([os.getpid()], scan()) if p.pid not in frozen]
-        if not new:
-            break
-        send(new, signal.SIGSTOP)
-        frozen.update((process.pid, process) for process in new)
-    send(frozen.values(), signal.SIGTERM)
+    tree = _freeze_descendants()
+    send(tree, signal.SIGTERM)
     # Children first, so that no shell with job control sees one of them stopped.
-    send(reversed(frozen.values()), signal.SIGCONT)
+    send(reversed(tree), signal.SIGCONT)
+
+
+def _freeze_descendants() -> list[Process]:
+    """A process finishes its fork before it stops, so only a scan of a still tree is complete."""
+    known: dict[int, Process] = {}
+    was_still = False
+    # Some never stop: another user's, one that waits for a disk, the parent of a vfork.
+    deadline = time.monotonic() + _FREEZE_SECONDS
+    while True:
+        tree = descendants([os.getpid()], scan())
+        has_grown = any(process.pid not in known for process in tree)
+        known.update((process.pid, process) for process in tree)
+        if (was_still and not has_grown) or (time.monotonic() > deadline):
+            return list(known.values())
+        moving = [process for process in tree if process.alive and not process.stopped]
+        send(moving, signal.SIGSTOP)
+        was_still = not moving
+        if moving:
+            time.sleep(0.001)
 
 
 def kill_descendants() -> None:
