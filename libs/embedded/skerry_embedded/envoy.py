@@ -5,7 +5,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from skerry.descriptors import PUBLIC_API_PATH, public_api, public_services
+from google.protobuf import duration_pb2
+from google.rpc import error_details_pb2
+
+from skerry.descriptors import public_api, public_services
 from skerry_embedded import disk, json_fields
 from skerry_embedded.errors import ServerError
 from skerry_embedded.layout import Home, socket_path
@@ -13,6 +16,8 @@ from skerry_embedded.parts import ENVOY_CONFIG
 from skerry_embedded.state import HOST
 
 Json = dict[str, Any]
+
+DESCRIPTOR_SET = "api.binpb"
 
 # The service that answers each proto package.
 OWNERS = {
@@ -97,7 +102,18 @@ def write_config(home: Home, port: int) -> None:
             ],
         },
     }
-    disk.write_private(home.run / ENVOY_CONFIG, json.dumps(config, indent=2, ensure_ascii=False))
+    disk.write_private(home.run / ENVOY_CONFIG, json.dumps(config, indent=2))
+    (home.run / DESCRIPTOR_SET).write_bytes(_descriptor_set())
+
+
+def _descriptor_set() -> bytes:
+    """The API and the types of error details, without which an error's JSON would be empty."""
+    api = public_api()
+    present = {file.name for file in api.file}
+    for file in (duration_pb2.DESCRIPTOR, error_details_pb2.DESCRIPTOR):
+        if file.name not in present:
+            api.file.add().ParseFromString(file.serialized_pb)
+    return api.SerializeToString()
 
 
 def _typed(kind: str, **fields: object) -> Json:
@@ -162,7 +178,7 @@ def _filters() -> list[Json]:
     transcoder = _extension(
         "envoy.filters.http.grpc_json_transcoder",
         "filters.http.grpc_json_transcoder.v3.GrpcJsonTranscoder",
-        proto_descriptor=str(PUBLIC_API_PATH),
+        proto_descriptor=DESCRIPTOR_SET,
         services=public_services(),
         auto_mapping=True,
         convert_grpc_status=True,

@@ -18,13 +18,15 @@ def trim(log: Path) -> None:
         log.with_name(f"{log.name}.1").write_bytes(ending)
 
 
-def quote_end(log: Path) -> str:
+def quote_end(log: Path, since: int = 0) -> str:
+    """Quote the last lines after the offset `since`, where an earlier start's output ends."""
     try:
-        lines = _read_end(log, 8192).decode(errors="replace").strip().splitlines()
+        size = min(8192, log.stat().st_size - since)
+        lines = _read_end(log, max(0, size)).decode(errors="replace").strip().splitlines()
     except OSError:
         lines = []
     if not lines:
-        return f"Its log, {log}, is empty."
+        return f"It wrote nothing to its log, {log}."
     return "\n  ".join([f"Its log, {log}, ends:", *lines[-QUOTED_LINES:]])
 
 

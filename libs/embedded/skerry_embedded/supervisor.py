@@ -59,6 +59,7 @@ class Part:
     starter: parts.Starter
     child: subprocess.Popen[bytes] | None = None
     started_at: float = 0
+    log_offset: int = 0
     deaths: int = 0
     restart_at: float = 0
 
@@ -115,7 +116,7 @@ class Supervisor:
     def _refuse_dead_parts(self) -> None:
         for part in self._parts:
             if part.child and (code := part.child.poll()) is not None:
-                ending = logs.quote_end(self._home.log(part.name))
+                ending = logs.quote_end(self._home.log(part.name), part.log_offset)
                 raise ServerError(
                     f"{part.name} could not start: it {describe_exit(code)}. {ending}"
                 )
@@ -153,6 +154,7 @@ class Supervisor:
         part.started_at = time.monotonic()
         self._home.logs.mkdir(mode=0o700, exist_ok=True)
         with self._home.log(part.name).open("ab") as log:
+            part.log_offset = log.tell()
             part.child = part.starter(log)
         self._state.parts[part.name].process = Process.find(part.child.pid)
         self._record()
