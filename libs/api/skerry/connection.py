@@ -87,10 +87,12 @@ class Connection:
     ) -> Reply:
         """Make a call that is safe to repeat, for up to `patience` seconds of failures."""
         outage = _Outage(CALL_PATIENCE if patience is None else patience)
+        # A caller in a hurry is not kept long by a server that hangs.
+        timeout = min(CALL_DEADLINE, outage.patience + 2 * _CONNECT_TIMEOUT)
         while True:
             channel, used = self._open()
             try:
-                reply = method(channel)(request, timeout=CALL_DEADLINE, metadata=_metadata(used))
+                reply = method(channel)(request, timeout=timeout, metadata=_metadata(used))
             except grpc.RpcError as failure:
                 self._recover(failure, used, outage)
             else:

@@ -20,4 +20,5 @@ def describe(run: Run) -> str:
     """Its status and the reason for it: `queued (waiting for 2 CPUs)`."""
     known = run.status in RunStatus.values()
     status = RunStatus.Name(run.status).removeprefix("RUN_STATUS_").lower() if known else "unknown"
-    return f"{status} ({run.message.removesuffix('.')})" if run.message else status
+    reason = run.message.removesuffix(".")
+    return status if reason.lower() in ("", status) else f"{status} ({reason})"

@@ -1,5 +1,6 @@
 """Passes on what a job wrote."""
 
+import os
 import sys
 from collections.abc import Iterable
 from typing import TextIO
@@ -29,7 +30,6 @@ class JobOutput:
 
     def end_line(self) -> None:
         """Finish the job's last line, on standard error, if both are shown in one place."""
-        together = self._stream is sys.stderr or (self._stream.isatty() and sys.stderr.isatty())
-        if self._mid_line and together:
+        if self._mid_line and os.path.sameopenfile(self._stream.fileno(), sys.stderr.fileno()):
             output.note("")
         self._mid_line = False

@@ -51,7 +51,9 @@ def events_table(events: Sequence[Event], screen: Screen, *, name_runs: bool) ->
                 local_time(event.time),
                 status(RunStatus, event.status),
             ],
-            f"{event.message} (by {event.user})" if event.user else event.message,
+            f"{event.message.removesuffix('.')} (by {event.user})."
+            if event.user
+            else event.message,
         )
         for event in events
     ]
