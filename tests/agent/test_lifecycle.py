@@ -13,6 +13,7 @@ import pytest
 
 from skerry_agent import bundle
 from tests.agent.driver import Agent, is_alive, kill, until
+from tests.support.tools import tool
 
 NOBODY = 65534
 
@@ -121,7 +122,7 @@ def exercise(agent: Agent) -> None:
 
 
 def test_the_agent_works_on_python_3_9(make_agent):
-    agent = make_agent(python=working_python("python3.9"))
+    agent = make_agent(python=tool("python3.9"))
     agent.up()
     exercise(agent)
 

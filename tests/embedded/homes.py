@@ -5,24 +5,17 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from tests.support.waiting import until
+
 SKERRY = [sys.executable, "-m", "skerry_cli"]
 PARTS = ["runs", "fleets", "metering", "agent-gateway", "envoy", "postgres", "shim"]
-
-
-def until(condition: Callable[[], Any], seconds: float = 90) -> Any:
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {condition}"
-        time.sleep(0.05)
-    return result
 
 
 def is_gone(pid: int) -> bool:

@@ -117,9 +117,9 @@ class System:
     def pid(self, part):
         return self.processes()[part]["pid"]
 
-    def kill(self, part):
+    def kill(self, part, pid=None):
         """`kill -9` one part, and return its process ID."""
-        pid = self.pid(part)
+        pid = pid or self.pid(part)
         os.kill(pid, signal.SIGKILL)
         return pid
 

@@ -82,7 +82,9 @@ class RunSpec(_message.Message):
     Skerry picks one when it is empty.
     """
     working_dir: _builtins.str
-    """The absolute path that the commands start in. By default, an empty folder of the job's own."""
+    """The absolute path that the commands start in, made if it is missing. By default, an empty
+    folder of the job's own, which is removed afterwards.
+    """
     @_builtins.property
     def commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Commands, run in order in one shell. The first that fails ends the job with its exit code."""

@@ -1,0 +1,30 @@
+"""`make bench`. Name benchmarks to run only those: `python -m tests.bench tasks`."""
+
+import os
+import platform
+import sys
+import tempfile
+
+from tests.bench import footprint, tasks
+from tests.support.system import System
+
+BENCHMARKS = {"tasks": tasks.measure, "footprint": footprint.measure}
+
+
+def main():
+    chosen = sys.argv[1:] or list(BENCHMARKS)
+    if unknown := set(chosen) - set(BENCHMARKS):
+        sys.exit(f"No benchmark named {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}")
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {platform.machine()}\n")
+    print(f"{'Work':<44}{'Measured':>12}{'Target':>12}")
+    missed = False
+    for name in chosen:
+        with tempfile.TemporaryDirectory(prefix="skerry-bench-") as home, System(home) as system:
+            for figure in BENCHMARKS[name](system):
+                print(figure, flush=True)
+                missed |= figure.missed
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+import importlib
+
+import grpc
+import jwt
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from skerry.common.v1.access_pb2 import ROLE_MEMBER, ROLE_VIEWER, AccessRule
+from skerry.gateway.v1.gateway_pb2 import User
+from skerry.gateway.v1.internal_pb2 import Policy
+from skerry.runs.v1.runs_pb2 import GetRunRequest
+from skerry_chassis.access import Access, current_user
+from skerry_chassis.errors import ApiError
+from skerry_chassis.guard import access_rule
+from skerry_chassis.times import utc_now
+from skerry_chassis.tokens import sign_token
+from tests.support.tools import REPOSITORY
+
+KEY = Ed25519PrivateKey.generate()
+SERVICE_TOKEN = "the-token-of-the-services"
+POLICY = Policy(
+    public_keys={"k": KEY.public_key().public_bytes_raw()},
+    users=[User(name="admin", admin=True), User(name="viewer", roles={"main": ROLE_VIEWER})],
+    projects=["main", "other"],
+)
+VIEW, CHANGE = AccessRule(project_role=ROLE_VIEWER), AccessRule(project_role=ROLE_MEMBER)
+INTERNAL = AccessRule(service=True)
+
+
+def token(user, key=KEY):
+    return sign_token(user, "k", key, utc_now())
+
+
+def verdict(access, rule, bearer, project="main"):
+    try:
+        access.admit(rule, f"Bearer {bearer}", GetRunRequest(project=project))
+    except ApiError as error:
+        return error.code.name
+    return "OK"
+
+
+async def test_who_may_call_what(open_database):
+    access = Access(await open_database("runs"), SERVICE_TOKEN)
+    await access.adopt(POLICY)
+    unsigned = jwt.encode({"iss": "skerry", "sub": "admin", "jti": "1"}, None, "none", {"kid": "k"})
+
+    assert verdict(access, CHANGE, token("admin")) == "OK"
+    assert current_user.get().name == "admin"
+    assert verdict(access, VIEW, token("viewer"), project="") == "OK"
+    assert verdict(access, INTERNAL, SERVICE_TOKEN) == "OK"
+    assert verdict(access, VIEW, token("admin"), project="absent") == "NOT_FOUND"
+    for rule, bearer, project in [
+        (CHANGE, token("viewer"), "main"),
+        (VIEW, token("viewer"), "other"),
+        (VIEW, token("viewer"), "absent"),
+        (INTERNAL, token("admin"), "main"),
+        (AccessRule(), token("admin"), "main"),
+    ]:
+        assert verdict(access, rule, bearer, project) == "PERMISSION_DENIED"
+    forged = token("admin", Ed25519PrivateKey.generate())
+    for bearer in ["", "é", "a.b.c", unsigned, forged, token("stranger"), SERVICE_TOKEN]:
+        assert verdict(access, VIEW, bearer) == "UNAUTHENTICATED"
+
+
+async def test_a_service_keeps_the_last_policy_and_starts_without_the_gateway(open_database):
+    database = await open_database("runs")
+    first = Access(database, SERVICE_TOKEN)
+    assert verdict(first, VIEW, token("admin")) == grpc.StatusCode.UNAVAILABLE.name
+    await first.adopt(POLICY)
+
+    restarted = Access(database, SERVICE_TOKEN)
+    await restarted.restore()
+
+    assert verdict(restarted, VIEW, token("admin")) == "OK"
+
+
+def test_every_call_declares_its_callers_and_only_internal_files_have_internal_ones():
+    protos = [
+        path.relative_to(REPOSITORY / "proto") for path in REPOSITORY.glob("proto/**/*.proto")
+    ]
+    files = [
+        importlib.import_module(".".join(path.with_suffix("").parts) + "_pb2") for path in protos
+    ]
+    services = [one for file in files for one in file.DESCRIPTOR.services_by_name.values()]
+
+    assert len(services) >= 8
+    for service in services:
+        for method in service.methods:
+            rule = access_rule(f"/{service.full_name}/{method.name}")
+            assert rule.WhichOneof("caller"), method.full_name
+            assert rule.service == service.file.name.endswith("internal.proto"), method.full_name

@@ -1,0 +1,52 @@
+import asyncio
+import importlib
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+
+from skerry_chassis import tables
+from skerry_chassis.migration import migrate
+from skerry_chassis.settings import StartupError
+from tests.support.services import SCHEMAS, revisions_of
+
+
+@pytest.mark.parametrize("schema", SCHEMAS)
+async def test_the_migrations_make_the_tables_that_the_code_expects(open_database, schema):
+    database = await open_database(schema)
+    expected = [importlib.import_module(f"skerry_{schema}.tables").metadata, tables.metadata]
+
+    async with database.engine.connect() as connection:
+        differences = await connection.run_sync(
+            lambda sync: compare_metadata(MigrationContext.configure(sync), expected)
+        )
+
+    assert differences == []
+
+
+async def test_replicas_that_start_together_migrate_once(open_database):
+    replicas = [await open_database("runs", migrated=False) for _ in range(3)]
+
+    await asyncio.gather(*(migrate(replica, revisions_of("runs")) for replica in replicas))
+
+    assert len(await replicas[0].execute(text("SELECT * FROM alembic_version"))) == 1
+
+
+async def test_a_later_revision_is_applied_on_top_and_older_code_refuses_it(
+    open_database, tmp_path
+):
+    database = await open_database("runs", migrated=False)
+    header = "from alembic import op\nrevision, down_revision = {!r}, {!r}\n"
+    step = "def upgrade(): op.execute({!r})\n"
+    first, second = tmp_path / "0001_a.py", tmp_path / "0002_b.py"
+    first.write_text(header.format("0001", None) + step.format("CREATE TABLE t AS SELECT 7 AS a"))
+    await migrate(database, tmp_path)
+    second.write_text(header.format("0002", "0001") + step.format("ALTER TABLE t ADD b int"))
+
+    await migrate(database, tmp_path)
+
+    assert await database.execute(text("SELECT * FROM t")) == [(7, None)]
+    second.unlink()
+    with pytest.raises(StartupError, match="newer Skerry"):
+        await migrate(database, tmp_path)

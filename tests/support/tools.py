@@ -1,0 +1,41 @@
+"""Programs that tests drive: from the PATH, or else installed from conda-forge into `.tools`."""
+
+import fcntl
+import functools
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parents[2]
+PACKAGES = {"grpcurl": "grpcurl 1.9.*", "curl": "curl 8.*", "python3.9": "python 3.9.*"}
+
+_INSTALL = """
+import asyncio, os, sys
+import rattler
+
+async def main(package, prefix):
+    channel = os.environ.get("SKERRY_CONDA_CHANNEL", "conda-forge")
+    machine = rattler.VirtualPackage.detect()
+    found = await rattler.solve([channel], [package], virtual_packages=machine)
+    await rattler.install(found, prefix, show_progress=False)
+
+asyncio.run(main(*sys.argv[1:]))
+os._exit(0)
+"""
+
+
+@functools.cache
+def tool(name):
+    found = shutil.which(name)
+    # A version manager's shim is on the PATH even when it leads nowhere.
+    if found and subprocess.run([found, "--version"], capture_output=True).returncode == 0:
+        return found
+    prefix = REPOSITORY / ".tools" / name
+    prefix.parent.mkdir(exist_ok=True)
+    with open(f"{prefix}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / ".complete").exists():
+            subprocess.run([sys.executable, "-c", _INSTALL, PACKAGES[name], prefix], check=True)
+            (prefix / ".complete").touch()
+    return str(prefix / "bin" / name)
