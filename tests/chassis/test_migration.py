@@ -8,6 +8,7 @@ from sqlalchemy import text
 
 from skerry_chassis import tables
 from skerry_chassis.migration import migrate
+from skerry_chassis.revisions import engine_for
 from skerry_chassis.settings import StartupError
 from tests.support.services import SCHEMAS, revisions_of
 
@@ -17,7 +18,7 @@ async def test_the_migrations_make_the_tables_that_the_code_expects(open_databas
     database = await open_database(schema)
     expected = [importlib.import_module(f"skerry_{schema}.tables").metadata, tables.metadata]
 
-    async with database.engine.connect() as connection:
+    async with engine_for(database).connect() as connection:
         differences = await connection.run_sync(
             lambda sync: compare_metadata(MigrationContext.configure(sync), expected)
         )
@@ -46,7 +47,7 @@ async def test_a_later_revision_is_applied_on_top_and_older_code_refuses_it(
 
     await migrate(database, tmp_path)
 
-    assert await database.execute(text("SELECT * FROM t")) == [(7, None)]
+    assert await database.execute(text("SELECT * FROM t")) == [[7, None]]
     second.unlink()
     with pytest.raises(StartupError, match="newer Skerry"):
         await migrate(database, tmp_path)

@@ -122,7 +122,7 @@ async def test_a_slow_handler_keeps_renewing_its_lease(database):
     expiries = set()
 
     async def renewed_twice():
-        expiries.update(await database.execute(select(work.c.due_at)))
+        expiries.update(*await database.execute(select(work.c.due_at)))
         return len(expiries) >= 3
 
     await wake(database, "a")
@@ -139,7 +139,7 @@ async def test_one_bad_record_delays_no_other(database):
     await wake(database, "a", "bad", "z")
     await Worker(database, "q", handle).run_once()
 
-    assert await database.execute(select(work.c.key, work.c.failures)) == [("bad", 1)]
+    assert await database.execute(select(work.c.key, work.c.failures)) == [["bad", 1]]
 
 
 async def test_an_outage_hands_the_batch_back_at_once(database):
@@ -171,7 +171,7 @@ async def test_replicas_share_work_without_overlap(database, open_database):
 async def test_a_hint_reaches_another_replica_by_notify(database, open_database):
     other = await open_database("metering")
     with other.signals.subscribe("news") as hints, other.signals.subscribe("other") as unrelated:
-        async with running(database.relay_signals(), other.relay_signals()):
+        async with running(database.signals.relay(), other.signals.relay()):
             await hints.wait()  # Connecting hints everything.
             await unrelated.wait()
             bystander = asyncio.create_task(unrelated.wait())

@@ -1,16 +1,35 @@
-"""Writing many rows in one statement, as `unnest` of one array per column."""
+"""Statements that write many rows at once, as `unnest` of one array per column."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Table, TableValuedAlias, any_, bindparam, cast, column, func, select, update
-from sqlalchemy.dialects.postgresql import ARRAY, insert
-from sqlalchemy.sql import ColumnElement, Executable
+from sqlalchemy.dialects.postgresql import ARRAY, Insert, insert
+from sqlalchemy.sql import ClauseElement, ColumnElement
+from sqlalchemy.sql.dml import UpdateBase
 
-from skerry_chassis.database import Transaction
+Records = Sequence[Mapping[str, Any]]
 
-Rows = Sequence[Mapping[str, Any]]
+
+class Shape(NamedTuple):
+    """The columns that a write sets. Its label keeps its parameters apart from other writes'."""
+
+    label: str
+    table: Table
+    names: tuple[str, ...]
+
+    def rows(self) -> TableValuedAlias:
+        types = {name: self.table.c[name].type for name in self.names}
+        arrays = [cast(bindparam(self._parameter(name)), ARRAY(types[name])) for name in types]
+        columns = [column(name, type_) for name, type_ in types.items()]
+        return func.unnest(*arrays).table_valued(*columns).render_derived(name="batch")
+
+    def values(self, records: Records) -> dict[str, list[Any]]:
+        return {self._parameter(name): [one[name] for one in records] for name in self.names}
+
+    def _parameter(self, name: str) -> str:
+        return f"{self.label}_{self.table.name}_{name}"
 
 
 def among(field: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
@@ -18,50 +37,27 @@ def among(field: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
     return field == any_(bindparam(parameter, type_=ARRAY(field.type)))
 
 
-async def insert_rows(tx: Transaction, table: Table, rows: Rows) -> None:
-    if rows:
-        await tx.execute(_insert(table, tuple(rows[0])), _arrays(rows))
-
-
-async def insert_new_rows(tx: Transaction, table: Table, rows: Rows) -> set[Any]:
-    """Insert the rows that break no unique index. Returns their primary keys' first column."""
-    if not rows:
-        return set()
-    return {key for (key,) in await tx.execute(_insert_new(table, tuple(rows[0])), _arrays(rows))}
-
-
-async def update_rows(tx: Transaction, table: Table, rows: Rows) -> None:
-    """Write the given columns of rows, each of which includes its primary key."""
-    if rows:
-        await tx.execute(_update(table, tuple(rows[0])), _arrays(rows))
-
-
-def _arrays(rows: Rows) -> dict[str, list[Any]]:
-    return {f"all_{name}": [row[name] for row in rows] for name in rows[0]}
-
-
-def _unnest(table: Table, names: tuple[str, ...]) -> TableValuedAlias:
-    arrays = [cast(bindparam(f"all_{name}"), ARRAY(table.c[name].type)) for name in names]
-    columns = [column(name, table.c[name].type) for name in names]
-    return func.unnest(*arrays).table_valued(*columns).render_derived(name="batch")
+@cache
+def insert_all(shape: Shape) -> Insert:
+    return insert(shape.table).from_select(shape.names, select(shape.rows()))
 
 
 @cache
-def _insert(table: Table, names: tuple[str, ...]) -> Executable:
-    return insert(table).from_select(names, select(_unnest(table, names)))
+def insert_unknown(shape: Shape) -> Insert:
+    return insert_all(shape).on_conflict_do_nothing()
 
 
 @cache
-def _insert_new(table: Table, names: tuple[str, ...]) -> Executable:
-    statement = insert(table).from_select(names, select(_unnest(table, names)))
-    return statement.on_conflict_do_nothing().returning(table.primary_key.columns[0])
-
-
-@cache
-def _update(table: Table, names: tuple[str, ...]) -> Executable:
-    batch = _unnest(table, names)
+def update_all(shape: Shape) -> UpdateBase:
+    table, batch = shape.table, shape.rows()
     return (
         update(table)
         .where(*(key == batch.c[key.name] for key in table.primary_key))
-        .values({name: batch.c[name] for name in names if not table.c[name].primary_key})
+        .values({name: batch.c[name] for name in shape.names if not table.c[name].primary_key})
     )
+
+
+@cache
+def combined(writes: tuple[UpdateBase, ...]) -> ClauseElement:
+    """A round trip costs far more than a row, so a transaction's writes go as one statement."""
+    return select(1).add_cte(*(write.cte(f"write_{n}") for n, write in enumerate(writes)))

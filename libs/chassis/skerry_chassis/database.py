@@ -1,65 +1,17 @@
 """A service's own schema in PostgreSQL."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator
 
 import asyncpg
-from google.protobuf.message import Message
-from sqlalchemy import Executable, Row, text
-from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
+from skerry_chassis import statements
 from skerry_chassis.signals import Signals
+from skerry_chassis.statements import Rows, Statement, Values
+from skerry_chassis.transaction import Transaction
 
 CONNECT_SECONDS = 10
 STATEMENT_SECONDS = 30
-
-Rows = Sequence[Row[*tuple[Any, ...]]]
-
-# A leased row keeps its `due_at`: the holder sees the counter move, and runs it again.
-_WAKE = text("""
-    INSERT INTO work (queue, key, payload, due_at, wakes, failures)
-    SELECT queue, key, payload, now(), 0, 0
-    FROM unnest(CAST(:queues AS text[]), CAST(:keys AS text[]), CAST(:payloads AS bytea[]))
-        AS woken (queue, key, payload)
-    ORDER BY queue, key
-    ON CONFLICT (queue, key) DO UPDATE SET
-        wakes = work.wakes + 1,
-        payload = excluded.payload,
-        due_at = CASE WHEN work.lease_token IS NULL
-            THEN least(work.due_at, excluded.due_at) ELSE work.due_at END
-""")
-
-
-def queue_topic(queue: str) -> str:
-    return f"work:{queue}"
-
-
-class Transaction:
-    def __init__(self, connection: AsyncConnection) -> None:
-        self._connection = connection
-        self._wakes: dict[tuple[str, str], bytes | None] = {}
-        self.topics: set[str] = set()
-
-    async def execute(self, statement: Executable, values: Mapping[str, Any] | None = None) -> Rows:
-        result = await self._connection.execute(statement, values)
-        return result.all() if result.returns_rows else []
-
-    def wake(self, queue: str, key: str, payload: Message | None = None) -> None:
-        """Make a key due when this commits. Payloads make the queue an outbox: the last wins."""
-        self._wakes[queue, key] = None if payload is None else payload.SerializeToString()
-        self.topics.add(queue_topic(queue))
-
-    def announce(self, topics: Iterable[str]) -> None:
-        """Hint these topics' subscribers when this commits."""
-        self.topics.update(topics)
-
-    async def write_wakes(self) -> None:
-        # Last and in key order, so that transactions hold these rows briefly and never deadlock.
-        if self._wakes:
-            queues, keys = zip(*self._wakes, strict=True)
-            payloads = list(self._wakes.values())
-            await self.execute(_WAKE, {"queues": queues, "keys": keys, "payloads": payloads})
 
 
 class Database:
@@ -67,58 +19,80 @@ class Database:
         self, url: str, schema: str, *, connections: int = 5, signals: Signals | None = None
     ) -> None:
         self.schema = schema
+        self.signals = signals or Signals(schema, self.connect)
         self._url = url
-        self.engine = create_async_engine(
-            "postgresql+asyncpg://",
-            async_creator=self._connect,
-            pool_size=connections,
-            max_overflow=0,
-            pool_timeout=STATEMENT_SECONDS,
-            pool_use_lifo=True,
-            hide_parameters=True,
+        self._pool = asyncpg.create_pool(
+            connect=lambda *_, **__: self.connect(),
+            init=_use_text_ids,
+            reset=_keep_session,
+            min_size=0,
+            max_size=connections,
+            max_inactive_connection_lifetime=0,
         )
-        self._single_statements = self.engine.execution_options(isolation_level="AUTOCOMMIT")
-        self.signals = signals or Signals(self.schema, self._connect)
-        self._pools = [self.engine]
+        self._separate: list[Database] = []
 
     def separate_pool(self, connections: int) -> "Database":
         """The same schema through other connections, so that bulk data cannot starve control."""
         other = Database(self._url, self.schema, connections=connections, signals=self.signals)
-        self._pools.append(other.engine)
+        self._separate.append(other)
         return other
 
-    async def execute(self, statement: Executable, values: Mapping[str, Any] | None = None) -> Rows:
+    async def execute(self, statement: Statement, values: Values = None) -> Rows:
         """Run one statement as its own transaction, in one round trip."""
-        async with self._single_statements.connect() as connection:
-            return await Transaction(connection).execute(statement, values)
+        async with (await self._pool).acquire(timeout=STATEMENT_SECONDS) as connection:
+            return await statements.run(connection, statement, values)
 
     @contextlib.asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self.engine.begin() as connection:
-            tx = Transaction(connection)
+        async with contextlib.AsyncExitStack() as stack:
+            begun: statements.Connection | None = None
+
+            async def execute(statement: Statement, values: Values) -> Rows:
+                nonlocal begun
+                begun = begun or await self._begin(stack)
+                return await statements.run(begun, statement, values)
+
+            tx = Transaction(execute)
             yield tx
-            await tx.write_wakes()
+            # One that only writes is a single statement, and needs no BEGIN or COMMIT.
+            await tx.send_writes(execute if begun else self.execute)
         self.signals.publish(tx.topics)
 
-    async def relay_signals(self) -> None:
-        """Run until PostgreSQL goes away."""
-        await self.signals.relay()
-        await self.close()  # The pooled connections died with it.
-
-    async def close(self) -> None:
-        for pool in self._pools:
-            await pool.dispose()
-
-    async def _connect(self) -> "asyncpg.Connection":
+    async def connect(self) -> "asyncpg.Connection":
         return await asyncpg.connect(
             self._url,
             timeout=CONNECT_SECONDS,
             command_timeout=STATEMENT_SECONDS,
+            statement_cache_size=256,
+            max_cached_statement_lifetime=0,
+            max_cacheable_statement_size=0,
             server_settings={
                 "application_name": f"skerry-{self.schema}",
                 "search_path": self.schema,
                 "jit": "off",
+                # Plan each statement once, and by index: queues are empty when they are analysed.
+                "plan_cache_mode": "force_generic_plan",
+                "enable_seqscan": "off",
                 # A frozen replica must not hold its row locks for ever.
                 "idle_in_transaction_session_timeout": f"{STATEMENT_SECONDS}s",
             },
         )
+
+    async def close(self) -> None:
+        for other in self._separate:
+            await other.close()
+        (await self._pool).terminate()
+
+    async def _begin(self, stack: contextlib.AsyncExitStack) -> statements.Connection:
+        pool = await self._pool
+        connection = await stack.enter_async_context(pool.acquire(timeout=STATEMENT_SECONDS))
+        await stack.enter_async_context(connection.transaction())
+        return connection
+
+
+async def _use_text_ids(connection: "asyncpg.Connection") -> None:
+    await connection.set_type_codec("uuid", schema="pg_catalog", encoder=str, decoder=str)
+
+
+async def _keep_session(connection: object) -> None:
+    """Nothing changes a session's state, so the pool's round trip to reset it is spared."""

@@ -7,7 +7,6 @@ from typing import NoReturn
 
 import asyncpg
 import grpc
-import sqlalchemy.exc
 import structlog
 
 log = structlog.get_logger()
@@ -24,14 +23,12 @@ PASSING_GRPC_CODES = (
 def is_outage(error: BaseException) -> bool:
     if isinstance(error, grpc.aio.AioRpcError):
         return error.code() in PASSING_GRPC_CODES
-    if isinstance(error, OSError | sqlalchemy.exc.TimeoutError):
-        return True
-    if isinstance(error, sqlalchemy.exc.DBAPIError) and error.connection_invalidated:
+    if isinstance(error, OSError):
         return True
     if isinstance(error, asyncpg.PostgresError):
         return (error.sqlstate or "")[:2] in PASSING_SQLSTATE_CLASSES
     if isinstance(error, asyncpg.InterfaceError | asyncpg.InternalClientError):
-        return "closed" in str(error)
+        return not isinstance(error, ValueError)  # A lost connection, unless a value was bad.
     return error.__cause__ is not None and is_outage(error.__cause__)
 
 

@@ -1,6 +1,44 @@
-"""Steps for services' Alembic revisions. What a released revision uses here never changes."""
+"""Running Alembic, and steps for services' revisions. A released step never changes."""
+
+from pathlib import Path
 
 from alembic import op
+from alembic.config import Config
+from alembic.runtime.environment import EnvironmentContext
+from alembic.runtime.migration import MigrationStep
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, NullPool, func, select
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy.schema import CreateSchema
+
+from skerry_chassis.database import Database
+
+
+def engine_for(database: Database) -> AsyncEngine:
+    return create_async_engine(
+        "postgresql+asyncpg://", async_creator=database.connect, poolclass=NullPool
+    )
+
+
+async def upgrade(database: Database, revisions: Path) -> None:
+    async with engine_for(database).begin() as connection:
+        # Replicas that start together take turns.
+        lock = func.pg_advisory_xact_lock(func.hashtext(f"skerry:{database.schema}"))
+        await connection.execute(select(lock))
+        await connection.execute(CreateSchema(database.schema, if_not_exists=True))
+        await connection.run_sync(_run_pending, revisions)
+
+
+def _run_pending(connection: Connection, revisions: Path) -> None:
+    scripts = ScriptDirectory(revisions, version_locations=[revisions])
+
+    def steps(current: tuple[str, ...], _context: object) -> list[MigrationStep]:
+        pending = reversed(list(scripts.iterate_revisions("head", current or "base")))
+        return [MigrationStep.upgrade_from_script(scripts.revision_map, one) for one in pending]
+
+    with EnvironmentContext(Config(), scripts, fn=steps) as environment:
+        environment.configure(connection=connection)
+        environment.run_migrations()
 
 
 def execute_script(script: str) -> None:

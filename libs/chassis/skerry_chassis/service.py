@@ -93,7 +93,7 @@ class Service:
             message = f"Cannot listen on {self.settings.listen}. Is it in use?"
             raise StartupError(message) from error
         await self.server.start()
-        self.background(keep_running("signals", self.database.relay_signals), self._become_ready())
+        self.background(keep_running("signals", self.database.signals.relay), self._become_ready())
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(task) for task in self._background]
             await stop.wait()
@@ -127,6 +127,7 @@ def run_service(name: str, schema: str, revisions: Path, assemble: Assemble) -> 
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        gc.set_threshold(10_000)
         gc.freeze()  # What start-up made lives on, so later collections need not visit it.
         await service.serve(stop)
 

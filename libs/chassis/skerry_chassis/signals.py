@@ -17,7 +17,7 @@ EVERYTHING = "*"
 TOPICS_PER_NOTIFY = 150  # A payload holds 8,000 bytes.
 MAX_UNSENT = 10 * TOPICS_PER_NOTIFY
 # Hints pile up for this long after a NOTIFY, so that a busy service sends few.
-NOTIFY_SPACING = 0.05
+NOTIFY_SPACING = 0.1
 SLOW_SCAN = 30.0
 
 

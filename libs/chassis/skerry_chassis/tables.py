@@ -8,7 +8,6 @@ from sqlalchemy import (
     Boolean,
     Column,
     DateTime,
-    Dialect,
     Index,
     Integer,
     LargeBinary,
@@ -32,9 +31,6 @@ class Named(TypeDecorator[Any]):
     def __init__(self, enum: type[StrEnum]) -> None:
         super().__init__()
         self.enum = enum
-
-    def process_result_value(self, value: str | None, dialect: Dialect) -> StrEnum | None:
-        return None if value is None else self.enum(value)
 
 
 def required(name: str, type_: Any, *arguments: Any) -> Column[Any]:

@@ -13,10 +13,11 @@ from typing import NoReturn
 
 from sqlalchemy import text
 
-from skerry_chassis.database import Database, Transaction, queue_topic
+from skerry_chassis.database import Database
 from skerry_chassis.ids import new_id
 from skerry_chassis.outages import backoff, is_outage, keep_running, report
 from skerry_chassis.signals import SLOW_SCAN
+from skerry_chassis.transaction import Transaction, queue_topic
 
 LEASE_SECONDS = 5.0
 LONGEST_RETRY_SECONDS = 15.0
@@ -181,7 +182,7 @@ class Worker:
         values = {"queue": self.queue, "token": token, "size": self.batch_size}
         rows = await self.database.execute(_CLAIM, {**values, "lease": self.lease_seconds})
         items = [Item(key, data or b"", wakes, fails) for key, data, wakes, fails, _ in rows if key]
-        upcoming = SLOW_SCAN if rows[0].seconds is None else rows[0].seconds
+        upcoming = SLOW_SCAN if rows[0][-1] is None else rows[0][-1]
         return Batch(self.database, self.queue, token, items), upcoming
 
     async def _handle(self, batch: Batch) -> None:

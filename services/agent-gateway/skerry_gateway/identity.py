@@ -48,13 +48,13 @@ class Identities:
     async def policy(self) -> Policy:
         policy = Policy()
         async with self._database.transaction() as tx:
-            for key in await tx.execute(select(signing_keys)):
-                policy.public_keys[key.id] = key.public_key
-            for project in await tx.execute(select(projects).order_by(projects.c.name)):
-                policy.projects.append(project.name)
-            for user in await tx.execute(select(users).order_by(users.c.name)):
-                roles = dict.fromkeys(policy.projects if user.admin else (), Role.ROLE_ADMIN)
-                policy.users.add(name=user.name, admin=user.admin, roles=roles)
+            for key_id, public_key, *_ in await tx.execute(select(signing_keys)):
+                policy.public_keys[key_id] = public_key
+            for name, *_ in await tx.execute(select(projects).order_by(projects.c.name)):
+                policy.projects.append(name)
+            for name, admin, *_ in await tx.execute(select(users).order_by(users.c.name)):
+                roles = dict.fromkeys(policy.projects if admin else (), Role.ROLE_ADMIN)
+                policy.users.add(name=name, admin=admin, roles=roles)
         return policy
 
     async def policies(self) -> AsyncIterator[Policy]:
@@ -71,6 +71,5 @@ class Identities:
 
     async def _signing_key(self) -> tuple[str, Ed25519PrivateKey]:
         newest = select(signing_keys).order_by(signing_keys.c.create_time.desc()).limit(1)
-        (key,) = await self._database.execute(newest)
-        private = self._sealer.open(key.sealed_private_key, key.id)
-        return key.id, Ed25519PrivateKey.from_private_bytes(private)
+        ((key_id, _, sealed, _),) = await self._database.execute(newest)
+        return key_id, Ed25519PrivateKey.from_private_bytes(self._sealer.open(sealed, key_id))

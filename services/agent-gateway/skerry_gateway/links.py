@@ -7,7 +7,7 @@ from typing import NoReturn
 from sqlalchemy import delete, select
 
 from skerry.gateway.v1.internal_pb2 import Command, HostAccess
-from skerry_chassis.bulk import among, insert_new_rows
+from skerry_chassis.bulk import among
 from skerry_chassis.database import Database
 from skerry_chassis.sealing import Sealer
 from skerry_gateway.link import Link
@@ -40,7 +40,7 @@ class Links:
             for host in connect
         ]
         async with self._database.transaction() as tx:
-            await insert_new_rows(tx, hosts, rows)
+            tx.insert_unknown(hosts, rows)
             gone = delete(hosts).where(among(hosts.c.instance_id, "ids"))
             await tx.execute(gone, {"ids": list(disconnect)})
         for host in connect:

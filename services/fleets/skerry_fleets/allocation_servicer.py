@@ -30,27 +30,25 @@ class AllocationServicer(AllocationServiceServicer):
         self, request: internal.CreateAllocationsRequest, context: object
     ) -> internal.CreateAllocationsResponse:
         async with self._database.transaction() as tx:
-            if await store.add_unknown_allocations(tx, [_waiting(one) for one in request.requests]):
-                wake_scheduler(tx)
+            store.add_unknown_allocations(tx, [_waiting(one) for one in request.requests])
+            wake_scheduler(tx)
         return internal.CreateAllocationsResponse()
 
     async def ReleaseAllocations(
         self, request: internal.ReleaseAllocationsRequest, context: object
     ) -> internal.ReleaseAllocationsResponse:
-        now = utc_now()
+        # Tombstones first: they keep a create that is still on its way from booking anything.
+        async with self._database.transaction() as tx:
+            tombstones = [
+                Allocation(one, AllocationPhase.RELEASED, utc_now()) for one in request.ids
+            ]
+            store.add_unknown_allocations(tx, tombstones)
         async with self._database.transaction() as tx:
             await store.lock_capacity(tx)
-            # A tombstone keeps a create that is still on its way from booking anything.
-            tombstones = [Allocation(one, AllocationPhase.RELEASED, now) for one in request.ids]
-            unknown = await store.add_unknown_allocations(tx, tombstones)
-            withdrawn = [
-                allocation.advance(AllocationPhase.RELEASED)
-                for allocation in await store.allocations_by_id(tx, list(request.ids))
-                if allocation.phase is AllocationPhase.WAITING
-            ]
-            await store.save_allocations(tx, withdrawn)
-            for allocation_id in unknown | {allocation.id for allocation in withdrawn}:
-                tell_runs(tx, internal.AllocationUpdate(id=allocation_id, withdrawn=True))
+            for allocation in await store.allocations_by_id(tx, list(request.ids)):
+                if allocation.instance_id is None:
+                    store.save_allocations(tx, [allocation.advance(AllocationPhase.RELEASED)])
+                    tell_runs(tx, internal.AllocationUpdate(id=allocation.id, withdrawn=True))
         return internal.ReleaseAllocationsResponse()
 
     def WatchAllocations(

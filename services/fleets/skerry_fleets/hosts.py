@@ -12,8 +12,9 @@ from skerry.gateway.v1.internal_pb2 import (
     LocalTransport,
     UpdateHostsRequest,
 )
-from skerry_chassis.database import Database, Transaction
+from skerry_chassis.database import Database
 from skerry_chassis.times import from_timestamp, utc_now
+from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch
 from skerry_fleets import instances, store
 from skerry_fleets.model import AllocationPhase, Instance, InstancePhase
@@ -52,7 +53,7 @@ async def _progress_instances(database: Database, ids: Sequence[str]) -> dict[st
                 wake_scheduler(tx)
                 if instance.phase is InstancePhase.TERMINATED:
                     tell_metering(tx, instance_span(host.fleet, instance, end_time=now))
-        await store.save_instances(tx, changed)
+        store.save_instances(tx, changed)
     return current
 
 
@@ -71,7 +72,7 @@ async def _record_states(tx: Transaction, states: Sequence[HostState]) -> None:
         if instance != host.instance:
             changed.append(instance)
             wake_scheduler(tx)
-    await store.save_instances(tx, changed)
+    store.save_instances(tx, changed)
 
 
 async def _release_exited(tx: Transaction, exits: Sequence[AttemptReport]) -> None:
@@ -85,8 +86,10 @@ async def _release_exited(tx: Transaction, exits: Sequence[AttemptReport]) -> No
         end_time = max(held.start_time, from_timestamp(report.exit.time))
         released.append(replace(held.advance(AllocationPhase.RELEASED), end_time=end_time))
         tell_metering(tx, allocation_span(released[-1], report.exit.time_estimated))
-    await store.save_allocations(tx, released)
+    store.save_allocations(tx, released)
     if released:
-        wake_scheduler(tx)
-        for instance_id in await store.draining_instances(tx):
+        any_waiting, draining = await store.awaiting_releases(tx)
+        if any_waiting:
+            wake_scheduler(tx)
+        for instance_id in draining:
             tx.wake(INSTANCES, instance_id)

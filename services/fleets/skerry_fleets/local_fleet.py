@@ -5,9 +5,10 @@ from datetime import datetime
 
 from skerry.money import parse_usd
 from skerry_chassis.access import FIRST_ADMIN, FIRST_PROJECT
-from skerry_chassis.database import Database, Transaction
+from skerry_chassis.database import Database
 from skerry_chassis.ids import new_id
 from skerry_chassis.times import utc_now
+from skerry_chassis.transaction import Transaction
 from skerry_fleets import store
 from skerry_fleets.model import Fleet, Host, Instance, InstancePhase
 from skerry_fleets.queues import INSTANCES, tell_metering, wake_scheduler
@@ -27,15 +28,15 @@ async def configure_local_fleet(database: Database, rate_nanos: int | None) -> N
         hosts = await store.hosts_of_projects(tx, {FIRST_PROJECT})
         host = next((host for host in hosts if host.fleet.name == NAME), None)
         if host is None and rate_nanos is not None:
-            await _create(tx, rate_nanos, utc_now())
+            _create(tx, rate_nanos, utc_now())
         elif host is not None and rate_nanos is not None:
-            await _keep(tx, host, rate_nanos, utc_now())
+            _keep(tx, host, rate_nanos, utc_now())
         elif host is not None:
-            await _remove(tx, host, utc_now())
+            _remove(tx, host, utc_now())
         wake_scheduler(tx)
 
 
-async def _create(tx: Transaction, rate_nanos: int, now: datetime) -> None:
+def _create(tx: Transaction, rate_nanos: int, now: datetime) -> None:
     fleet = Fleet(new_id(), FIRST_PROJECT, NAME, FIRST_ADMIN, now)
     instance = Instance(
         id=new_id(),
@@ -47,25 +48,25 @@ async def _create(tx: Transaction, rate_nanos: int, now: datetime) -> None:
         span_id=new_id(),
         span_start=now,
     )
-    await store.add_fleet(tx, fleet)
-    await store.add_instance(tx, instance)
+    store.add_fleet(tx, fleet)
+    store.add_instance(tx, instance)
     tell_metering(tx, instance_span(fleet, instance))
     tx.wake(INSTANCES, instance.id)
 
 
-async def _keep(tx: Transaction, host: Host, rate_nanos: int, now: datetime) -> None:
+def _keep(tx: Transaction, host: Host, rate_nanos: int, now: datetime) -> None:
     instance = host.instance
     if instance.phase is InstancePhase.DRAINING:  # Switched on again before it had gone.
-        await store.save_fleet(tx, replace(host.fleet, delete_time=None))
+        store.save_fleet(tx, replace(host.fleet, delete_time=None))
         instance = instance.advance(InstancePhase.READY, now)
     if instance.rate_nanos != rate_nanos:  # A span's rate is frozen, so another one begins.
         tell_metering(tx, instance_span(host.fleet, instance, end_time=now))
         instance = replace(instance, rate_nanos=rate_nanos, span_id=new_id(), span_start=now)
         tell_metering(tx, instance_span(host.fleet, instance))
-    await store.save_instances(tx, [instance])
+    store.save_instances(tx, [instance])
 
 
-async def _remove(tx: Transaction, host: Host, now: datetime) -> None:
-    await store.save_fleet(tx, replace(host.fleet, delete_time=host.fleet.delete_time or now))
-    await store.save_instances(tx, [host.instance.advance(InstancePhase.DRAINING, now)])
+def _remove(tx: Transaction, host: Host, now: datetime) -> None:
+    store.save_fleet(tx, replace(host.fleet, delete_time=host.fleet.delete_time or now))
+    store.save_instances(tx, [host.instance.advance(InstancePhase.DRAINING, now)])
     tx.wake(INSTANCES, host.instance.id)

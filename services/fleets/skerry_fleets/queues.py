@@ -2,7 +2,7 @@
 
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate
 from skerry.metering.v1.internal_pb2 import Span
-from skerry_chassis.database import Transaction
+from skerry_chassis.transaction import Transaction
 
 SCHEDULER = "scheduler"  # It has one key, so one replica books at a time.
 INSTANCES = "instances"

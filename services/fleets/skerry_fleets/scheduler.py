@@ -4,8 +4,8 @@ from dataclasses import replace
 from datetime import datetime
 
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate, Grant
-from skerry_chassis.database import Transaction
 from skerry_chassis.times import to_timestamp, utc_now
+from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch
 from skerry_fleets import store
 from skerry_fleets.model import Allocation, AllocationPhase
@@ -28,7 +28,7 @@ async def schedule(batch: Batch) -> None:
                 changed.append(_book(tx, decision, now))
             elif decision.reason != decision.allocation.waiting_reason:
                 changed.append(_explain(tx, decision))
-        await store.save_allocations(tx, changed)
+        store.save_allocations(tx, changed)
 
 
 def _book(tx: Transaction, decision: Place, now: datetime) -> Allocation:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import BigInteger, bindparam, cast, func, select, text, true
 
-from skerry_chassis.bulk import among, insert_new_rows, insert_rows, update_rows
-from skerry_chassis.database import Database, Rows, Transaction
+from skerry_chassis.bulk import among
+from skerry_chassis.database import Database
+from skerry_chassis.statements import Rows
+from skerry_chassis.transaction import Transaction
 from skerry_fleets.model import Allocation, Fleet, Host, Instance, Size
 from skerry_fleets.tables import allocations, fleets, instances
 
@@ -32,7 +34,10 @@ _HOSTS_OF_FLEETS = _LIVE_HOSTS.where(among(fleets.c.id, "ids"))
 _HOSTS_BY_ID = _HOSTS.where(among(instances.c.id, "ids"))
 
 _TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtext("skerry:capacity")))
-_DRAINING = select(instances.c.id).where(text("phase = 'draining'"))
+_AWAITING_RELEASES = text("""
+    SELECT EXISTS (SELECT FROM allocations WHERE phase = 'waiting'),
+        ARRAY(SELECT CAST(id AS text) FROM instances WHERE phase = 'draining')
+""")
 _WAITING = select(allocations).where(text("phase = 'waiting'"))
 _ALLOCATIONS_BY_ID = select(allocations).where(among(allocations.c.id, "ids"))
 
@@ -48,7 +53,7 @@ _FLEET_PAGE = (
 
 
 async def lock_capacity(tx: Transaction) -> None:
-    """Take this first in every transaction that changes an instance or a stored allocation."""
+    """Take this first in every transaction that reads instances or allocations to change them."""
     await tx.execute(_TAKE_TURN)
 
 
@@ -74,8 +79,10 @@ def _hosts(rows: Rows) -> list[Host]:
     ]
 
 
-async def draining_instances(tx: Transaction) -> list[str]:
-    return [instance_id for (instance_id,) in await tx.execute(_DRAINING)]
+async def awaiting_releases(tx: Transaction) -> tuple[bool, list[str]]:
+    """Whether any request waits, and which instances are draining."""
+    ((any_waiting, draining),) = await tx.execute(_AWAITING_RELEASES)
+    return any_waiting, draining
 
 
 async def waiting_allocations(tx: Transaction) -> list[Allocation]:
@@ -88,30 +95,28 @@ async def allocations_by_id(tx: Transaction, ids: Sequence[str]) -> list[Allocat
     return [Allocation(*row) for row in await tx.execute(_ALLOCATIONS_BY_ID, {"ids": ids})]
 
 
-async def add_unknown_allocations(tx: Transaction, new: Sequence[Allocation]) -> set[str]:
-    """Returns the IDs that were not known."""
-    in_order = sorted(new, key=lambda allocation: allocation.id)
-    return await insert_new_rows(tx, allocations, [vars(one) for one in in_order])
+def add_unknown_allocations(tx: Transaction, new: Sequence[Allocation]) -> None:
+    tx.insert_unknown(allocations, [vars(one) for one in sorted(new, key=lambda one: one.id)])
 
 
-async def save_allocations(tx: Transaction, changed: Sequence[Allocation]) -> None:
-    await update_rows(tx, allocations, [vars(one) for one in changed])
+def save_allocations(tx: Transaction, changed: Sequence[Allocation]) -> None:
+    tx.update(allocations, [vars(one) for one in changed])
 
 
-async def add_instance(tx: Transaction, instance: Instance) -> None:
-    await insert_rows(tx, instances, [vars(instance)])
+def add_instance(tx: Transaction, instance: Instance) -> None:
+    tx.insert(instances, [vars(instance)])
 
 
-async def save_instances(tx: Transaction, changed: Sequence[Instance]) -> None:
-    await update_rows(tx, instances, [vars(one) for one in changed])
+def save_instances(tx: Transaction, changed: Sequence[Instance]) -> None:
+    tx.update(instances, [vars(one) for one in changed])
 
 
-async def add_fleet(tx: Transaction, fleet: Fleet) -> None:
-    await insert_rows(tx, fleets, [vars(fleet)])
+def add_fleet(tx: Transaction, fleet: Fleet) -> None:
+    tx.insert(fleets, [vars(fleet)])
 
 
-async def save_fleet(tx: Transaction, fleet: Fleet) -> None:
-    await update_rows(tx, fleets, [vars(fleet)])
+def save_fleet(tx: Transaction, fleet: Fleet) -> None:
+    tx.update(fleets, [vars(fleet)])
 
 
 async def find_fleet(reader: Reader, project: str, name: str) -> Fleet | None:

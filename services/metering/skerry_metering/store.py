@@ -2,30 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import starmap
 
-from sqlalchemy import Executable, bindparam, func, null, select, text, union_all
+from sqlalchemy import bindparam, func, null, select, union_all
 
-from skerry_chassis.bulk import among, insert_rows, update_rows
+from skerry_chassis.bulk import Shape, among, insert_all
 from skerry_chassis.database import Database
+from skerry_chassis.statements import Statement
 from skerry_metering.ledger import Amount, Span, newer_versions, total_changes
 from skerry_metering.tables import run_totals, spans
 
 # A span that is not stored yet has no row to lock, so writers take turns.
 _TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtext("skerry:ledger")))
 _STORED = select(spans).where(among(spans.c.id, "ids"))
-_ADD_TO_TOTALS = text("""
-    INSERT INTO run_totals (run_id, project, cost_nanos, micros)
-    SELECT * FROM unnest(
-        CAST(:run_ids AS uuid[]), CAST(:projects AS text[]),
-        CAST(:costs AS bigint[]), CAST(:micros AS bigint[])
-    )
-    ON CONFLICT (run_id) DO UPDATE SET
-        cost_nanos = run_totals.cost_nanos + excluded.cost_nanos,
-        micros = run_totals.micros + excluded.micros
-""")
+_CHANGES = Shape("add", run_totals, ("run_id", "project", "cost_nanos", "micros"))
+_NEW_TOTALS = insert_all(_CHANGES)
+_ADD_TO_TOTALS = _NEW_TOTALS.on_conflict_do_update(
+    index_elements=["run_id"],
+    set_={
+        name: run_totals.c[name] + _NEW_TOTALS.excluded[name] for name in ("cost_nanos", "micros")
+    },
+)
 
 # One statement, so that a span which closes meanwhile is counted exactly once.
-_READ: Executable = union_all(
+_READ: Statement = union_all(
     select(*(null() for _ in run_totals.c), spans).where(
         spans.c.project == bindparam("project"),
         among(spans.c.id, "span_ids")
@@ -47,18 +47,15 @@ async def record(database: Database, arriving: Sequence[Span]) -> None:
     async with database.transaction() as tx:
         await tx.execute(_TAKE_TURN)
         rows = await tx.execute(_STORED, {"ids": [span.id for span in arriving]})
-        stored = {row.id: Span(*row) for row in rows}
+        stored = {span.id: span for span in starmap(Span, rows)}
         newer = newer_versions(stored, arriving)
-        await insert_rows(tx, spans, [vars(span) for span in newer if span.id not in stored])
-        await update_rows(tx, spans, [vars(span) for span in newer if span.id in stored])
-        if changes := total_changes(stored, newer):
-            values = {
-                "run_ids": [run_id for run_id, _ in changes],
-                "projects": [project for _, project in changes],
-                "costs": [amount.cost_nanos for amount in changes.values()],
-                "micros": [amount.micros for amount in changes.values()],
-            }
-            await tx.execute(_ADD_TO_TOTALS, values)
+        tx.insert(spans, [vars(span) for span in newer if span.id not in stored])
+        tx.update(spans, [vars(span) for span in newer if span.id in stored])
+        changes = [
+            {"run_id": run_id, "project": project, **vars(amount)}
+            for (run_id, project), amount in total_changes(stored, newer).items()
+        ]
+        tx.hold(_ADD_TO_TOTALS, _CHANGES, changes)
 
 
 async def read(
@@ -71,5 +68,5 @@ async def read(
         if run_id is None:
             reading.spans.append(Span(*span))
         else:
-            reading.closed_totals[str(run_id)] = Amount(cost_nanos, micros)
+            reading.closed_totals[run_id] = Amount(cost_nanos, micros)
     return reading

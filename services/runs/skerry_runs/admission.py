@@ -73,11 +73,18 @@ class Admission:
     async def _admit(self, batch: list[_Application]) -> list[ApiError | None]:
         refusals = await self._refusals(batch)
         fitting = [one.new for one, refusal in zip(batch, refusals, strict=True) if not refusal]
-        added = await store.add_tasks(self._database, fitting) if fitting else set()
+        added = await self._add(fitting)
         return [
             None if one.new.task.run.id in added else _refused(one.new.task.run, refusal)
             for one, refusal in zip(batch, refusals, strict=True)
         ]
+
+    async def _add(self, new: Sequence[store.NewTask]) -> set[str]:
+        """Returns the IDs of the runs added. A clash is rare, and is then found by halving."""
+        if await store.add_tasks(self._database, new):
+            return {one.task.run.id for one in new}
+        half = len(new) // 2
+        return await self._add(new[:half]) | await self._add(new[half:]) if half else set()
 
     async def _refusals(self, batch: list[_Application]) -> Sequence[str]:
         requests = [allocation_request(one.new.task, one.spec) for one in batch]

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import text
 
-from skerry_chassis.bulk import insert_new_rows
-from skerry_chassis.database import Database, Transaction
+from skerry_chassis.database import Database
+from skerry_chassis.transaction import Transaction
 from skerry_runs.log_chunks import CHUNK_BYTES, Chunk
 from skerry_runs.tables import log_chunks
 
@@ -33,14 +33,14 @@ _READ = text("""
 
 
 async def stored_ends(
-    reader: Database | Transaction, attempt_ids: Sequence[str]
+    database: Database, attempt_ids: Sequence[str]
 ) -> dict[tuple[str, str | None], int]:
     """How far each known attempt's log is stored, by its ID and its instance's."""
-    rows = await reader.execute(_ENDS, {"ids": attempt_ids})
+    rows = await database.execute(_ENDS, {"ids": attempt_ids})
     return {(attempt_id, instance_id): end for attempt_id, instance_id, end in rows}
 
 
-async def add_chunks(tx: Transaction, chunks: Sequence[tuple[str, Chunk]]) -> None:
+def add_chunks(tx: Transaction, chunks: Sequence[tuple[str, Chunk]]) -> None:
     rows = [
         {
             "attempt_id": key,
@@ -50,7 +50,7 @@ async def add_chunks(tx: Transaction, chunks: Sequence[tuple[str, Chunk]]) -> No
         }
         for key, chunk in chunks
     ]
-    await insert_new_rows(tx, log_chunks, rows)
+    tx.insert_unknown(log_chunks, rows)
 
 
 async def drop_middles(tx: Transaction, head_end: int, tail_starts: Mapping[str, int]) -> None:

@@ -38,20 +38,24 @@ class Logs:
         self._half = limit // 2
 
     async def record(self, batch: LogPieces) -> None:
+        ids = [piece.attempt_id for piece in batch.pieces]
+        ends = await log_store.stored_ends(self._database, ids)
+        new: list[tuple[str, Chunk]] = []
+        for piece in batch.pieces:
+            source = (piece.attempt_id, piece.instance_id)
+            if source in ends:  # Else the attempt is not ours, or not that host's.
+                for chunk in cut(Chunk(piece.offset, piece.data), ends[source], self._half):
+                    new.append((piece.attempt_id, chunk))
+                    ends[source] = chunk.end
+        tails = {key: chunk.end - self._half for key, chunk in new if chunk.end > 2 * self._half}
+        kept = [
+            (key, one)
+            for key, one in new
+            if one.end <= self._half or one.start >= tails.get(key, 0)
+        ]
         async with self._database.transaction() as tx:
-            ends = await log_store.stored_ends(tx, [piece.attempt_id for piece in batch.pieces])
-            new: list[tuple[str, Chunk]] = []
-            for piece in batch.pieces:
-                key = (piece.attempt_id, piece.instance_id)
-                if key in ends:  # Else the attempt is not ours, or not that host's.
-                    for chunk in cut(Chunk(piece.offset, piece.data), ends[key], self._half):
-                        new.append((piece.attempt_id, chunk))
-                        ends[key] = chunk.end
-            await log_store.add_chunks(tx, new)
-            tails = {
-                key: chunk.end - self._half for key, chunk in new if chunk.end > 2 * self._half
-            }
             await log_store.drop_middles(tx, self._half, tails)
+            log_store.add_chunks(tx, kept)
             tx.announce(_topic(key) for key, _ in new)
 
     async def stream(self, attempt: Attempt, offset: int, follow: bool) -> AsyncIterator[LogChunk]:

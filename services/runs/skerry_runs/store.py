@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any
 
-from sqlalchemy import Row, bindparam, select
+from asyncpg import UniqueViolationError
+from sqlalchemy import bindparam, select
 
-from skerry_chassis.bulk import among, insert_new_rows, insert_rows, update_rows
-from skerry_chassis.database import Database, Transaction
+from skerry_chassis.bulk import among
+from skerry_chassis.database import Database
 from skerry_chassis.ids import is_id, is_name
+from skerry_chassis.statements import Row
 from skerry_chassis.times import utc_now
+from skerry_chassis.transaction import Transaction
 from skerry_runs.model import Attempt, Event, Job, Queue, Run, Task
 from skerry_runs.progress import newly_owed
 from skerry_runs.tables import attempts, events, jobs, revisions, runs
@@ -59,30 +61,29 @@ def run_topic(run_id: str) -> str:
     return f"run:{run_id}"
 
 
-async def add_tasks(database: Database, new: Sequence[NewTask]) -> set[str]:
-    """Returns the IDs of the runs added: those whose name and request ID were free."""
-    rows = [
-        {**vars(one.task.run), "request_id": one.request_id, "request_digest": one.request_digest}
-        for one in new
-    ]
-    async with database.transaction() as tx:
-        added = await insert_new_rows(tx, runs, rows)
-        new = [one for one in new if one.task.run.id in added]
-        specs = [
-            {
-                "run_id": one.task.run.id,
-                "revision": one.task.run.revision,
-                "sealed_spec": one.sealed_spec,
-            }
-            for one in new
-        ]
-        await insert_rows(tx, revisions, specs)
-        await insert_rows(tx, jobs, [vars(one.task.job) for one in new])
-        await insert_rows(tx, attempts, [vars(one.task.attempt) for one in new])
-        await _add_events(tx, [one.task for one in new])
-        for one in new:
-            tx.wake(Queue.CAPACITY, one.task.attempt.id)
-    return added
+async def add_tasks(database: Database, new: Sequence[NewTask]) -> bool:
+    """Add all, or none if one's name or request ID is taken."""
+    try:
+        async with database.transaction() as tx:
+            for one in new:
+                _add_task(tx, one)
+    except UniqueViolationError:
+        return False
+    return True
+
+
+def _add_task(tx: Transaction, new: NewTask) -> None:
+    run = new.task.run
+    tx.insert(
+        runs, [{**vars(run), "request_id": new.request_id, "request_digest": new.request_digest}]
+    )
+    tx.insert(
+        revisions, [{"run_id": run.id, "revision": run.revision, "sealed_spec": new.sealed_spec}]
+    )
+    tx.insert(jobs, [vars(new.task.job)])
+    tx.insert(attempts, [vars(new.task.attempt)])
+    _add_events(tx, [new.task])
+    tx.wake(Queue.CAPACITY, new.task.attempt.id)
 
 
 async def advance(
@@ -94,10 +95,10 @@ async def advance(
         now = utc_now()
         decided = [decide(task, now) for task in loaded]
         pairs = [(old, new) for old, new in zip(loaded, decided, strict=True) if new is not old]
-        await update_rows(tx, runs, [vars(new.run) for old, new in pairs if new.run != old.run])
-        await update_rows(tx, jobs, [vars(new.job) for old, new in pairs if new.job != old.job])
-        await update_rows(tx, attempts, [vars(new.attempt) for _, new in pairs])
-        await _add_events(tx, decided)
+        tx.update(runs, [vars(new.run) for old, new in pairs if new.run != old.run])
+        tx.update(jobs, [vars(new.job) for old, new in pairs if new.job != old.job])
+        tx.update(attempts, [vars(new.attempt) for _, new in pairs])
+        _add_events(tx, decided)
         for old, new in pairs:
             if queue := newly_owed(old.attempt, new.attempt):
                 tx.wake(queue, new.attempt.id)
@@ -123,7 +124,7 @@ async def find_request(
 ) -> tuple[str, bytes] | None:
     """The run that a request ID made, and the digest of what was asked for."""
     rows = await database.execute(_BY_REQUEST, {"project": project, "request_id": request_id})
-    return (rows[0].id, rows[0].request_digest) if rows else None
+    return (rows[0][0], rows[0][1]) if rows else None
 
 
 async def list_tasks(
@@ -142,9 +143,9 @@ async def list_events(
     return [(row[-1], Event(*row[:-1])) for row in rows]
 
 
-async def _add_events(tx: Transaction, tasks: Sequence[Task]) -> None:
-    await insert_rows(tx, events, [vars(event) for task in tasks for event in task.events])
+def _add_events(tx: Transaction, tasks: Sequence[Task]) -> None:
+    tx.insert(events, [vars(event) for task in tasks for event in task.events])
 
 
-def _task(row: Row[*tuple[Any, ...]]) -> Task:
+def _task(row: Row) -> Task:
     return Task(Run(*row[:_JOB_AT]), Job(*row[_JOB_AT:_ATTEMPT_AT]), Attempt(*row[_ATTEMPT_AT:-1]))
