@@ -253,12 +253,16 @@ class Start(_message.Message):
     MAX_DURATION_FIELD_NUMBER: _builtins.int
     STOP_DURATION_FIELD_NUMBER: _builtins.int
     LOG_LIMIT_BYTES_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    UNPACK_LIMIT_BYTES_FIELD_NUMBER: _builtins.int
     script: _builtins.str
     """The shell script."""
     working_dir: _builtins.str
     """Where to start. Empty means a folder of the attempt's own."""
     log_limit_bytes: _builtins.int
     """How much output is kept."""
+    unpack_limit_bytes: _builtins.int
+    """How much one upload may unpack to."""
     @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The environment."""
@@ -271,6 +275,10 @@ class Start(_message.Message):
     def stop_duration(self) -> _duration_pb2.Duration:
         """The time between SIGTERM and SIGKILL. Unset means no limit."""
 
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Input]:
+        """What to put in place before the script runs, in order."""
+
     def __init__(
         self,
         *,
@@ -280,14 +288,122 @@ class Start(_message.Message):
         max_duration: _duration_pb2.Duration | None = ...,
         stop_duration: _duration_pb2.Duration | None = ...,
         log_limit_bytes: _builtins.int = ...,
+        inputs: _abc.Iterable[Global___Input] | None = ...,
+        unpack_limit_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["max_duration", b"max_duration", "stop_duration", b"stop_duration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "script", b"script", "stop_duration", b"stop_duration", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "inputs", b"inputs", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "script", b"script", "stop_duration", b"stop_duration", "unpack_limit_bytes", b"unpack_limit_bytes", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Start: _TypeAlias = Start  # noqa: Y015
+
+@_typing.final
+class Input(_message.Message):
+    """A file, folder or repository that an attempt needs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    IF_EXISTS_FIELD_NUMBER: _builtins.int
+    UPLOAD_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    HASH_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """Where it goes, from the working directory."""
+    if_exists: _builtins.str
+    """What to do if something is there: `replace`, `error` or `skip`."""
+    upload: _builtins.str
+    """The digest of the upload to unpack, or nothing for a clone."""
+    url: _builtins.str
+    """The URL to clone."""
+    branch: _builtins.str
+    """The branch to clone."""
+    hash: _builtins.str
+    """The commit to check out."""
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        if_exists: _builtins.str = ...,
+        upload: _builtins.str = ...,
+        url: _builtins.str = ...,
+        branch: _builtins.str = ...,
+        hash: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "hash", b"hash", "if_exists", b"if_exists", "path", b"path", "upload", b"upload", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Input: _TypeAlias = Input  # noqa: Y015
+
+@_typing.final
+class SendUploadRequest(_message.Message):
+    """The request of SendUpload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    instance_id: _builtins.str
+    """The host's instance."""
+    digest: _builtins.str
+    """The upload's digest."""
+    size_bytes: _builtins.int
+    """The size of the whole upload."""
+    offset: _builtins.int
+    """The position of the piece."""
+    data: _builtins.bytes
+    """The piece. It may be empty, to ask how much the host has."""
+    def __init__(
+        self,
+        *,
+        instance_id: _builtins.str = ...,
+        digest: _builtins.str = ...,
+        size_bytes: _builtins.int = ...,
+        offset: _builtins.int = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "digest", b"digest", "instance_id", b"instance_id", "offset", b"offset", "size_bytes", b"size_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SendUploadRequest: _TypeAlias = SendUploadRequest  # noqa: Y015
+
+@_typing.final
+class SendUploadResponse(_message.Message):
+    """The reply of SendUpload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STORED_BYTES_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    stored_bytes: _builtins.int
+    """How much of the upload the host has, and so where the next piece starts."""
+    error: _builtins.str
+    """Why the host did not take the piece, if it did not."""
+    def __init__(
+        self,
+        *,
+        stored_bytes: _builtins.int = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_bytes", b"stored_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SendUploadResponse: _TypeAlias = SendUploadResponse  # noqa: Y015
 
 @_typing.final
 class Stop(_message.Message):
@@ -338,18 +454,24 @@ class SendCommandsResponse(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     ERRORS_FIELD_NUMBER: _builtins.int
+    LACKING_UPLOADS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def errors(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Why a command did not reach its host, by attempt ID. The caller sends those again."""
+
+    @_builtins.property
+    def lacking_uploads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The attempts that were not started because their host lacks an upload of theirs."""
 
     def __init__(
         self,
         *,
         errors: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        lacking_uploads: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["errors", b"errors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["errors", b"errors", "lacking_uploads", b"lacking_uploads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -46,6 +46,11 @@ class HostServiceStub:
                 request_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsRequest.SerializeToString,
                 response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsResponse.FromString,
                 _registered_method=True)
+        self.SendUpload = channel.unary_unary(
+                '/skerry.gateway.v1.HostService/SendUpload',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadResponse.FromString,
+                _registered_method=True)
         self.WatchAttempts = channel.stream_stream(
                 '/skerry.gateway.v1.HostService/WatchAttempts',
                 request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
@@ -77,6 +82,13 @@ class HostServiceServicer:
     def SendCommands(self, request, context):
         """Starts and stops attempts. Safe to repeat: a host starts an attempt once, and never after
         its stop.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendUpload(self, request, context):
+        """Adds a piece of an upload to a host's cache. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -115,6 +127,11 @@ def add_HostServiceServicer_to_server(servicer, server):
                     servicer.SendCommands,
                     request_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsRequest.FromString,
                     response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsResponse.SerializeToString,
+            ),
+            'SendUpload': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendUpload,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadResponse.SerializeToString,
             ),
             'WatchAttempts': grpc.stream_stream_rpc_method_handler(
                     servicer.WatchAttempts,
@@ -187,6 +204,33 @@ class HostService:
             '/skerry.gateway.v1.HostService/SendCommands',
             skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsRequest.SerializeToString,
             skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendUpload(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.HostService/SendUpload',
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadResponse.FromString,
             options,
             channel_credentials,
             insecure,

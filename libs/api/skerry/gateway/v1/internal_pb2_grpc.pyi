@@ -40,6 +40,8 @@ class HostServiceStub:
     """Starts and stops attempts. Safe to repeat: a host starts an attempt once, and never after
     its stop.
     """
+    SendUpload: _grpc.UnaryUnaryMultiCallable[_internal_pb2.SendUploadRequest, _internal_pb2.SendUploadResponse]
+    """Adds a piece of an upload to a host's cache. Safe to repeat."""
     WatchAttempts: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.AttemptReports]
     """Sends attempts' starts and ends, for runs."""
     WatchLogs: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.LogPieces]
@@ -58,6 +60,8 @@ class HostServiceAsyncStub(HostServiceStub):
     """Starts and stops attempts. Safe to repeat: a host starts an attempt once, and never after
     its stop.
     """
+    SendUpload: _aio.UnaryUnaryMultiCallable[_internal_pb2.SendUploadRequest, _internal_pb2.SendUploadResponse]  # type: ignore[assignment]
+    """Adds a piece of an upload to a host's cache. Safe to repeat."""
     WatchAttempts: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.AttemptReports]  # type: ignore[assignment]
     """Sends attempts' starts and ends, for runs."""
     WatchLogs: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.LogPieces]  # type: ignore[assignment]
@@ -85,6 +89,14 @@ class HostServiceServicer(metaclass=_abc_1.ABCMeta):
         """Starts and stops attempts. Safe to repeat: a host starts an attempt once, and never after
         its stop.
         """
+
+    @_abc_1.abstractmethod
+    def SendUpload(
+        self,
+        request: _internal_pb2.SendUploadRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_internal_pb2.SendUploadResponse, _abc.Awaitable[_internal_pb2.SendUploadResponse]]:
+        """Adds a piece of an upload to a host's cache. Safe to repeat."""
 
     @_abc_1.abstractmethod
     def WatchAttempts(

@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from skerry.common.v1 import resources_pb2 as skerry_dot_common_dot_v1_dot_resources__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19skerry/runs/v1/spec.proto\x12\x0eskerry.runs.v1\x1a\x1egoogle/protobuf/duration.proto\x1a skerry/common/v1/resources.proto\"\xd3\x02\n\x07RunSpec\x12%\n\x04type\x18\x01 \x01(\x0e\x32\x17.skerry.runs.v1.RunType\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x63ommands\x18\x03 \x03(\t\x12-\n\x03\x65nv\x18\x04 \x03(\x0b\x32 .skerry.runs.v1.RunSpec.EnvEntry\x12\x13\n\x0bworking_dir\x18\x05 \x01(\t\x12.\n\tresources\x18\x06 \x01(\x0b\x32\x1b.skerry.common.v1.Resources\x12/\n\x0cmax_duration\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\rstop_duration\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*6\n\x07RunType\x12\x18\n\x14RUN_TYPE_UNSPECIFIED\x10\x00\x12\x11\n\rRUN_TYPE_TASK\x10\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19skerry/runs/v1/spec.proto\x12\x0eskerry.runs.v1\x1a\x1egoogle/protobuf/duration.proto\x1a skerry/common/v1/resources.proto\"\xa4\x03\n\x07RunSpec\x12%\n\x04type\x18\x01 \x01(\x0e\x32\x17.skerry.runs.v1.RunType\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x63ommands\x18\x03 \x03(\t\x12-\n\x03\x65nv\x18\x04 \x03(\x0b\x32 .skerry.runs.v1.RunSpec.EnvEntry\x12\x13\n\x0bworking_dir\x18\x05 \x01(\t\x12.\n\tresources\x18\x06 \x01(\x0b\x32\x1b.skerry.common.v1.Resources\x12/\n\x0cmax_duration\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\rstop_duration\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x05\x66iles\x18\t \x03(\x0b\x32\x1b.skerry.runs.v1.FileMapping\x12#\n\x05repos\x18\n \x03(\x0b\x32\x14.skerry.runs.v1.Repo\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\x0b\x46ileMapping\x12\x12\n\nlocal_path\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06upload\x18\x03 \x01(\t\"\x90\x01\n\x04Repo\x12\x12\n\nlocal_path\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0c\n\x04hash\x18\x04 \x01(\t\x12\x0c\n\x04path\x18\x05 \x01(\t\x12+\n\tif_exists\x18\x06 \x01(\x0e\x32\x18.skerry.runs.v1.IfExists\x12\x0e\n\x06upload\x18\x07 \x01(\t*N\n\x08IfExists\x12\x19\n\x15IF_EXISTS_UNSPECIFIED\x10\x00\x12\x13\n\x0fIF_EXISTS_ERROR\x10\x01\x12\x12\n\x0eIF_EXISTS_SKIP\x10\x02*6\n\x07RunType\x12\x18\n\x14RUN_TYPE_UNSPECIFIED\x10\x00\x12\x11\n\rRUN_TYPE_TASK\x10\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,10 +35,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RUNSPEC_ENVENTRY']._loaded_options = None
   _globals['_RUNSPEC_ENVENTRY']._serialized_options = b'8\001'
-  _globals['_RUNTYPE']._serialized_start=453
-  _globals['_RUNTYPE']._serialized_end=507
+  _globals['_IFEXISTS']._serialized_start=746
+  _globals['_IFEXISTS']._serialized_end=824
+  _globals['_RUNTYPE']._serialized_start=826
+  _globals['_RUNTYPE']._serialized_end=880
   _globals['_RUNSPEC']._serialized_start=112
-  _globals['_RUNSPEC']._serialized_end=451
-  _globals['_RUNSPEC_ENVENTRY']._serialized_start=409
-  _globals['_RUNSPEC_ENVENTRY']._serialized_end=451
+  _globals['_RUNSPEC']._serialized_end=532
+  _globals['_RUNSPEC_ENVENTRY']._serialized_start=490
+  _globals['_RUNSPEC_ENVENTRY']._serialized_end=532
+  _globals['_FILEMAPPING']._serialized_start=534
+  _globals['_FILEMAPPING']._serialized_end=597
+  _globals['_REPO']._serialized_start=600
+  _globals['_REPO']._serialized_end=744
 # @@protoc_insertion_point(module_scope)

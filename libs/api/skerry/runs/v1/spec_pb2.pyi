@@ -21,6 +21,30 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _IfExists:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _IfExistsEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_IfExists.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    IF_EXISTS_UNSPECIFIED: _IfExists.ValueType  # 0
+    """The default."""
+    IF_EXISTS_ERROR: _IfExists.ValueType  # 1
+    """Fail the attempt."""
+    IF_EXISTS_SKIP: _IfExists.ValueType  # 2
+    """Leave the folder as it is."""
+
+class IfExists(_IfExists, metaclass=_IfExistsEnumTypeWrapper):
+    """What to do when a repository's folder is not empty."""
+
+IF_EXISTS_UNSPECIFIED: IfExists.ValueType  # 0
+"""The default."""
+IF_EXISTS_ERROR: IfExists.ValueType  # 1
+"""Fail the attempt."""
+IF_EXISTS_SKIP: IfExists.ValueType  # 2
+"""Leave the folder as it is."""
+Global___IfExists: _TypeAlias = IfExists  # noqa: Y015
+
 class _RunType:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -75,6 +99,8 @@ class RunSpec(_message.Message):
     RESOURCES_FIELD_NUMBER: _builtins.int
     MAX_DURATION_FIELD_NUMBER: _builtins.int
     STOP_DURATION_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    REPOS_FIELD_NUMBER: _builtins.int
     type: Global___RunType.ValueType
     """The kind of run."""
     name: _builtins.str
@@ -109,6 +135,14 @@ class RunSpec(_message.Message):
         in a file and -1s in the API.
         """
 
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileMapping]:
+        """Local files and folders to put in the job's folder."""
+
+    @_builtins.property
+    def repos(self) -> _containers.RepeatedCompositeFieldContainer[Global___Repo]:
+        """A repository to put in the job's folder, before `files`. At most one."""
+
     def __init__(
         self,
         *,
@@ -120,11 +154,93 @@ class RunSpec(_message.Message):
         resources: _resources_pb2.Resources | None = ...,
         max_duration: _duration_pb2.Duration | None = ...,
         stop_duration: _duration_pb2.Duration | None = ...,
+        files: _abc.Iterable[Global___FileMapping] | None = ...,
+        repos: _abc.Iterable[Global___Repo] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["max_duration", b"max_duration", "resources", b"resources", "stop_duration", b"stop_duration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "env", b"env", "max_duration", b"max_duration", "name", b"name", "resources", b"resources", "stop_duration", b"stop_duration", "type", b"type", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "env", b"env", "files", b"files", "max_duration", b"max_duration", "name", b"name", "repos", b"repos", "resources", b"resources", "stop_duration", b"stop_duration", "type", b"type", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunSpec: _TypeAlias = RunSpec  # noqa: Y015
+
+@_typing.final
+class FileMapping(_message.Message):
+    """A file or folder of the submitter's. In a file: `local[:path]`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOCAL_PATH_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    UPLOAD_FIELD_NUMBER: _builtins.int
+    local_path: _builtins.str
+    """Where it is on the submitter's machine, from the configuration file's folder. The server
+    never opens this path.
+    """
+    path: _builtins.str
+    """Where the job finds it, from its working directory. By default, the same as `local_path`."""
+    upload: _builtins.str
+    """The digest of the upload that holds it. The client sets this; it is not a key in a file."""
+    def __init__(
+        self,
+        *,
+        local_path: _builtins.str = ...,
+        path: _builtins.str = ...,
+        upload: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["local_path", b"local_path", "path", b"path", "upload", b"upload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FileMapping: _TypeAlias = FileMapping  # noqa: Y015
+
+@_typing.final
+class Repo(_message.Message):
+    """A repository. In a file: `folder[:path]` or `url[:path]`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOCAL_PATH_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    HASH_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    IF_EXISTS_FIELD_NUMBER: _builtins.int
+    UPLOAD_FIELD_NUMBER: _builtins.int
+    local_path: _builtins.str
+    """A working tree on the submitter's machine, which arrives with its uncommitted changes."""
+    url: _builtins.str
+    """A URL, which the host clones."""
+    branch: _builtins.str
+    """The branch to clone. By default, the remote's own."""
+    hash: _builtins.str
+    """The commit to check out."""
+    path: _builtins.str
+    """Where the job finds it, from its working directory. By default, that directory itself."""
+    if_exists: Global___IfExists.ValueType
+    """What to do if there is something at `path` already. The default is `error`."""
+    upload: _builtins.str
+    """The digest of the upload that holds `local_path`. The client sets this; it is not a key in a
+    file.
+    """
+    def __init__(
+        self,
+        *,
+        local_path: _builtins.str = ...,
+        url: _builtins.str = ...,
+        branch: _builtins.str = ...,
+        hash: _builtins.str = ...,
+        path: _builtins.str = ...,
+        if_exists: Global___IfExists.ValueType = ...,
+        upload: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "hash", b"hash", "if_exists", b"if_exists", "local_path", b"local_path", "path", b"path", "upload", b"upload", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Repo: _TypeAlias = Repo  # noqa: Y015
