@@ -91,7 +91,7 @@ class Api:
                 errors[attempt_id] = f"The host could not record the command: {reason}."
                 unforeseen = None if isinstance(error, OSError) else error
                 note(f"{attempt_id}: {errors[attempt_id]}", unforeseen)
-        return {"errors": errors}
+        return {"errors": errors, "lacking_uploads": []}
 
     def _read_logs(self, request: protocol.LogsRequest) -> list[bytes]:
         reads = [

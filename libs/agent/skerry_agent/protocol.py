@@ -18,6 +18,8 @@ COMMANDS_PATH: Final = "/v1/commands"
 EVENTS_PATH: Final = "/v1/events"
 LOGS_PATH: Final = "/v1/logs"
 FORGET_PATH: Final = "/v1/forget"
+# With the query `digest=HEX&size=N&offset=N`, and the piece as the body.
+UPLOADS_PATH: Final = "/v1/uploads"
 
 MAX_BODY_BYTES: Final = 32 * 1024 * 1024
 MAX_COMMANDS: Final = 200
@@ -26,7 +28,13 @@ MAX_STATES_PER_LINE: Final = 500
 MAX_ATTEMPTS_PER_REQUEST: Final = 10_000
 # A larger `max_bytes` is accepted and counts as this.
 MAX_LOG_REPLY_BYTES: Final = 4 * 1024 * 1024
+MAX_UPLOAD_PIECE_BYTES: Final = 1024 * 1024
+MAX_INPUTS: Final = 500
+# Files, folders and links in one upload.
+MAX_UPLOAD_ENTRIES: Final = 200_000
+DEFAULT_UNPACK_LIMIT_BYTES: Final = 256 * 1024 * 1024
 
+IfExists = Literal["replace", "error", "skip"]
 Phase = Literal["running", "exited"]
 Cause = Literal["exited", "stopped", "aborted", "max_duration", "interrupted", "start_failed"]
 
@@ -42,7 +50,24 @@ class Host(TypedDict):
     disk_bytes: int
 
 
-class Start(TypedDict):
+class Input(TypedDict):
+    """An upload to unpack or, where `upload` is empty, a repository to clone."""
+
+    path: str
+    if_exists: IfExists
+    upload: str
+    url: str
+    branch: str
+    hash: str
+
+
+class _OptionalInStart(TypedDict, total=False):
+    inputs: list[Input]
+    # For each upload, the most that its files may add up to.
+    unpack_limit_bytes: int
+
+
+class Start(_OptionalInStart):
     attempt_id: str
     script: str
     env: dict[str, str]
@@ -65,6 +90,12 @@ class Commands(TypedDict):
 
 class CommandsReply(TypedDict):
     errors: dict[str, str]
+    # Attempts that were not started, because the host lacks one of their uploads.
+    lacking_uploads: list[str]
+
+
+class UploadReply(TypedDict):
+    stored: int
 
 
 class State(TypedDict):

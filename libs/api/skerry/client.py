@@ -19,9 +19,10 @@ from skerry.gateway.v1.gateway_pb2_grpc import AccessServiceStub
 from skerry.metering.v1 import metering_pb2
 from skerry.metering.v1.metering_pb2_grpc import CostServiceStub
 from skerry.progress import describe, has_run, is_finished
-from skerry.runs.v1 import runs_pb2
+from skerry.runs.v1 import runs_pb2, secrets_pb2
 from skerry.runs.v1.runs_pb2 import Run
 from skerry.runs.v1.runs_pb2_grpc import RunServiceStub
+from skerry.runs.v1.secrets_pb2_grpc import SecretServiceStub
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry.settings import find_settings
 
@@ -191,6 +192,21 @@ class Client:
         request = runs_pb2.ListEventsRequest(project=self.project, name=name or "")
         for page in self._pages(lambda channel: RunServiceStub(channel).ListEvents, request):
             yield from page.events
+
+    def set_secret(self, name: str, value: str) -> secrets_pb2.Secret:
+        """Create a secret or replace its value."""
+        request = secrets_pb2.SetSecretRequest(project=self.project, name=name, value=value)
+        return self._connection.call(lambda channel: SecretServiceStub(channel).SetSecret, request)
+
+    def list_secrets(self) -> Iterator[secrets_pb2.Secret]:
+        """Yield the project's secrets by name, without their values."""
+        request = secrets_pb2.ListSecretsRequest(project=self.project)
+        for page in self._pages(lambda channel: SecretServiceStub(channel).ListSecrets, request):
+            yield from page.secrets
+
+    def delete_secret(self, name: str) -> None:
+        request = secrets_pb2.DeleteSecretRequest(project=self.project, name=name)
+        self._connection.call(lambda channel: SecretServiceStub(channel).DeleteSecret, request)
 
     def get_fleet(self, name: str) -> fleets_pb2.Fleet:
         request = fleets_pb2.GetFleetRequest(project=self.project, name=name)

@@ -60,6 +60,14 @@ class SettingsError(SkerryError):
     """The address, token or project is missing, unreadable or malformed."""
 
 
+class InputError(SkerryError):
+    """A local file or repo cannot be sent. `field` is its place in the spec, such as `files[0]`."""
+
+    def __init__(self, message: str, field: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
 class UnavailableError(SkerryError):
     """The server is not up, or did not answer in time."""
 
