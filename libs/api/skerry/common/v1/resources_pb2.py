@@ -24,21 +24,29 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n skerry/common/v1/resources.proto\x12\x10skerry.common.v1\"\\\n\tResources\x12\"\n\x03\x63pu\x18\x01 \x01(\x0b\x32\x15.skerry.common.v1.Cpu\x12+\n\x06memory\x18\x02 \x01(\x0b\x32\x1b.skerry.common.v1.SizeRange\"Z\n\x03\x43pu\x12\'\n\x04\x61rch\x18\x01 \x01(\x0e\x32\x19.skerry.common.v1.CpuArch\x12*\n\x05\x63ount\x18\x02 \x01(\x0b\x32\x1b.skerry.common.v1.CoreRange\"?\n\tCoreRange\x12\x10\n\x03min\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x03max\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\x06\n\x04_minB\x06\n\x04_max\"K\n\tSizeRange\x12\x13\n\x06min_gb\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06max_gb\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\t\n\x07_min_gbB\t\n\x07_max_gb*G\n\x07\x43puArch\x12\x18\n\x14\x43PU_ARCH_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x43PU_ARCH_X86\x10\x01\x12\x10\n\x0c\x43PU_ARCH_ARM\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n skerry/common/v1/resources.proto\x12\x10skerry.common.v1\"\xd0\x01\n\tResources\x12\"\n\x03\x63pu\x18\x01 \x01(\x0b\x32\x15.skerry.common.v1.Cpu\x12+\n\x06memory\x18\x02 \x01(\x0b\x32\x1b.skerry.common.v1.SizeRange\x12\"\n\x03gpu\x18\x03 \x01(\x0b\x32\x15.skerry.common.v1.Gpu\x12$\n\x04\x64isk\x18\x04 \x01(\x0b\x32\x16.skerry.common.v1.Disk\x12\x18\n\x0bshm_size_gb\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x0e\n\x0c_shm_size_gb\"Z\n\x03\x43pu\x12\'\n\x04\x61rch\x18\x01 \x01(\x0e\x32\x19.skerry.common.v1.CpuArch\x12*\n\x05\x63ount\x18\x02 \x01(\x0b\x32\x1b.skerry.common.v1.CoreRange\"?\n\tCoreRange\x12\x10\n\x03min\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x03max\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\x06\n\x04_minB\x06\n\x04_max\"K\n\tSizeRange\x12\x13\n\x06min_gb\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06max_gb\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\t\n\x07_min_gbB\t\n\x07_max_gb\"@\n\nCountRange\x12\x10\n\x03min\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x10\n\x03max\x18\x02 \x01(\rH\x01\x88\x01\x01\x42\x06\n\x04_minB\x06\n\x04_max\"\xe9\x01\n\x03Gpu\x12+\n\x06vendor\x18\x01 \x01(\x0e\x32\x1b.skerry.common.v1.GpuVendor\x12\x0c\n\x04name\x18\x02 \x03(\t\x12+\n\x05\x63ount\x18\x03 \x01(\x0b\x32\x1c.skerry.common.v1.CountRange\x12+\n\x06memory\x18\x04 \x01(\x0b\x32\x1b.skerry.common.v1.SizeRange\x12\x31\n\x0ctotal_memory\x18\x05 \x01(\x0b\x32\x1b.skerry.common.v1.SizeRange\x12\x1a\n\x12\x63ompute_capability\x18\x06 \x01(\t\"1\n\x04\x44isk\x12)\n\x04size\x18\x01 \x01(\x0b\x32\x1b.skerry.common.v1.SizeRange*G\n\x07\x43puArch\x12\x18\n\x14\x43PU_ARCH_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x43PU_ARCH_X86\x10\x01\x12\x10\n\x0c\x43PU_ARCH_ARM\x10\x02*\x9b\x01\n\tGpuVendor\x12\x1a\n\x16GPU_VENDOR_UNSPECIFIED\x10\x00\x12\x15\n\x11GPU_VENDOR_NVIDIA\x10\x01\x12\x12\n\x0eGPU_VENDOR_AMD\x10\x02\x12\x14\n\x10GPU_VENDOR_INTEL\x10\x03\x12\x15\n\x11GPU_VENDOR_GOOGLE\x10\x04\x12\x1a\n\x16GPU_VENDOR_TENSTORRENT\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'skerry.common.v1.resources_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CPUARCH']._serialized_start=382
-  _globals['_CPUARCH']._serialized_end=453
-  _globals['_RESOURCES']._serialized_start=54
-  _globals['_RESOURCES']._serialized_end=146
-  _globals['_CPU']._serialized_start=148
-  _globals['_CPU']._serialized_end=238
-  _globals['_CORERANGE']._serialized_start=240
-  _globals['_CORERANGE']._serialized_end=303
-  _globals['_SIZERANGE']._serialized_start=305
-  _globals['_SIZERANGE']._serialized_end=380
+  _globals['_CPUARCH']._serialized_start=852
+  _globals['_CPUARCH']._serialized_end=923
+  _globals['_GPUVENDOR']._serialized_start=926
+  _globals['_GPUVENDOR']._serialized_end=1081
+  _globals['_RESOURCES']._serialized_start=55
+  _globals['_RESOURCES']._serialized_end=263
+  _globals['_CPU']._serialized_start=265
+  _globals['_CPU']._serialized_end=355
+  _globals['_CORERANGE']._serialized_start=357
+  _globals['_CORERANGE']._serialized_end=420
+  _globals['_SIZERANGE']._serialized_start=422
+  _globals['_SIZERANGE']._serialized_end=497
+  _globals['_COUNTRANGE']._serialized_start=499
+  _globals['_COUNTRANGE']._serialized_end=563
+  _globals['_GPU']._serialized_start=566
+  _globals['_GPU']._serialized_end=799
+  _globals['_DISK']._serialized_start=801
+  _globals['_DISK']._serialized_end=850
 # @@protoc_insertion_point(module_scope)

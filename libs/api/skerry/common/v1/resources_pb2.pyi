@@ -3,8 +3,10 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
@@ -41,6 +43,42 @@ CPU_ARCH_ARM: CpuArch.ValueType  # 2
 """64-bit Arm."""
 Global___CpuArch: _TypeAlias = CpuArch  # noqa: Y015
 
+class _GpuVendor:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _GpuVendorEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GpuVendor.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    GPU_VENDOR_UNSPECIFIED: _GpuVendor.ValueType  # 0
+    """Any, or not known."""
+    GPU_VENDOR_NVIDIA: _GpuVendor.ValueType  # 1
+    """NVIDIA."""
+    GPU_VENDOR_AMD: _GpuVendor.ValueType  # 2
+    """AMD."""
+    GPU_VENDOR_INTEL: _GpuVendor.ValueType  # 3
+    """Intel."""
+    GPU_VENDOR_GOOGLE: _GpuVendor.ValueType  # 4
+    """Google's TPUs. A file may also say `tpu`."""
+    GPU_VENDOR_TENSTORRENT: _GpuVendor.ValueType  # 5
+    """Tenstorrent. A file may also say `tt`."""
+
+class GpuVendor(_GpuVendor, metaclass=_GpuVendorEnumTypeWrapper):
+    """The makers of accelerators."""
+
+GPU_VENDOR_UNSPECIFIED: GpuVendor.ValueType  # 0
+"""Any, or not known."""
+GPU_VENDOR_NVIDIA: GpuVendor.ValueType  # 1
+"""NVIDIA."""
+GPU_VENDOR_AMD: GpuVendor.ValueType  # 2
+"""AMD."""
+GPU_VENDOR_INTEL: GpuVendor.ValueType  # 3
+"""Intel."""
+GPU_VENDOR_GOOGLE: GpuVendor.ValueType  # 4
+"""Google's TPUs. A file may also say `tpu`."""
+GPU_VENDOR_TENSTORRENT: GpuVendor.ValueType  # 5
+"""Tenstorrent. A file may also say `tt`."""
+Global___GpuVendor: _TypeAlias = GpuVendor  # noqa: Y015
+
 @_typing.final
 class Resources(_message.Message):
     """What a job needs from a host. On a shared host a range gets its minimum."""
@@ -49,6 +87,11 @@ class Resources(_message.Message):
 
     CPU_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
+    DISK_FIELD_NUMBER: _builtins.int
+    SHM_SIZE_GB_FIELD_NUMBER: _builtins.int
+    shm_size_gb: _builtins.float
+    """The size of a container's `/dev/shm`, such as `16GB`. By default, the container engine's own."""
     @_builtins.property
     def cpu(self) -> Global___Cpu:
         """CPU cores. Unstated, a job counts as 0.1 of a core on a shared host."""
@@ -57,23 +100,38 @@ class Resources(_message.Message):
     def memory(self) -> Global___SizeRange:
         """Memory. Unstated, a job counts as 128MB on a shared host."""
 
+    @_builtins.property
+    def gpu(self) -> Global___Gpu:
+        """GPUs. Unstated, a job asks for none."""
+
+    @_builtins.property
+    def disk(self) -> Global___Disk:
+        """Disk space. Unstated, a new machine gets at least 100GB."""
+
     def __init__(
         self,
         *,
         cpu: Global___Cpu | None = ...,
         memory: Global___SizeRange | None = ...,
+        gpu: Global___Gpu | None = ...,
+        disk: Global___Disk | None = ...,
+        shm_size_gb: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "memory", b"memory"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_shm_size_gb", b"_shm_size_gb", "cpu", b"cpu", "disk", b"disk", "gpu", b"gpu", "memory", b"memory", "shm_size_gb", b"shm_size_gb"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "memory", b"memory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_shm_size_gb", b"_shm_size_gb", "cpu", b"cpu", "disk", b"disk", "gpu", b"gpu", "memory", b"memory", "shm_size_gb", b"shm_size_gb"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__shm_size_gb: _TypeAlias = _typing.Literal["shm_size_gb"]  # noqa: Y015
+    _WhichOneofArgType__shm_size_gb: _TypeAlias = _typing.Literal["_shm_size_gb", b"_shm_size_gb"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__shm_size_gb) -> _WhichOneofReturnType__shm_size_gb | None: ...
 
 Global___Resources: _TypeAlias = Resources  # noqa: Y015
 
 @_typing.final
 class Cpu(_message.Message):
-    """A request for CPU cores."""
+    """A request for CPU cores. In a file: a range, an architecture, or both, as in `4`, `2..` or
+    `arm:8`.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -101,7 +159,7 @@ Global___Cpu: _TypeAlias = Cpu  # noqa: Y015
 
 @_typing.final
 class CoreRange(_message.Message):
-    """An inclusive range of CPU cores. An unset end is open."""
+    """An inclusive range of CPU cores. An unset end is open. In a file: `4`, `2..8`, `2..` or `..8`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -134,7 +192,9 @@ Global___CoreRange: _TypeAlias = CoreRange  # noqa: Y015
 
 @_typing.final
 class SizeRange(_message.Message):
-    """An inclusive range of sizes in GB, where 1GB is 1024MB. An unset end is open."""
+    """An inclusive range of sizes in GB, where 1GB is 1024MB. An unset end is open. In a file: `16GB`
+    (exactly), `24GB..`, `..80GB` or `512..1024MB`.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -164,3 +224,114 @@ class SizeRange(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_gb) -> _WhichOneofReturnType__min_gb | None: ...
 
 Global___SizeRange: _TypeAlias = SizeRange  # noqa: Y015
+
+@_typing.final
+class CountRange(_message.Message):
+    """An inclusive range of whole numbers. An unset end is open. In a file: `4`, `2..8`, `2..` or
+    `..8`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MIN_FIELD_NUMBER: _builtins.int
+    MAX_FIELD_NUMBER: _builtins.int
+    min: _builtins.int
+    """The fewest."""
+    max: _builtins.int
+    """The most."""
+    def __init__(
+        self,
+        *,
+        min: _builtins.int | None = ...,
+        max: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max", b"_max", "_min", b"_min", "max", b"max", "min", b"min"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max", b"_max", "_min", b"_min", "max", b"max", "min", b"min"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max: _TypeAlias = _typing.Literal["max"]  # noqa: Y015
+    _WhichOneofArgType__max: _TypeAlias = _typing.Literal["_max", b"_max"]  # noqa: Y015
+    _WhichOneofReturnType__min: _TypeAlias = _typing.Literal["min"]  # noqa: Y015
+    _WhichOneofArgType__min: _TypeAlias = _typing.Literal["_min", b"_min"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max) -> _WhichOneofReturnType__max | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min) -> _WhichOneofReturnType__min | None: ...
+
+Global___CountRange: _TypeAlias = CountRange  # noqa: Y015
+
+@_typing.final
+class Gpu(_message.Message):
+    """A request for GPUs. In a file: a vendor, names, the memory of each and a count, joined by `:` in
+    any order and each optional, as in `A100:2`, `24GB..` or `H100,A100:80GB:8`. `0` asks for none.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VENDOR_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
+    TOTAL_MEMORY_FIELD_NUMBER: _builtins.int
+    COMPUTE_CAPABILITY_FIELD_NUMBER: _builtins.int
+    vendor: Global___GpuVendor.ValueType
+    """The maker. By default, any that makes a GPU that fits."""
+    compute_capability: _builtins.str
+    """The lowest CUDA compute capability to accept, such as `7.5`. By default, any."""
+    @_builtins.property
+    def name(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The models to accept, such as `H100` or `RTX4090`, in any letter case. By default, any."""
+
+    @_builtins.property
+    def count(self) -> Global___CountRange:
+        """How many. The default is `1..`."""
+
+    @_builtins.property
+    def memory(self) -> Global___SizeRange:
+        """The memory of each GPU. By default, any."""
+
+    @_builtins.property
+    def total_memory(self) -> Global___SizeRange:
+        """The memory of all the GPUs together. By default, any."""
+
+    def __init__(
+        self,
+        *,
+        vendor: Global___GpuVendor.ValueType = ...,
+        name: _abc.Iterable[_builtins.str] | None = ...,
+        count: Global___CountRange | None = ...,
+        memory: Global___SizeRange | None = ...,
+        total_memory: Global___SizeRange | None = ...,
+        compute_capability: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "memory", b"memory", "total_memory", b"total_memory"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute_capability", b"compute_capability", "count", b"count", "memory", b"memory", "name", b"name", "total_memory", b"total_memory", "vendor", b"vendor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Gpu: _TypeAlias = Gpu  # noqa: Y015
+
+@_typing.final
+class Disk(_message.Message):
+    """A request for disk space. In a file: a size range, such as `200GB..`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIZE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def size(self) -> Global___SizeRange:
+        """How much."""
+
+    def __init__(
+        self,
+        *,
+        size: Global___SizeRange | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["size", b"size"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Disk: _TypeAlias = Disk  # noqa: Y015

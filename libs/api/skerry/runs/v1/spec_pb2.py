@@ -23,10 +23,11 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from skerry.common.v1 import policies_pb2 as skerry_dot_common_dot_v1_dot_policies__pb2
 from skerry.common.v1 import resources_pb2 as skerry_dot_common_dot_v1_dot_resources__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19skerry/runs/v1/spec.proto\x12\x0eskerry.runs.v1\x1a\x1egoogle/protobuf/duration.proto\x1a skerry/common/v1/resources.proto\"\xa4\x03\n\x07RunSpec\x12%\n\x04type\x18\x01 \x01(\x0e\x32\x17.skerry.runs.v1.RunType\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x63ommands\x18\x03 \x03(\t\x12-\n\x03\x65nv\x18\x04 \x03(\x0b\x32 .skerry.runs.v1.RunSpec.EnvEntry\x12\x13\n\x0bworking_dir\x18\x05 \x01(\t\x12.\n\tresources\x18\x06 \x01(\x0b\x32\x1b.skerry.common.v1.Resources\x12/\n\x0cmax_duration\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\rstop_duration\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x05\x66iles\x18\t \x03(\x0b\x32\x1b.skerry.runs.v1.FileMapping\x12#\n\x05repos\x18\n \x03(\x0b\x32\x14.skerry.runs.v1.Repo\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\x0b\x46ileMapping\x12\x12\n\nlocal_path\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06upload\x18\x03 \x01(\t\"\x90\x01\n\x04Repo\x12\x12\n\nlocal_path\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0c\n\x04hash\x18\x04 \x01(\t\x12\x0c\n\x04path\x18\x05 \x01(\t\x12+\n\tif_exists\x18\x06 \x01(\x0e\x32\x18.skerry.runs.v1.IfExists\x12\x0e\n\x06upload\x18\x07 \x01(\t*N\n\x08IfExists\x12\x19\n\x15IF_EXISTS_UNSPECIFIED\x10\x00\x12\x13\n\x0fIF_EXISTS_ERROR\x10\x01\x12\x12\n\x0eIF_EXISTS_SKIP\x10\x02*6\n\x07RunType\x12\x18\n\x14RUN_TYPE_UNSPECIFIED\x10\x00\x12\x11\n\rRUN_TYPE_TASK\x10\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19skerry/runs/v1/spec.proto\x12\x0eskerry.runs.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fskerry/common/v1/policies.proto\x1a skerry/common/v1/resources.proto\"\xd4\x0f\n\x07RunSpec\x12%\n\x04type\x18\x01 \x01(\x0e\x32\x17.skerry.runs.v1.RunType\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x63ommands\x18\x03 \x03(\t\x12\x32\n\x03\x65nv\x18\x04 \x03(\x0b\x32 .skerry.runs.v1.RunSpec.EnvEntryB\x03\x80\x01\x01\x12\x13\n\x0bworking_dir\x18\x05 \x01(\t\x12.\n\tresources\x18\x06 \x01(\x0b\x32\x1b.skerry.common.v1.Resources\x12/\n\x0cmax_duration\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\rstop_duration\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x05\x66iles\x18\t \x03(\x0b\x32\x1b.skerry.runs.v1.FileMapping\x12#\n\x05repos\x18\n \x03(\x0b\x32\x14.skerry.runs.v1.Repo\x12\x1a\n\rsingle_branch\x18\x0b \x01(\x08H\x00\x88\x01\x01\x12\r\n\x05image\x18\x0c \x01(\t\x12\x33\n\rregistry_auth\x18\r \x01(\x0b\x32\x1c.skerry.runs.v1.RegistryAuth\x12\x0e\n\x06python\x18\x0e \x01(\t\x12\x0c\n\x04nvcc\x18\x0f \x01(\x08\x12\x12\n\nentrypoint\x18\x10 \x01(\t\x12\r\n\x05shell\x18\x11 \x01(\t\x12\x0c\n\x04user\x18\x12 \x01(\t\x12\x12\n\nprivileged\x18\x13 \x01(\x08\x12&\n\x07volumes\x18\x14 \x03(\x0b\x32\x15.skerry.runs.v1.Mount\x12#\n\x05ports\x18\x15 \x03(\x0b\x32\x14.skerry.runs.v1.Port\x12\x0e\n\x06\x66leets\x18\x16 \x03(\t\x12\x33\n\tinstances\x18\x17 \x03(\x0b\x32 .skerry.runs.v1.InstanceSelector\x12\x10\n\x08\x62\x61\x63kends\x18\x18 \x03(\t\x12\x0f\n\x07regions\x18\x19 \x03(\t\x12\x1a\n\x12\x61vailability_zones\x18\x1a \x03(\t\x12\x16\n\x0einstance_types\x18\x1b \x03(\t\x12\x31\n\x0bspot_policy\x18\x1c \x01(\x0e\x32\x1c.skerry.common.v1.SpotPolicy\x12\x15\n\rmax_price_usd\x18\x1d \x01(\t\x12\x37\n\x0f\x63reation_policy\x18\x1e \x01(\x0e\x32\x1e.skerry.runs.v1.CreationPolicy\x12\x30\n\ridle_duration\x18\x1f \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08priority\x18  \x01(\r\x12/\n\x04tags\x18! \x03(\x0b\x32!.skerry.runs.v1.RunSpec.TagsEntry\x12&\n\x05retry\x18\" \x01(\x0b\x32\x17.skerry.common.v1.Retry\x12*\n\x08schedule\x18# \x01(\x0b\x32\x18.skerry.runs.v1.Schedule\x12\x14\n\x0cmax_cost_usd\x18$ \x01(\t\x12=\n\x12utilization_policy\x18% \x01(\x0b\x32!.skerry.runs.v1.UtilizationPolicy\x12(\n\x07metrics\x18& \x01(\x0b\x32\x17.skerry.runs.v1.Metrics\x12\x12\n\x05nodes\x18\' \x01(\rH\x01\x88\x01\x01\x12\x33\n\rstartup_order\x18( \x01(\x0e\x32\x1c.skerry.runs.v1.StartupOrder\x12\x33\n\rstop_criteria\x18) \x01(\x0e\x32\x1c.skerry.runs.v1.StopCriteria\x12)\n\x04port\x18* \x01(\x0b\x32\x1b.skerry.runs.v1.ServicePort\x12$\n\x05model\x18+ \x01(\x0b\x32\x15.skerry.runs.v1.Model\x12.\n\x08replicas\x18, \x01(\x0b\x32\x1c.skerry.common.v1.CountRange\x12(\n\x07scaling\x18- \x01(\x0b\x32\x17.skerry.runs.v1.Scaling\x12%\n\x06probes\x18. \x03(\x0b\x32\x15.skerry.runs.v1.Probe\x12(\n\x07rollout\x18/ \x01(\x0b\x32\x17.skerry.runs.v1.Rollout\x12\x11\n\x04\x61uth\x18\x30 \x01(\x08H\x02\x88\x01\x01\x12\x19\n\x0cstrip_prefix\x18\x31 \x01(\x08H\x03\x88\x01\x01\x12.\n\x0brate_limits\x18\x32 \x03(\x0b\x32\x19.skerry.runs.v1.RateLimit\x12 \n\x03ide\x18\x33 \x01(\x0e\x32\x13.skerry.runs.v1.Ide\x12\x0f\n\x07version\x18\x34 \x01(\t\x12\x0c\n\x04init\x18\x35 \x03(\t\x12\x36\n\x13inactivity_duration\x18\x36 \x01(\x0b\x32\x19.google.protobuf.Duration\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x10\n\x0e_single_branchB\x08\n\x06_nodesB\x07\n\x05_authB\x0f\n\r_strip_prefix\"?\n\x0b\x46ileMapping\x12\x12\n\nlocal_path\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06upload\x18\x03 \x01(\t\"\x90\x01\n\x04Repo\x12\x12\n\nlocal_path\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0c\n\x04hash\x18\x04 \x01(\t\x12\x0c\n\x04path\x18\x05 \x01(\t\x12+\n\tif_exists\x18\x06 \x01(\x0e\x32\x18.skerry.runs.v1.IfExists\x12\x0e\n\x06upload\x18\x07 \x01(\t\"<\n\x0cRegistryAuth\x12\x15\n\x08username\x18\x01 \x01(\tB\x03\x80\x01\x01\x12\x15\n\x08password\x18\x02 \x01(\tB\x03\x80\x01\x01\">\n\x05Mount\x12\x15\n\rinstance_path\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x10\n\x08optional\x18\x03 \x01(\x08\"F\n\x04Port\x12\x17\n\nlocal_port\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x16\n\x0e\x63ontainer_port\x18\x02 \x01(\rB\r\n\x0b_local_port\"e\n\x10InstanceSelector\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08hostname\x18\x02 \x01(\t\x12\r\n\x05\x66leet\x18\x03 \x01(\t\x12\x15\n\x08instance\x18\x04 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_instance\"*\n\x08Schedule\x12\x0c\n\x04\x63ron\x18\x01 \x03(\t\x12\x10\n\x08timezone\x18\x02 \x01(\t\"}\n\x11UtilizationPolicy\x12 \n\x13min_gpu_utilization\x18\x01 \x01(\rH\x00\x88\x01\x01\x12.\n\x0btime_window\x18\x02 \x01(\x0b\x32\x19.google.protobuf.DurationB\x16\n\x14_min_gpu_utilization\"%\n\x07Metrics\x12\x0c\n\x04port\x18\x01 \x01(\r\x12\x0c\n\x04path\x18\x02 \x01(\t\"A\n\x0bServicePort\x12\x18\n\x0e\x63ontainer_port\x18\x01 \x01(\rH\x00\x12\x0e\n\x04\x61uto\x18\x02 \x01(\x08H\x00\x42\x08\n\x06\x63hoice\"\x99\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x1b.skerry.runs.v1.ModelFormat\x12\'\n\x04type\x18\x03 \x01(\x0e\x32\x19.skerry.runs.v1.ModelType\x12\x0e\n\x06prefix\x18\x04 \x01(\t\x12\x12\n\x05probe\x18\x05 \x01(\x08H\x00\x88\x01\x01\x42\x08\n\x06_probe\"\xeb\x01\n\x07Scaling\x12-\n\x06metric\x18\x01 \x01(\x0e\x32\x1d.skerry.runs.v1.ScalingMetric\x12\x13\n\x06target\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12)\n\x06window\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0escale_up_delay\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x33\n\x10scale_down_delay\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationB\t\n\x07_target\"\xae\x03\n\x05Probe\x12\'\n\x04type\x18\x01 \x01(\x0e\x32\x19.skerry.runs.v1.ProbeType\x12\x0b\n\x03url\x18\x02 \x01(\t\x12*\n\x06method\x18\x03 \x01(\x0e\x32\x1a.skerry.runs.v1.HttpMethod\x12+\n\x07headers\x18\x04 \x03(\x0b\x32\x1a.skerry.runs.v1.HttpHeader\x12\x11\n\x04\x62ody\x18\x05 \x01(\tB\x03\x80\x01\x01\x12\x0f\n\x07\x63ommand\x18\x06 \x01(\t\x12*\n\x07timeout\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12+\n\x08interval\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x18\n\x0bready_after\x18\t \x01(\rH\x00\x88\x01\x01\x12\x1a\n\runready_after\x18\n \x01(\rH\x01\x88\x01\x01\x12\x1a\n\rrestart_after\x18\x0b \x01(\rH\x02\x88\x01\x01\x12\x13\n\x0buntil_ready\x18\x0c \x01(\x08\x42\x0e\n\x0c_ready_afterB\x10\n\x0e_unready_afterB\x10\n\x0e_restart_after\".\n\nHttpHeader\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\tB\x03\x80\x01\x01\"\xd4\x01\n\x07Rollout\x12\x33\n\tmax_surge\x18\x01 \x01(\x0b\x32 .skerry.runs.v1.ReplicaAllowance\x12\x39\n\x0fmax_unavailable\x18\x02 \x01(\x0b\x32 .skerry.runs.v1.ReplicaAllowance\x12+\n\x08\x64\x65\x61\x64line\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1a\n\rauto_rollback\x18\x04 \x01(\x08H\x00\x88\x01\x01\x42\x10\n\x0e_auto_rollback\"@\n\x10ReplicaAllowance\x12\x0f\n\x05\x63ount\x18\x01 \x01(\rH\x00\x12\x11\n\x07percent\x18\x02 \x01(\rH\x00\x42\x08\n\x06\x61mount\"o\n\tRateLimit\x12\x10\n\x03rps\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\r\n\x05\x62urst\x18\x03 \x01(\r\x12)\n\x03key\x18\x04 \x01(\x0b\x32\x1c.skerry.runs.v1.RateLimitKeyB\x06\n\x04_rps\"N\n\x0cRateLimitKey\x12.\n\x04type\x18\x01 \x01(\x0e\x32 .skerry.runs.v1.RateLimitKeyType\x12\x0e\n\x06header\x18\x02 \x01(\t*N\n\x08IfExists\x12\x19\n\x15IF_EXISTS_UNSPECIFIED\x10\x00\x12\x13\n\x0fIF_EXISTS_ERROR\x10\x01\x12\x12\n\x0eIF_EXISTS_SKIP\x10\x02*j\n\x07RunType\x12\x18\n\x14RUN_TYPE_UNSPECIFIED\x10\x00\x12\x11\n\rRUN_TYPE_TASK\x10\x01\x12\x14\n\x10RUN_TYPE_SERVICE\x10\x02\x12\x1c\n\x18RUN_TYPE_DEV_ENVIRONMENT\x10\x03*q\n\x0e\x43reationPolicy\x12\x1f\n\x1b\x43REATION_POLICY_UNSPECIFIED\x10\x00\x12#\n\x1f\x43REATION_POLICY_REUSE_OR_CREATE\x10\x01\x12\x19\n\x15\x43REATION_POLICY_REUSE\x10\x02*\x85\x01\n\x0cStartupOrder\x12\x1d\n\x19STARTUP_ORDER_UNSPECIFIED\x10\x00\x12\x15\n\x11STARTUP_ORDER_ANY\x10\x01\x12\x1e\n\x1aSTARTUP_ORDER_MASTER_FIRST\x10\x02\x12\x1f\n\x1bSTARTUP_ORDER_WORKERS_FIRST\x10\x03*h\n\x0cStopCriteria\x12\x1d\n\x19STOP_CRITERIA_UNSPECIFIED\x10\x00\x12\x1a\n\x16STOP_CRITERIA_ALL_DONE\x10\x01\x12\x1d\n\x19STOP_CRITERIA_MASTER_DONE\x10\x02*D\n\x0bModelFormat\x12\x1c\n\x18MODEL_FORMAT_UNSPECIFIED\x10\x00\x12\x17\n\x13MODEL_FORMAT_OPENAI\x10\x01*<\n\tModelType\x12\x1a\n\x16MODEL_TYPE_UNSPECIFIED\x10\x00\x12\x13\n\x0fMODEL_TYPE_CHAT\x10\x01*g\n\rScalingMetric\x12\x1e\n\x1aSCALING_METRIC_UNSPECIFIED\x10\x00\x12\x16\n\x12SCALING_METRIC_RPS\x10\x01\x12\x1e\n\x1aSCALING_METRIC_CONCURRENCY\x10\x02*e\n\tProbeType\x12\x1a\n\x16PROBE_TYPE_UNSPECIFIED\x10\x00\x12\x13\n\x0fPROBE_TYPE_HTTP\x10\x01\x12\x12\n\x0ePROBE_TYPE_TCP\x10\x02\x12\x13\n\x0fPROBE_TYPE_EXEC\x10\x03*\xae\x01\n\nHttpMethod\x12\x1b\n\x17HTTP_METHOD_UNSPECIFIED\x10\x00\x12\x13\n\x0fHTTP_METHOD_GET\x10\x01\x12\x14\n\x10HTTP_METHOD_POST\x10\x02\x12\x13\n\x0fHTTP_METHOD_PUT\x10\x03\x12\x16\n\x12HTTP_METHOD_DELETE\x10\x04\x12\x15\n\x11HTTP_METHOD_PATCH\x10\x05\x12\x14\n\x10HTTP_METHOD_HEAD\x10\x06*{\n\x10RateLimitKeyType\x12#\n\x1fRATE_LIMIT_KEY_TYPE_UNSPECIFIED\x10\x00\x12\"\n\x1eRATE_LIMIT_KEY_TYPE_IP_ADDRESS\x10\x01\x12\x1e\n\x1aRATE_LIMIT_KEY_TYPE_HEADER\x10\x02*Y\n\x03Ide\x12\x13\n\x0fIDE_UNSPECIFIED\x10\x00\x12\x0e\n\nIDE_VSCODE\x10\x01\x12\x0e\n\nIDE_CURSOR\x10\x02\x12\x10\n\x0cIDE_WINDSURF\x10\x03\x12\x0b\n\x07IDE_ZED\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,16 +36,82 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RUNSPEC_ENVENTRY']._loaded_options = None
   _globals['_RUNSPEC_ENVENTRY']._serialized_options = b'8\001'
-  _globals['_IFEXISTS']._serialized_start=746
-  _globals['_IFEXISTS']._serialized_end=824
-  _globals['_RUNTYPE']._serialized_start=826
-  _globals['_RUNTYPE']._serialized_end=880
-  _globals['_RUNSPEC']._serialized_start=112
-  _globals['_RUNSPEC']._serialized_end=532
-  _globals['_RUNSPEC_ENVENTRY']._serialized_start=490
-  _globals['_RUNSPEC_ENVENTRY']._serialized_end=532
-  _globals['_FILEMAPPING']._serialized_start=534
-  _globals['_FILEMAPPING']._serialized_end=597
-  _globals['_REPO']._serialized_start=600
-  _globals['_REPO']._serialized_end=744
+  _globals['_RUNSPEC_TAGSENTRY']._loaded_options = None
+  _globals['_RUNSPEC_TAGSENTRY']._serialized_options = b'8\001'
+  _globals['_RUNSPEC'].fields_by_name['env']._loaded_options = None
+  _globals['_RUNSPEC'].fields_by_name['env']._serialized_options = b'\200\001\001'
+  _globals['_REGISTRYAUTH'].fields_by_name['username']._loaded_options = None
+  _globals['_REGISTRYAUTH'].fields_by_name['username']._serialized_options = b'\200\001\001'
+  _globals['_REGISTRYAUTH'].fields_by_name['password']._loaded_options = None
+  _globals['_REGISTRYAUTH'].fields_by_name['password']._serialized_options = b'\200\001\001'
+  _globals['_PROBE'].fields_by_name['body']._loaded_options = None
+  _globals['_PROBE'].fields_by_name['body']._serialized_options = b'\200\001\001'
+  _globals['_HTTPHEADER'].fields_by_name['value']._loaded_options = None
+  _globals['_HTTPHEADER'].fields_by_name['value']._serialized_options = b'\200\001\001'
+  _globals['_IFEXISTS']._serialized_start=4290
+  _globals['_IFEXISTS']._serialized_end=4368
+  _globals['_RUNTYPE']._serialized_start=4370
+  _globals['_RUNTYPE']._serialized_end=4476
+  _globals['_CREATIONPOLICY']._serialized_start=4478
+  _globals['_CREATIONPOLICY']._serialized_end=4591
+  _globals['_STARTUPORDER']._serialized_start=4594
+  _globals['_STARTUPORDER']._serialized_end=4727
+  _globals['_STOPCRITERIA']._serialized_start=4729
+  _globals['_STOPCRITERIA']._serialized_end=4833
+  _globals['_MODELFORMAT']._serialized_start=4835
+  _globals['_MODELFORMAT']._serialized_end=4903
+  _globals['_MODELTYPE']._serialized_start=4905
+  _globals['_MODELTYPE']._serialized_end=4965
+  _globals['_SCALINGMETRIC']._serialized_start=4967
+  _globals['_SCALINGMETRIC']._serialized_end=5070
+  _globals['_PROBETYPE']._serialized_start=5072
+  _globals['_PROBETYPE']._serialized_end=5173
+  _globals['_HTTPMETHOD']._serialized_start=5176
+  _globals['_HTTPMETHOD']._serialized_end=5350
+  _globals['_RATELIMITKEYTYPE']._serialized_start=5352
+  _globals['_RATELIMITKEYTYPE']._serialized_end=5475
+  _globals['_IDE']._serialized_start=5477
+  _globals['_IDE']._serialized_end=5566
+  _globals['_RUNSPEC']._serialized_start=145
+  _globals['_RUNSPEC']._serialized_end=2149
+  _globals['_RUNSPEC_ENVENTRY']._serialized_start=2008
+  _globals['_RUNSPEC_ENVENTRY']._serialized_end=2050
+  _globals['_RUNSPEC_TAGSENTRY']._serialized_start=2052
+  _globals['_RUNSPEC_TAGSENTRY']._serialized_end=2095
+  _globals['_FILEMAPPING']._serialized_start=2151
+  _globals['_FILEMAPPING']._serialized_end=2214
+  _globals['_REPO']._serialized_start=2217
+  _globals['_REPO']._serialized_end=2361
+  _globals['_REGISTRYAUTH']._serialized_start=2363
+  _globals['_REGISTRYAUTH']._serialized_end=2423
+  _globals['_MOUNT']._serialized_start=2425
+  _globals['_MOUNT']._serialized_end=2487
+  _globals['_PORT']._serialized_start=2489
+  _globals['_PORT']._serialized_end=2559
+  _globals['_INSTANCESELECTOR']._serialized_start=2561
+  _globals['_INSTANCESELECTOR']._serialized_end=2662
+  _globals['_SCHEDULE']._serialized_start=2664
+  _globals['_SCHEDULE']._serialized_end=2706
+  _globals['_UTILIZATIONPOLICY']._serialized_start=2708
+  _globals['_UTILIZATIONPOLICY']._serialized_end=2833
+  _globals['_METRICS']._serialized_start=2835
+  _globals['_METRICS']._serialized_end=2872
+  _globals['_SERVICEPORT']._serialized_start=2874
+  _globals['_SERVICEPORT']._serialized_end=2939
+  _globals['_MODEL']._serialized_start=2942
+  _globals['_MODEL']._serialized_end=3095
+  _globals['_SCALING']._serialized_start=3098
+  _globals['_SCALING']._serialized_end=3333
+  _globals['_PROBE']._serialized_start=3336
+  _globals['_PROBE']._serialized_end=3766
+  _globals['_HTTPHEADER']._serialized_start=3768
+  _globals['_HTTPHEADER']._serialized_end=3814
+  _globals['_ROLLOUT']._serialized_start=3817
+  _globals['_ROLLOUT']._serialized_end=4029
+  _globals['_REPLICAALLOWANCE']._serialized_start=4031
+  _globals['_REPLICAALLOWANCE']._serialized_end=4095
+  _globals['_RATELIMIT']._serialized_start=4097
+  _globals['_RATELIMIT']._serialized_end=4208
+  _globals['_RATELIMITKEY']._serialized_start=4210
+  _globals['_RATELIMITKEY']._serialized_end=4288
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,7 @@ from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from skerry.common.v1 import policies_pb2 as _policies_pb2
 from skerry.common.v1 import resources_pb2 as _resources_pb2
 import builtins as _builtins
 import sys
@@ -55,6 +56,10 @@ class _RunTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunType.Value
     """Not stated."""
     RUN_TYPE_TASK: _RunType.ValueType  # 1
     """Commands that run to their end."""
+    RUN_TYPE_SERVICE: _RunType.ValueType  # 2
+    """Replicas that serve requests behind one URL."""
+    RUN_TYPE_DEV_ENVIRONMENT: _RunType.ValueType  # 3
+    """A place to work in, over SSH or from an editor."""
 
 class RunType(_RunType, metaclass=_RunTypeEnumTypeWrapper):
     """The kinds of run."""
@@ -63,7 +68,275 @@ RUN_TYPE_UNSPECIFIED: RunType.ValueType  # 0
 """Not stated."""
 RUN_TYPE_TASK: RunType.ValueType  # 1
 """Commands that run to their end."""
+RUN_TYPE_SERVICE: RunType.ValueType  # 2
+"""Replicas that serve requests behind one URL."""
+RUN_TYPE_DEV_ENVIRONMENT: RunType.ValueType  # 3
+"""A place to work in, over SSH or from an editor."""
 Global___RunType: _TypeAlias = RunType  # noqa: Y015
+
+class _CreationPolicy:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CreationPolicyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CreationPolicy.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CREATION_POLICY_UNSPECIFIED: _CreationPolicy.ValueType  # 0
+    """The default."""
+    CREATION_POLICY_REUSE_OR_CREATE: _CreationPolicy.ValueType  # 1
+    """Use an existing instance if one fits, and otherwise rent one."""
+    CREATION_POLICY_REUSE: _CreationPolicy.ValueType  # 2
+    """Use only existing instances."""
+
+class CreationPolicy(_CreationPolicy, metaclass=_CreationPolicyEnumTypeWrapper):
+    """Whether a machine may be rented for a run."""
+
+CREATION_POLICY_UNSPECIFIED: CreationPolicy.ValueType  # 0
+"""The default."""
+CREATION_POLICY_REUSE_OR_CREATE: CreationPolicy.ValueType  # 1
+"""Use an existing instance if one fits, and otherwise rent one."""
+CREATION_POLICY_REUSE: CreationPolicy.ValueType  # 2
+"""Use only existing instances."""
+Global___CreationPolicy: _TypeAlias = CreationPolicy  # noqa: Y015
+
+class _StartupOrder:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StartupOrderEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StartupOrder.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STARTUP_ORDER_UNSPECIFIED: _StartupOrder.ValueType  # 0
+    """The default."""
+    STARTUP_ORDER_ANY: _StartupOrder.ValueType  # 1
+    """All at once."""
+    STARTUP_ORDER_MASTER_FIRST: _StartupOrder.ValueType  # 2
+    """Node 0, then the others."""
+    STARTUP_ORDER_WORKERS_FIRST: _StartupOrder.ValueType  # 3
+    """The others, then node 0."""
+
+class StartupOrder(_StartupOrder, metaclass=_StartupOrderEnumTypeWrapper):
+    """The order in which a task's nodes start."""
+
+STARTUP_ORDER_UNSPECIFIED: StartupOrder.ValueType  # 0
+"""The default."""
+STARTUP_ORDER_ANY: StartupOrder.ValueType  # 1
+"""All at once."""
+STARTUP_ORDER_MASTER_FIRST: StartupOrder.ValueType  # 2
+"""Node 0, then the others."""
+STARTUP_ORDER_WORKERS_FIRST: StartupOrder.ValueType  # 3
+"""The others, then node 0."""
+Global___StartupOrder: _TypeAlias = StartupOrder  # noqa: Y015
+
+class _StopCriteria:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StopCriteriaEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopCriteria.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STOP_CRITERIA_UNSPECIFIED: _StopCriteria.ValueType  # 0
+    """The default."""
+    STOP_CRITERIA_ALL_DONE: _StopCriteria.ValueType  # 1
+    """When every node is."""
+    STOP_CRITERIA_MASTER_DONE: _StopCriteria.ValueType  # 2
+    """When node 0 is; the others are then stopped."""
+
+class StopCriteria(_StopCriteria, metaclass=_StopCriteriaEnumTypeWrapper):
+    """When a task of several nodes is done."""
+
+STOP_CRITERIA_UNSPECIFIED: StopCriteria.ValueType  # 0
+"""The default."""
+STOP_CRITERIA_ALL_DONE: StopCriteria.ValueType  # 1
+"""When every node is."""
+STOP_CRITERIA_MASTER_DONE: StopCriteria.ValueType  # 2
+"""When node 0 is; the others are then stopped."""
+Global___StopCriteria: _TypeAlias = StopCriteria  # noqa: Y015
+
+class _ModelFormat:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ModelFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ModelFormat.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MODEL_FORMAT_UNSPECIFIED: _ModelFormat.ValueType  # 0
+    """The default."""
+    MODEL_FORMAT_OPENAI: _ModelFormat.ValueType  # 1
+    """OpenAI's."""
+
+class ModelFormat(_ModelFormat, metaclass=_ModelFormatEnumTypeWrapper):
+    """The APIs that a model can be served with."""
+
+MODEL_FORMAT_UNSPECIFIED: ModelFormat.ValueType  # 0
+"""The default."""
+MODEL_FORMAT_OPENAI: ModelFormat.ValueType  # 1
+"""OpenAI's."""
+Global___ModelFormat: _TypeAlias = ModelFormat  # noqa: Y015
+
+class _ModelType:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ModelTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ModelType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MODEL_TYPE_UNSPECIFIED: _ModelType.ValueType  # 0
+    """The default."""
+    MODEL_TYPE_CHAT: _ModelType.ValueType  # 1
+    """Chat completions."""
+
+class ModelType(_ModelType, metaclass=_ModelTypeEnumTypeWrapper):
+    """What a model does."""
+
+MODEL_TYPE_UNSPECIFIED: ModelType.ValueType  # 0
+"""The default."""
+MODEL_TYPE_CHAT: ModelType.ValueType  # 1
+"""Chat completions."""
+Global___ModelType: _TypeAlias = ModelType  # noqa: Y015
+
+class _ScalingMetric:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ScalingMetricEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ScalingMetric.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SCALING_METRIC_UNSPECIFIED: _ScalingMetric.ValueType  # 0
+    """Not stated."""
+    SCALING_METRIC_RPS: _ScalingMetric.ValueType  # 1
+    """Requests a second."""
+    SCALING_METRIC_CONCURRENCY: _ScalingMetric.ValueType  # 2
+    """Requests in flight."""
+
+class ScalingMetric(_ScalingMetric, metaclass=_ScalingMetricEnumTypeWrapper):
+    """Measures of a service's load."""
+
+SCALING_METRIC_UNSPECIFIED: ScalingMetric.ValueType  # 0
+"""Not stated."""
+SCALING_METRIC_RPS: ScalingMetric.ValueType  # 1
+"""Requests a second."""
+SCALING_METRIC_CONCURRENCY: ScalingMetric.ValueType  # 2
+"""Requests in flight."""
+Global___ScalingMetric: _TypeAlias = ScalingMetric  # noqa: Y015
+
+class _ProbeType:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ProbeTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ProbeType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PROBE_TYPE_UNSPECIFIED: _ProbeType.ValueType  # 0
+    """Not stated."""
+    PROBE_TYPE_HTTP: _ProbeType.ValueType  # 1
+    """Passes when a request to the service's port gets a 2xx status."""
+    PROBE_TYPE_TCP: _ProbeType.ValueType  # 2
+    """Passes when the service's port accepts a connection."""
+    PROBE_TYPE_EXEC: _ProbeType.ValueType  # 3
+    """Passes when a command exits with 0."""
+
+class ProbeType(_ProbeType, metaclass=_ProbeTypeEnumTypeWrapper):
+    """The kinds of probe."""
+
+PROBE_TYPE_UNSPECIFIED: ProbeType.ValueType  # 0
+"""Not stated."""
+PROBE_TYPE_HTTP: ProbeType.ValueType  # 1
+"""Passes when a request to the service's port gets a 2xx status."""
+PROBE_TYPE_TCP: ProbeType.ValueType  # 2
+"""Passes when the service's port accepts a connection."""
+PROBE_TYPE_EXEC: ProbeType.ValueType  # 3
+"""Passes when a command exits with 0."""
+Global___ProbeType: _TypeAlias = ProbeType  # noqa: Y015
+
+class _HttpMethod:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _HttpMethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HttpMethod.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    HTTP_METHOD_UNSPECIFIED: _HttpMethod.ValueType  # 0
+    """The default."""
+    HTTP_METHOD_GET: _HttpMethod.ValueType  # 1
+    """GET."""
+    HTTP_METHOD_POST: _HttpMethod.ValueType  # 2
+    """POST."""
+    HTTP_METHOD_PUT: _HttpMethod.ValueType  # 3
+    """PUT."""
+    HTTP_METHOD_DELETE: _HttpMethod.ValueType  # 4
+    """DELETE."""
+    HTTP_METHOD_PATCH: _HttpMethod.ValueType  # 5
+    """PATCH."""
+    HTTP_METHOD_HEAD: _HttpMethod.ValueType  # 6
+    """HEAD."""
+
+class HttpMethod(_HttpMethod, metaclass=_HttpMethodEnumTypeWrapper):
+    """The methods of a probe's request."""
+
+HTTP_METHOD_UNSPECIFIED: HttpMethod.ValueType  # 0
+"""The default."""
+HTTP_METHOD_GET: HttpMethod.ValueType  # 1
+"""GET."""
+HTTP_METHOD_POST: HttpMethod.ValueType  # 2
+"""POST."""
+HTTP_METHOD_PUT: HttpMethod.ValueType  # 3
+"""PUT."""
+HTTP_METHOD_DELETE: HttpMethod.ValueType  # 4
+"""DELETE."""
+HTTP_METHOD_PATCH: HttpMethod.ValueType  # 5
+"""PATCH."""
+HTTP_METHOD_HEAD: HttpMethod.ValueType  # 6
+"""HEAD."""
+Global___HttpMethod: _TypeAlias = HttpMethod  # noqa: Y015
+
+class _RateLimitKeyType:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RateLimitKeyTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RateLimitKeyType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RATE_LIMIT_KEY_TYPE_UNSPECIFIED: _RateLimitKeyType.ValueType  # 0
+    """Not stated."""
+    RATE_LIMIT_KEY_TYPE_IP_ADDRESS: _RateLimitKeyType.ValueType  # 1
+    """The caller's IP address."""
+    RATE_LIMIT_KEY_TYPE_HEADER: _RateLimitKeyType.ValueType  # 2
+    """The value of a request header."""
+
+class RateLimitKeyType(_RateLimitKeyType, metaclass=_RateLimitKeyTypeEnumTypeWrapper):
+    """The kinds of key for a rate limit."""
+
+RATE_LIMIT_KEY_TYPE_UNSPECIFIED: RateLimitKeyType.ValueType  # 0
+"""Not stated."""
+RATE_LIMIT_KEY_TYPE_IP_ADDRESS: RateLimitKeyType.ValueType  # 1
+"""The caller's IP address."""
+RATE_LIMIT_KEY_TYPE_HEADER: RateLimitKeyType.ValueType  # 2
+"""The value of a request header."""
+Global___RateLimitKeyType: _TypeAlias = RateLimitKeyType  # noqa: Y015
+
+class _Ide:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _IdeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ide.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    IDE_UNSPECIFIED: _Ide.ValueType  # 0
+    """None."""
+    IDE_VSCODE: _Ide.ValueType  # 1
+    """Visual Studio Code."""
+    IDE_CURSOR: _Ide.ValueType  # 2
+    """Cursor."""
+    IDE_WINDSURF: _Ide.ValueType  # 3
+    """Windsurf."""
+    IDE_ZED: _Ide.ValueType  # 4
+    """Zed."""
+
+class Ide(_Ide, metaclass=_IdeEnumTypeWrapper):
+    """The editors that a dev environment has a link for."""
+
+IDE_UNSPECIFIED: Ide.ValueType  # 0
+"""None."""
+IDE_VSCODE: Ide.ValueType  # 1
+"""Visual Studio Code."""
+IDE_CURSOR: Ide.ValueType  # 2
+"""Cursor."""
+IDE_WINDSURF: Ide.ValueType  # 3
+"""Windsurf."""
+IDE_ZED: Ide.ValueType  # 4
+"""Zed."""
+Global___Ide: _TypeAlias = Ide  # noqa: Y015
 
 @_typing.final
 class RunSpec(_message.Message):
@@ -73,6 +346,26 @@ class RunSpec(_message.Message):
 
     @_typing.final
     class EnvEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class TagsEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         KEY_FIELD_NUMBER: _builtins.int
@@ -101,6 +394,50 @@ class RunSpec(_message.Message):
     STOP_DURATION_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
     REPOS_FIELD_NUMBER: _builtins.int
+    SINGLE_BRANCH_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    REGISTRY_AUTH_FIELD_NUMBER: _builtins.int
+    PYTHON_FIELD_NUMBER: _builtins.int
+    NVCC_FIELD_NUMBER: _builtins.int
+    ENTRYPOINT_FIELD_NUMBER: _builtins.int
+    SHELL_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    PRIVILEGED_FIELD_NUMBER: _builtins.int
+    VOLUMES_FIELD_NUMBER: _builtins.int
+    PORTS_FIELD_NUMBER: _builtins.int
+    FLEETS_FIELD_NUMBER: _builtins.int
+    INSTANCES_FIELD_NUMBER: _builtins.int
+    BACKENDS_FIELD_NUMBER: _builtins.int
+    REGIONS_FIELD_NUMBER: _builtins.int
+    AVAILABILITY_ZONES_FIELD_NUMBER: _builtins.int
+    INSTANCE_TYPES_FIELD_NUMBER: _builtins.int
+    SPOT_POLICY_FIELD_NUMBER: _builtins.int
+    MAX_PRICE_USD_FIELD_NUMBER: _builtins.int
+    CREATION_POLICY_FIELD_NUMBER: _builtins.int
+    IDLE_DURATION_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    RETRY_FIELD_NUMBER: _builtins.int
+    SCHEDULE_FIELD_NUMBER: _builtins.int
+    MAX_COST_USD_FIELD_NUMBER: _builtins.int
+    UTILIZATION_POLICY_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    STARTUP_ORDER_FIELD_NUMBER: _builtins.int
+    STOP_CRITERIA_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    REPLICAS_FIELD_NUMBER: _builtins.int
+    SCALING_FIELD_NUMBER: _builtins.int
+    PROBES_FIELD_NUMBER: _builtins.int
+    ROLLOUT_FIELD_NUMBER: _builtins.int
+    AUTH_FIELD_NUMBER: _builtins.int
+    STRIP_PREFIX_FIELD_NUMBER: _builtins.int
+    RATE_LIMITS_FIELD_NUMBER: _builtins.int
+    IDE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    INIT_FIELD_NUMBER: _builtins.int
+    INACTIVITY_DURATION_FIELD_NUMBER: _builtins.int
     type: Global___RunType.ValueType
     """The kind of run."""
     name: _builtins.str
@@ -111,13 +448,71 @@ class RunSpec(_message.Message):
     """The absolute path that the commands start in, made if it is missing. By default, an empty
     folder of the job's own, which is removed afterwards.
     """
+    single_branch: _builtins.bool
+    """Whether to clone only one branch of a repository's URL. The default is true, and false for a
+    dev environment.
+    """
+    image: _builtins.str
+    """The container image to run in. By default the fleet's runtime decides: a default image, or a
+    plain process on the host.
+    """
+    python: _builtins.str
+    """The Python version to provide, from `3.9` to `3.14`. Not with `image`. By default, the one that
+    the host or the default image has.
+    """
+    nvcc: _builtins.bool
+    """Whether to provide the CUDA compiler. Not with `image`. The default is false."""
+    entrypoint: _builtins.str
+    """A program to run in place of the image's own, split into words as a shell would. `commands`
+    become its arguments. By default, the shell runs `commands`.
+    """
+    shell: _builtins.str
+    """The shell that runs the commands: `sh`, `bash` or an absolute path. The default is `bash`, and
+    `sh` with `image`.
+    """
+    user: _builtins.str
+    """Who the container runs as: `user` or `user:group`, by name or number. By default, the image's
+    user.
+    """
+    privileged: _builtins.bool
+    """Whether the container has every privilege on its host. The default is false."""
+    spot_policy: _policies_pb2.SpotPolicy.ValueType
+    """Whether to rent spot machines. The default is `on-demand`."""
+    max_price_usd: _builtins.str
+    """The most to pay for an instance, in USD an hour, such as `2.50`. By default there is no limit."""
+    creation_policy: Global___CreationPolicy.ValueType
+    """Whether a new machine may be rented for the run. The default is `reuse-or-create`."""
+    priority: _builtins.int
+    """From 0 to 100. Among waiting runs, a higher one is placed first. The default is 0."""
+    max_cost_usd: _builtins.str
+    """The cost in USD, over all attempts, at which the run is stopped. By default there is no limit."""
+    nodes: _builtins.int
+    """How many hosts run the task together, from 1 to 1000. The default is 1."""
+    startup_order: Global___StartupOrder.ValueType
+    """The order in which the nodes start. The default is `any`."""
+    stop_criteria: Global___StopCriteria.ValueType
+    """When a task of several nodes is done. The default is `all-done`."""
+    auth: _builtins.bool
+    """Whether a request needs a Skerry token. The default is true."""
+    strip_prefix: _builtins.bool
+    """Whether `/services/PROJECT/RUN` is removed from a request's path. The default is true."""
+    ide: Global___Ide.ValueType
+    """The editor to print a link for. By default there is only SSH."""
+    version: _builtins.str
+    """The editor's version; for `windsurf`, `version@commit`. By default, any."""
     @_builtins.property
     def commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Commands, run in order in one shell. The first that fails ends the job with its exit code."""
+        """Commands, run in order in one shell. The first that fails ends the job with its exit code. In a
+        file, `${{ run.args }}` stands for the arguments that follow `--` on the command line.
+        """
 
     @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Environment variables. Replies show the keys and leave the values empty."""
+        """Environment variables. In a file: a mapping, or a list of `NAME=value`, where a bare `NAME` is
+        copied from the submitter's environment. `${{ secrets.NAME }}` in a value is replaced when an
+        attempt starts, and `$${{` stands for a literal `${{`. Replies show the keys and leave the
+        values empty.
+        """
 
     @_builtins.property
     def resources(self) -> _resources_pb2.Resources:
@@ -143,6 +538,116 @@ class RunSpec(_message.Message):
     def repos(self) -> _containers.RepeatedCompositeFieldContainer[Global___Repo]:
         """A repository to put in the job's folder, before `files`. At most one."""
 
+    @_builtins.property
+    def registry_auth(self) -> Global___RegistryAuth:
+        """The login for the image's registry. By default, none."""
+
+    @_builtins.property
+    def volumes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mount]:
+        """Folders of the host's to mount in the container. By default, none."""
+
+    @_builtins.property
+    def ports(self) -> _containers.RepeatedCompositeFieldContainer[Global___Port]:
+        """Ports that `skerry attach` forwards. By default, none."""
+
+    @_builtins.property
+    def fleets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The fleets that may take the run, each as `name` or `project/name`. By default, any."""
+
+    @_builtins.property
+    def instances(self) -> _containers.RepeatedCompositeFieldContainer[Global___InstanceSelector]:
+        """The existing instances that may take the run. By default, any, or a new one."""
+
+    @_builtins.property
+    def backends(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The backends to rent from. By default, any."""
+
+    @_builtins.property
+    def regions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The regions to rent in. By default, any."""
+
+    @_builtins.property
+    def availability_zones(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The availability zones to rent in. By default, any."""
+
+    @_builtins.property
+    def instance_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The instance types to rent. By default, any."""
+
+    @_builtins.property
+    def idle_duration(self) -> _duration_pb2.Duration:
+        """How long a machine rented for this run stays once it is idle; its fleet's `idle_duration` wins
+        if that is shorter. The default is 5m. No limit is `off` in a file and -1s in the API.
+        """
+
+    @_builtins.property
+    def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Labels for cost reports and cloud resources. A key is 1 to 60 letters, digits, `_` and `-`. A
+        value is up to 256 of those, spaces and `.:/=+@`. By default, none.
+        """
+
+    @_builtins.property
+    def retry(self) -> _policies_pb2.Retry:
+        """When to try again. By default a failed job is not retried, and a queued run waits until it is
+        stopped.
+        """
+
+    @_builtins.property
+    def schedule(self) -> Global___Schedule:
+        """When to start. By default, once and at once."""
+
+    @_builtins.property
+    def utilization_policy(self) -> Global___UtilizationPolicy:
+        """Stops a run that leaves a GPU idle. By default it goes on."""
+
+    @_builtins.property
+    def metrics(self) -> Global___Metrics:
+        """Where the job serves Prometheus metrics of its own. By default none are collected."""
+
+    @_builtins.property
+    def port(self) -> Global___ServicePort:
+        """The port that the service listens on. A service needs one."""
+
+    @_builtins.property
+    def model(self) -> Global___Model:
+        """The model that the service serves, for the project's OpenAI-compatible endpoint. By default,
+        none.
+        """
+
+    @_builtins.property
+    def replicas(self) -> _resources_pb2.CountRange:
+        """How many replicas, up to 1000: a number, or with `scaling` a range such as `0..4`. The default
+        is 1.
+        """
+
+    @_builtins.property
+    def scaling(self) -> Global___Scaling:
+        """How the number of replicas follows the load. It goes with a range of `replicas`."""
+
+    @_builtins.property
+    def probes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Probe]:
+        """Checks that a replica must pass to get requests. By default it is ready when its port accepts
+        connections, or with `model` when it answers a chat request.
+        """
+
+    @_builtins.property
+    def rollout(self) -> Global___Rollout:
+        """How a new revision replaces the old."""
+
+    @_builtins.property
+    def rate_limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___RateLimit]:
+        """Limits on requests. The one with the longest matching prefix applies. By default, none."""
+
+    @_builtins.property
+    def init(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Commands to run when the dev environment starts. By default, none."""
+
+    @_builtins.property
+    def inactivity_duration(self) -> _duration_pb2.Duration:
+        """How long the dev environment may go without an SSH session before it is stopped. By default
+        there is no limit, which is `off` in a file and -1s in the API.
+        """
+
     def __init__(
         self,
         *,
@@ -156,12 +661,71 @@ class RunSpec(_message.Message):
         stop_duration: _duration_pb2.Duration | None = ...,
         files: _abc.Iterable[Global___FileMapping] | None = ...,
         repos: _abc.Iterable[Global___Repo] | None = ...,
+        single_branch: _builtins.bool | None = ...,
+        image: _builtins.str = ...,
+        registry_auth: Global___RegistryAuth | None = ...,
+        python: _builtins.str = ...,
+        nvcc: _builtins.bool = ...,
+        entrypoint: _builtins.str = ...,
+        shell: _builtins.str = ...,
+        user: _builtins.str = ...,
+        privileged: _builtins.bool = ...,
+        volumes: _abc.Iterable[Global___Mount] | None = ...,
+        ports: _abc.Iterable[Global___Port] | None = ...,
+        fleets: _abc.Iterable[_builtins.str] | None = ...,
+        instances: _abc.Iterable[Global___InstanceSelector] | None = ...,
+        backends: _abc.Iterable[_builtins.str] | None = ...,
+        regions: _abc.Iterable[_builtins.str] | None = ...,
+        availability_zones: _abc.Iterable[_builtins.str] | None = ...,
+        instance_types: _abc.Iterable[_builtins.str] | None = ...,
+        spot_policy: _policies_pb2.SpotPolicy.ValueType = ...,
+        max_price_usd: _builtins.str = ...,
+        creation_policy: Global___CreationPolicy.ValueType = ...,
+        idle_duration: _duration_pb2.Duration | None = ...,
+        priority: _builtins.int = ...,
+        tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        retry: _policies_pb2.Retry | None = ...,
+        schedule: Global___Schedule | None = ...,
+        max_cost_usd: _builtins.str = ...,
+        utilization_policy: Global___UtilizationPolicy | None = ...,
+        metrics: Global___Metrics | None = ...,
+        nodes: _builtins.int | None = ...,
+        startup_order: Global___StartupOrder.ValueType = ...,
+        stop_criteria: Global___StopCriteria.ValueType = ...,
+        port: Global___ServicePort | None = ...,
+        model: Global___Model | None = ...,
+        replicas: _resources_pb2.CountRange | None = ...,
+        scaling: Global___Scaling | None = ...,
+        probes: _abc.Iterable[Global___Probe] | None = ...,
+        rollout: Global___Rollout | None = ...,
+        auth: _builtins.bool | None = ...,
+        strip_prefix: _builtins.bool | None = ...,
+        rate_limits: _abc.Iterable[Global___RateLimit] | None = ...,
+        ide: Global___Ide.ValueType = ...,
+        version: _builtins.str = ...,
+        init: _abc.Iterable[_builtins.str] | None = ...,
+        inactivity_duration: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["max_duration", b"max_duration", "resources", b"resources", "stop_duration", b"stop_duration"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_auth", b"_auth", "_nodes", b"_nodes", "_single_branch", b"_single_branch", "_strip_prefix", b"_strip_prefix", "auth", b"auth", "idle_duration", b"idle_duration", "inactivity_duration", b"inactivity_duration", "max_duration", b"max_duration", "metrics", b"metrics", "model", b"model", "nodes", b"nodes", "port", b"port", "registry_auth", b"registry_auth", "replicas", b"replicas", "resources", b"resources", "retry", b"retry", "rollout", b"rollout", "scaling", b"scaling", "schedule", b"schedule", "single_branch", b"single_branch", "stop_duration", b"stop_duration", "strip_prefix", b"strip_prefix", "utilization_policy", b"utilization_policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "env", b"env", "files", b"files", "max_duration", b"max_duration", "name", b"name", "repos", b"repos", "resources", b"resources", "stop_duration", b"stop_duration", "type", b"type", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auth", b"_auth", "_nodes", b"_nodes", "_single_branch", b"_single_branch", "_strip_prefix", b"_strip_prefix", "auth", b"auth", "availability_zones", b"availability_zones", "backends", b"backends", "commands", b"commands", "creation_policy", b"creation_policy", "entrypoint", b"entrypoint", "env", b"env", "files", b"files", "fleets", b"fleets", "ide", b"ide", "idle_duration", b"idle_duration", "image", b"image", "inactivity_duration", b"inactivity_duration", "init", b"init", "instance_types", b"instance_types", "instances", b"instances", "max_cost_usd", b"max_cost_usd", "max_duration", b"max_duration", "max_price_usd", b"max_price_usd", "metrics", b"metrics", "model", b"model", "name", b"name", "nodes", b"nodes", "nvcc", b"nvcc", "port", b"port", "ports", b"ports", "priority", b"priority", "privileged", b"privileged", "probes", b"probes", "python", b"python", "rate_limits", b"rate_limits", "regions", b"regions", "registry_auth", b"registry_auth", "replicas", b"replicas", "repos", b"repos", "resources", b"resources", "retry", b"retry", "rollout", b"rollout", "scaling", b"scaling", "schedule", b"schedule", "shell", b"shell", "single_branch", b"single_branch", "spot_policy", b"spot_policy", "startup_order", b"startup_order", "stop_criteria", b"stop_criteria", "stop_duration", b"stop_duration", "strip_prefix", b"strip_prefix", "tags", b"tags", "type", b"type", "user", b"user", "utilization_policy", b"utilization_policy", "version", b"version", "volumes", b"volumes", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__auth: _TypeAlias = _typing.Literal["auth"]  # noqa: Y015
+    _WhichOneofArgType__auth: _TypeAlias = _typing.Literal["_auth", b"_auth"]  # noqa: Y015
+    _WhichOneofReturnType__nodes: _TypeAlias = _typing.Literal["nodes"]  # noqa: Y015
+    _WhichOneofArgType__nodes: _TypeAlias = _typing.Literal["_nodes", b"_nodes"]  # noqa: Y015
+    _WhichOneofReturnType__single_branch: _TypeAlias = _typing.Literal["single_branch"]  # noqa: Y015
+    _WhichOneofArgType__single_branch: _TypeAlias = _typing.Literal["_single_branch", b"_single_branch"]  # noqa: Y015
+    _WhichOneofReturnType__strip_prefix: _TypeAlias = _typing.Literal["strip_prefix"]  # noqa: Y015
+    _WhichOneofArgType__strip_prefix: _TypeAlias = _typing.Literal["_strip_prefix", b"_strip_prefix"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__auth) -> _WhichOneofReturnType__auth | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__nodes) -> _WhichOneofReturnType__nodes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__single_branch) -> _WhichOneofReturnType__single_branch | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__strip_prefix) -> _WhichOneofReturnType__strip_prefix | None: ...
 
 Global___RunSpec: _TypeAlias = RunSpec  # noqa: Y015
 
@@ -213,11 +777,11 @@ class Repo(_message.Message):
     local_path: _builtins.str
     """A working tree on the submitter's machine, which arrives with its uncommitted changes."""
     url: _builtins.str
-    """A URL, which the host clones."""
+    """A URL, which the host clones. Replies show it without its credentials."""
     branch: _builtins.str
     """The branch to clone. By default, the remote's own."""
     hash: _builtins.str
-    """The commit to check out."""
+    """The commit to check out. By default, the branch's latest."""
     path: _builtins.str
     """Where the job finds it, from its working directory. By default, that directory itself."""
     if_exists: Global___IfExists.ValueType
@@ -244,3 +808,584 @@ class Repo(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Repo: _TypeAlias = Repo  # noqa: Y015
+
+@_typing.final
+class RegistryAuth(_message.Message):
+    """A login for a container registry. Both fields may hold `${{ secrets.NAME }}`, and in a file `${{
+    env.NAME }}`. Replies leave them empty.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USERNAME_FIELD_NUMBER: _builtins.int
+    PASSWORD_FIELD_NUMBER: _builtins.int
+    username: _builtins.str
+    """The user's name. Required."""
+    password: _builtins.str
+    """The password or token. Required."""
+    def __init__(
+        self,
+        *,
+        username: _builtins.str = ...,
+        password: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["password", b"password", "username", b"username"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RegistryAuth: _TypeAlias = RegistryAuth  # noqa: Y015
+
+@_typing.final
+class Mount(_message.Message):
+    """A folder of the host's, mounted in a container. In a file: `/on/host:/in/container`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INSTANCE_PATH_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    OPTIONAL_FIELD_NUMBER: _builtins.int
+    instance_path: _builtins.str
+    """The absolute path on the host. Required."""
+    path: _builtins.str
+    """The absolute path in the container. Required."""
+    optional: _builtins.bool
+    """Whether the job may also run where the folder cannot be mounted. The default is false."""
+    def __init__(
+        self,
+        *,
+        instance_path: _builtins.str = ...,
+        path: _builtins.str = ...,
+        optional: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance_path", b"instance_path", "optional", b"optional", "path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Mount: _TypeAlias = Mount  # noqa: Y015
+
+@_typing.final
+class Port(_message.Message):
+    """A forwarded port. In a file: `8080` (the same on both sides), `80:8080` (local, then the job's)
+    or `"*:8080"` (any free local port).
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOCAL_PORT_FIELD_NUMBER: _builtins.int
+    CONTAINER_PORT_FIELD_NUMBER: _builtins.int
+    local_port: _builtins.int
+    """The port on the user's machine. By default, any that is free."""
+    container_port: _builtins.int
+    """The port that the job listens on. Required."""
+    def __init__(
+        self,
+        *,
+        local_port: _builtins.int | None = ...,
+        container_port: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_local_port", b"_local_port", "local_port", b"local_port"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_local_port", b"_local_port", "container_port", b"container_port", "local_port", b"local_port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__local_port: _TypeAlias = _typing.Literal["local_port"]  # noqa: Y015
+    _WhichOneofArgType__local_port: _TypeAlias = _typing.Literal["_local_port", b"_local_port"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__local_port) -> _WhichOneofReturnType__local_port | None: ...
+
+Global___Port: _TypeAlias = Port  # noqa: Y015
+
+@_typing.final
+class InstanceSelector(_message.Message):
+    """An existing instance, by one of: `name`, `hostname`, or `fleet` with `instance`. In a file: its
+    name.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    HOSTNAME_FIELD_NUMBER: _builtins.int
+    FLEET_FIELD_NUMBER: _builtins.int
+    INSTANCE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The instance's name."""
+    hostname: _builtins.str
+    """The instance's host name or address."""
+    fleet: _builtins.str
+    """The instance's fleet, as `name` or `project/name`."""
+    instance: _builtins.int
+    """The instance's number in `fleet`, from 0."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        hostname: _builtins.str = ...,
+        fleet: _builtins.str = ...,
+        instance: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_instance", b"_instance", "instance", b"instance"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_instance", b"_instance", "fleet", b"fleet", "hostname", b"hostname", "instance", b"instance", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__instance: _TypeAlias = _typing.Literal["instance"]  # noqa: Y015
+    _WhichOneofArgType__instance: _TypeAlias = _typing.Literal["_instance", b"_instance"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__instance) -> _WhichOneofReturnType__instance | None: ...
+
+Global___InstanceSelector: _TypeAlias = InstanceSelector  # noqa: Y015
+
+@_typing.final
+class Schedule(_message.Message):
+    """Times at which a run starts. In a file: one cron line."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CRON_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
+    timezone: _builtins.str
+    """The time zone of the lines, such as `Europe/Oslo`. The default is UTC."""
+    @_builtins.property
+    def cron(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Cron lines of five fields, or names such as `@daily`. Weekdays 0 and 7 are Sunday. Required."""
+
+    def __init__(
+        self,
+        *,
+        cron: _abc.Iterable[_builtins.str] | None = ...,
+        timezone: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "timezone", b"timezone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
+
+@_typing.final
+class UtilizationPolicy(_message.Message):
+    """Stops a run when one of its GPUs stays below a threshold for a whole window."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MIN_GPU_UTILIZATION_FIELD_NUMBER: _builtins.int
+    TIME_WINDOW_FIELD_NUMBER: _builtins.int
+    min_gpu_utilization: _builtins.int
+    """The threshold, as a percentage from 0 to 100. Required."""
+    @_builtins.property
+    def time_window(self) -> _duration_pb2.Duration:
+        """The window, at least 5m. Required."""
+
+    def __init__(
+        self,
+        *,
+        min_gpu_utilization: _builtins.int | None = ...,
+        time_window: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_gpu_utilization", b"_min_gpu_utilization", "min_gpu_utilization", b"min_gpu_utilization", "time_window", b"time_window"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_gpu_utilization", b"_min_gpu_utilization", "min_gpu_utilization", b"min_gpu_utilization", "time_window", b"time_window"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__min_gpu_utilization: _TypeAlias = _typing.Literal["min_gpu_utilization"]  # noqa: Y015
+    _WhichOneofArgType__min_gpu_utilization: _TypeAlias = _typing.Literal["_min_gpu_utilization", b"_min_gpu_utilization"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_gpu_utilization) -> _WhichOneofReturnType__min_gpu_utilization | None: ...
+
+Global___UtilizationPolicy: _TypeAlias = UtilizationPolicy  # noqa: Y015
+
+@_typing.final
+class Metrics(_message.Message):
+    """A job's own Prometheus endpoint. In a file: its port."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PORT_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    port: _builtins.int
+    """The port that the job serves it on. Required."""
+    path: _builtins.str
+    """Its path. The default is `/metrics`."""
+    def __init__(
+        self,
+        *,
+        port: _builtins.int = ...,
+        path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "port", b"port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Metrics: _TypeAlias = Metrics  # noqa: Y015
+
+@_typing.final
+class ServicePort(_message.Message):
+    """The port that a service listens on. In a file: a number, or `auto`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTAINER_PORT_FIELD_NUMBER: _builtins.int
+    AUTO_FIELD_NUMBER: _builtins.int
+    container_port: _builtins.int
+    """The port's number."""
+    auto: _builtins.bool
+    """True to have Skerry pick a free port and pass it as `$PORT`."""
+    def __init__(
+        self,
+        *,
+        container_port: _builtins.int = ...,
+        auto: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["auto", b"auto", "choice", b"choice", "container_port", b"container_port"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto", b"auto", "choice", b"choice", "container_port", b"container_port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_choice: _TypeAlias = _typing.Literal["container_port", "auto"]  # noqa: Y015
+    _WhichOneofArgType_choice: _TypeAlias = _typing.Literal["choice", b"choice"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_choice) -> _WhichOneofReturnType_choice | None: ...
+
+Global___ServicePort: _TypeAlias = ServicePort  # noqa: Y015
+
+@_typing.final
+class Model(_message.Message):
+    """A model behind an OpenAI-compatible API. In a file: its name."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
+    PROBE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The name that requests give as their `model`. Required."""
+    format: Global___ModelFormat.ValueType
+    """The API that the service speaks. The default is `openai`."""
+    type: Global___ModelType.ValueType
+    """What the model does. The default is `chat`."""
+    prefix: _builtins.str
+    """The path under which the service has that API. The default is `/v1`."""
+    probe: _builtins.bool
+    """Whether a service without `probes` is probed with a chat request. The default is true. In a
+    file, `probes: []` also turns it off.
+    """
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        format: Global___ModelFormat.ValueType = ...,
+        type: Global___ModelType.ValueType = ...,
+        prefix: _builtins.str = ...,
+        probe: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_probe", b"_probe", "probe", b"probe"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_probe", b"_probe", "format", b"format", "name", b"name", "prefix", b"prefix", "probe", b"probe", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__probe: _TypeAlias = _typing.Literal["probe"]  # noqa: Y015
+    _WhichOneofArgType__probe: _TypeAlias = _typing.Literal["_probe", b"_probe"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__probe) -> _WhichOneofReturnType__probe | None: ...
+
+Global___Model: _TypeAlias = Model  # noqa: Y015
+
+@_typing.final
+class Scaling(_message.Message):
+    """How a service's number of replicas follows its load."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METRIC_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
+    SCALE_UP_DELAY_FIELD_NUMBER: _builtins.int
+    SCALE_DOWN_DELAY_FIELD_NUMBER: _builtins.int
+    metric: Global___ScalingMetric.ValueType
+    """What to measure. Required."""
+    target: _builtins.float
+    """How much of it one replica should get; above 0. Required."""
+    @_builtins.property
+    def window(self) -> _duration_pb2.Duration:
+        """The time to average over: 30s, 1m or 5m. The default is 1m."""
+
+    @_builtins.property
+    def scale_up_delay(self) -> _duration_pb2.Duration:
+        """How long after the last scaling replicas may be added. The default is 5m."""
+
+    @_builtins.property
+    def scale_down_delay(self) -> _duration_pb2.Duration:
+        """How long after the last scaling replicas may be removed. The default is 10m."""
+
+    def __init__(
+        self,
+        *,
+        metric: Global___ScalingMetric.ValueType = ...,
+        target: _builtins.float | None = ...,
+        window: _duration_pb2.Duration | None = ...,
+        scale_up_delay: _duration_pb2.Duration | None = ...,
+        scale_down_delay: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_target", b"_target", "scale_down_delay", b"scale_down_delay", "scale_up_delay", b"scale_up_delay", "target", b"target", "window", b"window"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_target", b"_target", "metric", b"metric", "scale_down_delay", b"scale_down_delay", "scale_up_delay", b"scale_up_delay", "target", b"target", "window", b"window"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__target: _TypeAlias = _typing.Literal["target"]  # noqa: Y015
+    _WhichOneofArgType__target: _TypeAlias = _typing.Literal["_target", b"_target"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__target) -> _WhichOneofReturnType__target | None: ...
+
+Global___Scaling: _TypeAlias = Scaling  # noqa: Y015
+
+@_typing.final
+class Probe(_message.Message):
+    """A repeated check of a replica. In a file, `url`, `body` and header values may hold `${{ env.NAME
+    }}`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TYPE_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    METHOD_FIELD_NUMBER: _builtins.int
+    HEADERS_FIELD_NUMBER: _builtins.int
+    BODY_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    TIMEOUT_FIELD_NUMBER: _builtins.int
+    INTERVAL_FIELD_NUMBER: _builtins.int
+    READY_AFTER_FIELD_NUMBER: _builtins.int
+    UNREADY_AFTER_FIELD_NUMBER: _builtins.int
+    RESTART_AFTER_FIELD_NUMBER: _builtins.int
+    UNTIL_READY_FIELD_NUMBER: _builtins.int
+    type: Global___ProbeType.ValueType
+    """The kind of check. Required."""
+    url: _builtins.str
+    """For `http`: the path to request, with any query. The default is `/`. Replies leave out the
+    query.
+    """
+    method: Global___HttpMethod.ValueType
+    """For `http`: the request's method. The default is `get`."""
+    body: _builtins.str
+    """For `http`: the request's body, up to 2048 characters; not with `get` or `head`. By default,
+    none. Replies leave it empty.
+    """
+    command: _builtins.str
+    """For `exec`, where it is required: the shell command to run in the replica."""
+    ready_after: _builtins.int
+    """How many passes in a row make the replica ready. The default is 1."""
+    unready_after: _builtins.int
+    """How many failures in a row take a ready replica out of routing. The default is 3."""
+    restart_after: _builtins.int
+    """How many failures in a row get the replica replaced. By default it never is."""
+    until_ready: _builtins.bool
+    """Whether checking ends once the replica is ready. The default is false."""
+    @_builtins.property
+    def headers(self) -> _containers.RepeatedCompositeFieldContainer[Global___HttpHeader]:
+        """For `http`: up to 16 request headers. By default, none."""
+
+    @_builtins.property
+    def timeout(self) -> _duration_pb2.Duration:
+        """How long one check may take, at least 1s. The default is 10s."""
+
+    @_builtins.property
+    def interval(self) -> _duration_pb2.Duration:
+        """The time from the end of one check to the start of the next, at least 1s. The default is 15s."""
+
+    def __init__(
+        self,
+        *,
+        type: Global___ProbeType.ValueType = ...,
+        url: _builtins.str = ...,
+        method: Global___HttpMethod.ValueType = ...,
+        headers: _abc.Iterable[Global___HttpHeader] | None = ...,
+        body: _builtins.str = ...,
+        command: _builtins.str = ...,
+        timeout: _duration_pb2.Duration | None = ...,
+        interval: _duration_pb2.Duration | None = ...,
+        ready_after: _builtins.int | None = ...,
+        unready_after: _builtins.int | None = ...,
+        restart_after: _builtins.int | None = ...,
+        until_ready: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ready_after", b"_ready_after", "_restart_after", b"_restart_after", "_unready_after", b"_unready_after", "interval", b"interval", "ready_after", b"ready_after", "restart_after", b"restart_after", "timeout", b"timeout", "unready_after", b"unready_after"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ready_after", b"_ready_after", "_restart_after", b"_restart_after", "_unready_after", b"_unready_after", "body", b"body", "command", b"command", "headers", b"headers", "interval", b"interval", "method", b"method", "ready_after", b"ready_after", "restart_after", b"restart_after", "timeout", b"timeout", "type", b"type", "unready_after", b"unready_after", "until_ready", b"until_ready", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__ready_after: _TypeAlias = _typing.Literal["ready_after"]  # noqa: Y015
+    _WhichOneofArgType__ready_after: _TypeAlias = _typing.Literal["_ready_after", b"_ready_after"]  # noqa: Y015
+    _WhichOneofReturnType__restart_after: _TypeAlias = _typing.Literal["restart_after"]  # noqa: Y015
+    _WhichOneofArgType__restart_after: _TypeAlias = _typing.Literal["_restart_after", b"_restart_after"]  # noqa: Y015
+    _WhichOneofReturnType__unready_after: _TypeAlias = _typing.Literal["unready_after"]  # noqa: Y015
+    _WhichOneofArgType__unready_after: _TypeAlias = _typing.Literal["_unready_after", b"_unready_after"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ready_after) -> _WhichOneofReturnType__ready_after | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__restart_after) -> _WhichOneofReturnType__restart_after | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__unready_after) -> _WhichOneofReturnType__unready_after | None: ...
+
+Global___Probe: _TypeAlias = Probe  # noqa: Y015
+
+@_typing.final
+class HttpHeader(_message.Message):
+    """A header of a probe's request."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The header's name. Required."""
+    value: _builtins.str
+    """Its value, up to 2048 characters. Replies leave it empty."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        value: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HttpHeader: _TypeAlias = HttpHeader  # noqa: Y015
+
+@_typing.final
+class Rollout(_message.Message):
+    """The bounds within which a new revision replaces the old."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MAX_SURGE_FIELD_NUMBER: _builtins.int
+    MAX_UNAVAILABLE_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
+    AUTO_ROLLBACK_FIELD_NUMBER: _builtins.int
+    auto_rollback: _builtins.bool
+    """Whether a revision that keeps crashing or misses its deadline is rolled back. The default is
+    true.
+    """
+    @_builtins.property
+    def max_surge(self) -> Global___ReplicaAllowance:
+        """How many replicas there may be beyond the wanted number. The default is `25%`, rounded up."""
+
+    @_builtins.property
+    def max_unavailable(self) -> Global___ReplicaAllowance:
+        """How many fewer than the wanted number may be ready. The default is 0. A percentage is rounded
+        down.
+        """
+
+    @_builtins.property
+    def deadline(self) -> _duration_pb2.Duration:
+        """How long the new revision has to become ready. The default is 10m. No limit is `off` in a file
+        and -1s in the API.
+        """
+
+    def __init__(
+        self,
+        *,
+        max_surge: Global___ReplicaAllowance | None = ...,
+        max_unavailable: Global___ReplicaAllowance | None = ...,
+        deadline: _duration_pb2.Duration | None = ...,
+        auto_rollback: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_auto_rollback", b"_auto_rollback", "auto_rollback", b"auto_rollback", "deadline", b"deadline", "max_surge", b"max_surge", "max_unavailable", b"max_unavailable"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auto_rollback", b"_auto_rollback", "auto_rollback", b"auto_rollback", "deadline", b"deadline", "max_surge", b"max_surge", "max_unavailable", b"max_unavailable"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__auto_rollback: _TypeAlias = _typing.Literal["auto_rollback"]  # noqa: Y015
+    _WhichOneofArgType__auto_rollback: _TypeAlias = _typing.Literal["_auto_rollback", b"_auto_rollback"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__auto_rollback) -> _WhichOneofReturnType__auto_rollback | None: ...
+
+Global___Rollout: _TypeAlias = Rollout  # noqa: Y015
+
+@_typing.final
+class ReplicaAllowance(_message.Message):
+    """Some of a service's replicas. In a file: a number, or a percentage such as `25%`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    PERCENT_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    """A number of replicas."""
+    percent: _builtins.int
+    """A percentage of the wanted number, from 0 to 100."""
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+        percent: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "count", b"count", "percent", b"percent"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "count", b"count", "percent", b"percent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_amount: _TypeAlias = _typing.Literal["count", "percent"]  # noqa: Y015
+    _WhichOneofArgType_amount: _TypeAlias = _typing.Literal["amount", b"amount"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_amount) -> _WhichOneofReturnType_amount | None: ...
+
+Global___ReplicaAllowance: _TypeAlias = ReplicaAllowance  # noqa: Y015
+
+@_typing.final
+class RateLimit(_message.Message):
+    """A limit on the requests that one caller may make."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RPS_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
+    BURST_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    rps: _builtins.float
+    """Requests a second, at least one a minute (0.017). Required."""
+    prefix: _builtins.str
+    """The paths that it covers. The default is `/`."""
+    burst: _builtins.int
+    """How many requests may come at once beyond the rate. The default is 0."""
+    @_builtins.property
+    def key(self) -> Global___RateLimitKey:
+        """What tells callers apart. By default, their IP address."""
+
+    def __init__(
+        self,
+        *,
+        rps: _builtins.float | None = ...,
+        prefix: _builtins.str = ...,
+        burst: _builtins.int = ...,
+        key: Global___RateLimitKey | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rps", b"_rps", "key", b"key", "rps", b"rps"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rps", b"_rps", "burst", b"burst", "key", b"key", "prefix", b"prefix", "rps", b"rps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__rps: _TypeAlias = _typing.Literal["rps"]  # noqa: Y015
+    _WhichOneofArgType__rps: _TypeAlias = _typing.Literal["_rps", b"_rps"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rps) -> _WhichOneofReturnType__rps | None: ...
+
+Global___RateLimit: _TypeAlias = RateLimit  # noqa: Y015
+
+@_typing.final
+class RateLimitKey(_message.Message):
+    """What tells a rate limit's callers apart."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TYPE_FIELD_NUMBER: _builtins.int
+    HEADER_FIELD_NUMBER: _builtins.int
+    type: Global___RateLimitKeyType.ValueType
+    """The kind of key. Required."""
+    header: _builtins.str
+    """For `header`, where it is required: the header's name."""
+    def __init__(
+        self,
+        *,
+        type: Global___RateLimitKeyType.ValueType = ...,
+        header: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RateLimitKey: _TypeAlias = RateLimitKey  # noqa: Y015
