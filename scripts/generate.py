@@ -23,7 +23,7 @@ def protoc(*arguments: str | Path) -> None:
 def generate() -> dict[Path, bytes]:
     protos = sorted(PROTO.rglob("*.proto"))
     with_services = [proto for proto in protos if "\nservice " in proto.read_text()]
-    public = [proto for proto in with_services if proto.name != "internal.proto"]
+    public = [proto for proto in protos if proto.name != "internal.proto"]
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder)
         protoc(f"--python_out={out}", f"--mypy_out=quiet:{out}", *protos)
