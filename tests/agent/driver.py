@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import http.client
 import json
 import os
@@ -62,6 +63,15 @@ def start_of(script: str, **fields) -> protocol.Start:
     }
 
 
+def input_of(path: str = ".", **fields) -> protocol.Input:
+    blank = dict.fromkeys(("upload", "url", "branch", "hash"), "")
+    return {"path": path, "if_exists": "replace", **blank, **fields}
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
 class Connection(http.client.HTTPConnection):
     def __init__(self, folder: Path) -> None:
         super().__init__("shim")
@@ -77,7 +87,8 @@ class Connection(http.client.HTTPConnection):
             os.close(folder)
 
     def call(self, method: str, path: str, body: object = None) -> tuple[int, bytes]:
-        self.request(method, path, None if body is None else json.dumps(body).encode())
+        is_raw = body is None or isinstance(body, bytes)
+        self.request(method, path, body if is_raw else json.dumps(body).encode())
         response = self.getresponse()
         return response.status, response.read()
 
@@ -149,8 +160,26 @@ class Agent:
         return json.loads(self.call("GET", protocol.HOST_PATH))
 
     def send(self, starts=(), stops=(), now_us: int = NOW_US) -> dict[str, str]:
+        reply = self.order(starts, stops, now_us)
+        assert reply["lacking_uploads"] == []
+        return reply["errors"]
+
+    def order(self, starts=(), stops=(), now_us: int = NOW_US) -> protocol.CommandsReply:
         body = {"now_us": now_us, "starts": list(starts), "stops": list(stops)}
-        return json.loads(self.call("POST", protocol.COMMANDS_PATH, body))["errors"]
+        return json.loads(self.call("POST", protocol.COMMANDS_PATH, body))
+
+    def send_piece(self, digest: str, size: int, offset: int, data: bytes) -> tuple[int, dict]:
+        path = f"{protocol.UPLOADS_PATH}?digest={digest}&size={size}&offset={offset}"
+        with self.connect() as connection:
+            status, reply = connection.call("POST", path, data)
+        return status, json.loads(reply)
+
+    def upload(self, content: bytes) -> str:
+        digest, stored = digest_of(content), 0
+        while stored < len(content):
+            piece = content[stored : stored + protocol.MAX_UPLOAD_PIECE_BYTES]
+            stored = self.send_piece(digest, len(content), stored, piece)[1]["stored"]
+        return digest
 
     def start(self, script: str, **fields) -> str:
         start = start_of(script, **fields)

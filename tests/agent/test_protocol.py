@@ -8,7 +8,7 @@ import pytest
 
 from skerry_agent import protocol
 from skerry_agent.host import Cgroups
-from tests.agent.driver import NOW_US, new_id, start_of, until
+from tests.agent.driver import NOW_US, input_of, new_id, start_of, until
 
 
 def commands(*starts, **fields) -> dict:
@@ -69,6 +69,11 @@ def test_cgroup_limits_are_found_at_any_level(tmp_path, membership, files):
         ("commands", commands(start_of("", attempt_id="../x")), "starts[0].attempt_id"),
         ("commands", commands(start_of("", env={"A": 1})), "starts[0].env"),
         ("commands", commands(start_of("", max_duration_ms=-1)), "max_duration_ms"),
+        ("commands", commands(start_of("", inputs=[input_of(upload="../x")])), "inputs[0].upload"),
+        ("commands", commands(start_of("", inputs=[input_of(if_exists=[])])), "if_exists"),
+        ("uploads?digest=../x&size=1&offset=0", b"x", "digest"),
+        (f"uploads?digest={'0' * 64}&size=1&offset=-1", b"x", "offset"),
+        (f"uploads?digest={'0' * 64}&size=1&offset=0", b"xx", "within size"),
         ("commands", commands(*[start_of("")] * 201), "at most 200"),
         ("commands", commands(stops=[{"attempt_id": new_id(), "abort": 1}]), "stops[0].abort"),
         ("logs", {"max_bytes": 1, "reads": [{"attempt_id": new_id(), "offset": -1}]}, "offset"),

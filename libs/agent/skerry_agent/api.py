@@ -12,7 +12,7 @@ from skerry_agent import clock, host, output, protocol, requests, wire
 from skerry_agent.attempt import Attempt
 from skerry_agent.events import EventStreams
 from skerry_agent.folder import Folder
-from skerry_agent.roster import Roster
+from skerry_agent.roster import LacksUploads, Roster
 from skerry_agent.shimlog import note
 
 _COMMAND_SECONDS = 20
@@ -62,6 +62,8 @@ class Api:
         if route == ("POST", protocol.LOGS_PATH):
             parts = self._read_logs(requests.parse_logs(request.body))
             return HTTPStatus.OK, "application/octet-stream", parts
+        if route == ("POST", protocol.UPLOADS_PATH):
+            return await self._store(requests.parse_piece(request.query, request.body))
         reply: object = {}
         if route == ("GET", protocol.HOST_PATH):
             reply = host.describe(self._folder, self._host_id)
@@ -82,16 +84,27 @@ class Api:
         tasks = {asyncio.create_task(step): attempt_id for attempt_id, step in steps}
         if tasks:
             await asyncio.wait(tasks, timeout=_COMMAND_SECONDS)
-        errors = {}
+        errors, lacking = {}, []
         for task, attempt_id in tasks.items():
             if task.cancel():
                 errors[attempt_id] = "The host is too slow to record the command. Try again."
+            elif isinstance(task.exception(), LacksUploads):
+                lacking.append(attempt_id)
             elif (error := task.exception()) is not None:
                 reason = getattr(error, "strerror", None) or error
                 errors[attempt_id] = f"The host could not record the command: {reason}."
                 unforeseen = None if isinstance(error, OSError) else error
                 note(f"{attempt_id}: {errors[attempt_id]}", unforeseen)
-        return {"errors": errors, "lacking_uploads": []}
+        return {"errors": errors, "lacking_uploads": lacking}
+
+    async def _store(self, piece: requests.Piece) -> tuple[HTTPStatus, str, list[bytes]]:
+        try:
+            reply: protocol.UploadReply = {"stored": await self._roster.uploads.write(piece)}
+        except OSError as error:
+            message = f"The host could not store an upload: {error.strerror}. Check its disk."
+            note(message)
+            return _refusal(HTTPStatus.INSUFFICIENT_STORAGE, message)
+        return HTTPStatus.OK, _JSON, [_encode(reply)]
 
     def _read_logs(self, request: protocol.LogsRequest) -> list[bytes]:
         reads = [

@@ -49,6 +49,8 @@ class Attempt:
         self._stop = self.journal.stop.read()
         if (ending := self.journal.ending.read()) is not None:
             self._end(ending)
+        elif self.journal.claim.read() == {"started_us": None}:
+            self.decided.set()
         elif not self.journal.claim.is_blank():
             self._run()
 

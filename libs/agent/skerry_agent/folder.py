@@ -20,6 +20,7 @@ class Folder:
         self.attempts = root / "attempts"
         self.tombstones = root / "tombstones"
         self.trash = root / "trash"
+        self.uploads = root / "uploads"
         self.host_id = root / "host_id"
         self.log = root / "shim.log"
         self.pid = root / protocol.PID_NAME

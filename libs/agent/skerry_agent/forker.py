@@ -63,7 +63,7 @@ def _become_runner(folder: Folder, attempt_id: str, listener: int) -> NoReturn:
         _prctl(_PR_SET_NAME, b"skerry-runner")
         if _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)) != 0:
             raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
-        runner.run(folder.attempts / attempt_id, socket.socket(fileno=listener))
+        runner.run(folder, attempt_id, socket.socket(fileno=listener))
     except BaseException as error:
         note(f"The runner of {attempt_id} failed.", error)
         os._exit(1)

@@ -7,7 +7,7 @@ import os
 
 from skerry_agent import processes
 from skerry_agent.clock import boottime
-from skerry_agent.protocol import Cause, Start
+from skerry_agent.protocol import Cause
 
 INTERRUPT_GRACE_SECONDS = 10.0
 _LEFTOVER_GRACE_SECONDS = 2.0
@@ -20,14 +20,18 @@ def _seconds(milliseconds: int | None) -> float:
 class Job:
     """Lives in a child subreaper, so the tree is gone exactly when there is no child left."""
 
-    def __init__(self, shell_pid: int, start: Start) -> None:
+    def __init__(
+        self, shell_pid: int, max_duration_ms: int | None, stop_duration_ms: int | None
+    ) -> None:
         self.exit_code: int | None = None
         # The first reason to end stands, except that an abort overtakes a stop.
         self.cause: Cause | None = None
+        # How it was told to end, even if it had exited by then.
+        self.order: Cause | None = None
         self.is_gone = False
-        self._shell_pid = shell_pid
-        self._grace = _seconds(start["stop_duration_ms"])
-        self._expires_at = boottime() + _seconds(start["max_duration_ms"])
+        self.shell_pid = shell_pid
+        self._grace = _seconds(stop_duration_ms)
+        self._expires_at = boottime() + _seconds(max_duration_ms)
         self._kill_at = math.inf
         self._kill_interval = 0.02
 
@@ -36,6 +40,7 @@ class Job:
         return self._expires_at if self.cause is None else self._kill_at
 
     def stop(self, abort: bool) -> None:
+        self.order = "aborted" if abort else self.order or "stopped"
         if abort:
             if self.cause in (None, "stopped"):
                 self.cause = "aborted"
@@ -44,12 +49,13 @@ class Job:
             self._end("stopped", self._grace)
 
     def interrupt(self) -> None:
+        self.order = self.order or "interrupted"
         self._end("interrupted", min(self._grace, INTERRUPT_GRACE_SECONDS))
 
     def reap(self) -> None:
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == self._shell_pid and self.exit_code is None:
+                if child[0] == self.shell_pid and self.exit_code is None:
                     code = os.waitstatus_to_exitcode(child[1])
                     self.exit_code = code if code >= 0 else 128 - code
         except ChildProcessError:

@@ -28,7 +28,8 @@ _MESSAGE_BYTES = 1200
 class Claim(TypedDict):
     """Durable before the job is executed: with it the job may have run, without it it has not."""
 
-    started_us: int
+    # None while the inputs are being put in place.
+    started_us: int | None
 
 
 class Heartbeat(TypedDict):
@@ -52,17 +53,22 @@ class Ending(TypedDict):
     log_size: int
 
 
-def never_started(cause: Cause, ended_us: int, message: str = "") -> Ending:
+def shorten(message: str) -> str:
+    """Make a message fit the journal."""
     while len(json.dumps(message)) > _MESSAGE_BYTES:
         # The remedy is at the end, so cut the middle.
         keep = len(message) // 3
         message = f"{message[:keep]}...{message[-keep:]}"
+    return message
+
+
+def never_started(cause: Cause, ended_us: int, message: str = "") -> Ending:
     return {
         "started_us": None,
         "ended_us": ended_us,
         "exit_code": None,
         "cause": cause,
-        "message": message,
+        "message": shorten(message),
         "end_estimated": False,
         "log_size": 0,
     }

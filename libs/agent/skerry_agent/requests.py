@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from typing import cast
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple, cast, get_args
 
 from skerry_agent import protocol
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+_NUMBER = re.compile(r"[0-9]{1,18}")
 
 Check = Callable[[object, str], None]
 
 
 class BadRequest(Exception):
     pass
+
+
+class Piece(NamedTuple):
+    """A part of the upload that has this digest and this whole size."""
+
+    digest: str
+    size: int
+    offset: int
+    data: bytes
 
 
 def is_attempt_id(value: object) -> bool:
@@ -34,14 +45,15 @@ def _must_be(description: str, holds: Callable[[object], bool]) -> Check:
     return check
 
 
-def _object(fields: Mapping[str, Check]) -> Check:
+def _object(fields: Mapping[str, Check], optional: Collection[str] = ()) -> Check:
     def check(value: object, where: str) -> None:
         if not isinstance(value, dict):
             raise BadRequest(f"{where} must be an object.")
         for name, check_field in fields.items():
-            if name not in value:
+            if name in value:
+                check_field(value[name], f"{where}.{name}")
+            elif name not in optional:
                 raise BadRequest(f"{where}.{name} is missing.")
-            check_field(value[name], f"{where}.{name}")
 
     return check
 
@@ -67,6 +79,21 @@ _ENV = _must_be(
     "an object of strings",
     lambda value: isinstance(value, dict) and all(isinstance(v, str) for v in value.values()),
 )
+_IF_EXISTS = _must_be("replace, error or skip", lambda value: value in get_args(protocol.IfExists))
+_UPLOAD = _must_be(
+    "empty or a SHA-256 in lowercase hex",
+    lambda value: isinstance(value, str) and (not value or _DIGEST.fullmatch(value) is not None),
+)
+_INPUT = _object(
+    {
+        "path": _TEXT,
+        "if_exists": _IF_EXISTS,
+        "upload": _UPLOAD,
+        "url": _TEXT,
+        "branch": _TEXT,
+        "hash": _TEXT,
+    }
+)
 _START = _object(
     {
         "attempt_id": _ID,
@@ -76,7 +103,10 @@ _START = _object(
         "max_duration_ms": _DURATION,
         "stop_duration_ms": _DURATION,
         "log_limit_bytes": _COUNT,
-    }
+        "inputs": _list(_INPUT, protocol.MAX_INPUTS),
+        "unpack_limit_bytes": _COUNT,
+    },
+    optional=("inputs", "unpack_limit_bytes"),
 )
 _COMMANDS = _object(
     {
@@ -109,3 +139,18 @@ def parse_logs(body: bytes) -> protocol.LogsRequest:
 
 def parse_forget(body: bytes) -> protocol.ForgetRequest:
     return cast(protocol.ForgetRequest, _parse(body, _FORGET))
+
+
+def parse_piece(query: str, body: bytes) -> Piece:
+    fields = dict(pair.partition("=")[::2] for pair in query.split("&"))
+    if not _DIGEST.fullmatch(fields.get("digest", "")):
+        raise BadRequest("digest must be a SHA-256 in lowercase hex.")
+    for name in ("size", "offset"):
+        if not _NUMBER.fullmatch(fields.get(name, "")):
+            raise BadRequest(f"{name} must be an integer that is not negative.")
+    piece = Piece(fields["digest"], int(fields["size"]), int(fields["offset"]), body)
+    if len(body) > protocol.MAX_UPLOAD_PIECE_BYTES:
+        raise BadRequest(f"A piece holds at most {protocol.MAX_UPLOAD_PIECE_BYTES} bytes.")
+    if piece.offset + len(body) > piece.size:
+        raise BadRequest("The piece must end within size.")
+    return piece

@@ -18,10 +18,15 @@ from skerry_agent.requests import is_attempt_id
 from skerry_agent.shimlog import note
 from skerry_agent.tombstones import Tombstones
 from skerry_agent.trash import Trash
+from skerry_agent.upload_cache import UploadCache
 
 # Enough to keep the forker busy, and too few to fill its socket.
 _CONCURRENT_STARTS = 64
 _START_TRIES = 3
+
+
+class LacksUploads(Exception):
+    """The start was not made, and nothing of it is recorded."""
 
 
 class Roster:
@@ -32,6 +37,7 @@ class Roster:
             directory.mkdir(exist_ok=True)
         self.attempts: dict[str, Attempt] = {}
         self.launcher = Launcher(folder)
+        self.uploads = UploadCache(folder.uploads)
         self._folder = folder
         self._on_change = on_change
         self._trash = Trash(folder.trash)
@@ -130,6 +136,8 @@ class Roster:
     def _launch(self, start: Start, anchor: Anchor) -> Attempt:
         if self._is_closing:
             raise OSError("the agent is stopping")
+        if not self.uploads.has_all(start):
+            raise LacksUploads
         attempt = self._create(start["attempt_id"], anchor)
         try:
             connection = self.launcher.launch(attempt.id)

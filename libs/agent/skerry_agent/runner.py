@@ -10,16 +10,20 @@ import select
 import signal
 import socket
 import time
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from skerry_agent import clock, link, orphans, output, processes, shell
+from skerry_agent.folder import Folder
 from skerry_agent.job import Job
 from skerry_agent.journal import Ending, Journal, never_started
-from skerry_agent.protocol import Start
+from skerry_agent.protocol import Cause, Start
 from skerry_agent.shimlog import note
 
+if TYPE_CHECKING:
+    from skerry_agent.staging import Stager
+
 _HEARTBEAT_SECONDS = 5.0
+_STAGER_GRACE_MS = 1000
 _READ_BYTES = 65536
 _F_GETPIPE_SZ = 1032
 
@@ -53,6 +57,9 @@ class ShimLine:
     def tell(self, *message: object) -> None:
         link.tell(self.connection, *message)
 
+    def descriptors(self) -> list[int]:
+        return [end.fileno() for end in (self.listener, self.connection) if end is not None]
+
     def close(self) -> None:
         self.listener.close()
         self._hang_up()
@@ -64,7 +71,7 @@ class ShimLine:
         self._decoder = link.Decoder()
 
 
-def run(directory: Path, listener: socket.socket) -> None:
+def run(folder: Folder, attempt_id: str, listener: socket.socket) -> None:
     line = ShimLine(listener)
     line.accept()
     messages: list[list[Any]] = []
@@ -74,8 +81,8 @@ def run(directory: Path, listener: socket.socket) -> None:
         return  # The shim died before it had said what to run; the start can be repeated.
     (_, start, anchor), *early_orders = messages
     try:
-        runner = Runner(Journal(directory), line, start, anchor)
-        runner.claim()
+        runner = Runner(Journal(folder.attempts / attempt_id), line, start, anchor)
+        runner.claim(folder)
     except OSError as error:
         line.tell(link.REFUSED, error.strerror or str(error))
         return
@@ -94,29 +101,39 @@ class Runner:
         self._anchor = anchor
         self._log = output.Writer(journal.directory, start["log_limit_bytes"])
         self._watched_size: float = 0
-        self._started_us = 0
+        self._started_us: int | None = None
+        self._stager: Stager | None = None
         self._signals = _signal_pipe()
         self._output, self._output_inlet = os.pipe()
         os.set_blocking(self._output, False)
         self._output_is_open = True
 
-    def claim(self) -> None:
+    def claim(self, folder: Folder) -> None:
         shell.prepare(self._start, self._journal.directory)
         orphans.mark_this_process(self._journal.directory)
-        self._started_us = clock.now_us(self._anchor)
+        if self._start.get("inputs"):
+            # Only now, so that the runners of other attempts stay small.
+            from skerry_agent.staging import Stager
+
+            self._stager = Stager(self._start, self._journal.directory, folder.uploads)
+        else:
+            self._started_us = clock.now_us(self._anchor)
         self._journal.claim.write({"started_us": self._started_us})
         self._journal.sync()
         self._line.tell(link.CLAIMED)
 
     def run_job(self, early_orders: list[list[Any]]) -> Ending:
         try:
+            if self._stager and (order := self._stage(self._stager, early_orders)):
+                message = _INTERRUPTED if order == "interrupted" else ""
+                return never_started(order, clock.now_us(self._anchor), message)
             # Kept referenced: a collected Popen would reap the shell, and its exit code with it.
             self._shell = shell.execute(self._start, self._journal.directory, self._output_inlet)
         except shell.StartFailed as failure:
             return never_started("start_failed", clock.now_us(self._anchor), str(failure))
         os.close(self._output_inlet)
         self._line.tell(link.RUNNING)
-        job = Job(self._shell.pid, self._start)
+        job = Job(self._shell.pid, self._start["max_duration_ms"], self._start["stop_duration_ms"])
         self._obey(job, early_orders)
         self._supervise(job)
         ended_us = clock.now_us(self._anchor)
@@ -144,12 +161,28 @@ class Runner:
                 note(f"Cannot yet journal the end of {self._journal.directory.name}: {error}")
                 time.sleep(2)
 
+    def _stage(self, stager: Stager, early_orders: list[list[Any]]) -> Cause | None:
+        """Put the inputs in place. Return the order that cut this short, if one did."""
+        # The listener is the attempt's lock, and must not outlive the runner.
+        staging = Job(stager.begin(self._line.descriptors()), None, _STAGER_GRACE_MS)
+        self._obey(staging, early_orders)
+        self._supervise(staging)
+        if staging.order is not None:
+            return staging.order
+        stager.conclude(staging.exit_code)
+        self._started_us = clock.now_us(self._anchor)
+        # The claim stands without this; it would only lack the time.
+        with contextlib.suppress(OSError):
+            self._journal.claim.write({"started_us": self._started_us})
+            self._journal.sync()
+        return None
+
     def _supervise(self, job: Job) -> None:
-        shell_process = processes.look_up(self._shell.pid)
+        shell_process = processes.look_up(job.shell_pid)
         next_heartbeat = 0.0
         while not job.is_gone:
             if clock.boottime() >= next_heartbeat:
-                self._beat(shell_process.birth if shell_process else -1)
+                self._beat(job.shell_pid, shell_process.birth if shell_process else -1)
                 next_heartbeat = clock.boottime() + _HEARTBEAT_SECONDS
             self._handle(job, self._wait(min(next_heartbeat, job.next_deadline)))
             job.meet_deadlines()
@@ -177,7 +210,7 @@ class Runner:
             self._obey(job, self._line.receive())
         elif self._line.listener in ready:
             self._line.accept()
-            self._line.tell(link.RUNNING)
+            self._line.tell(link.CLAIMED if self._started_us is None else link.RUNNING)
 
     def _obey(self, job: Job, orders: list[list[Any]]) -> None:
         for name, *arguments in orders:
@@ -194,12 +227,12 @@ class Runner:
             self._output_is_open = bool(data)
             self._log.append(data)
 
-    def _beat(self, shell_birth: int) -> None:
+    def _beat(self, shell_pid: int, shell_birth: int) -> None:
         with contextlib.suppress(OSError):
             self._journal.heartbeat.write(
                 {
                     "alive_us": clock.now_us(self._anchor),
-                    "shell_pid": self._shell.pid,
+                    "shell_pid": shell_pid,
                     "shell_birth": shell_birth,
                 }
             )

@@ -42,8 +42,8 @@ def prepare(start: Start, directory: Path) -> None:
 
 
 def execute(start: Start, directory: Path, output: int) -> subprocess.Popen[bytes]:
-    environment = _environment(start["env"])
-    working_dir = _working_dir(start["working_dir"] or str(directory / "work"))
+    variables = environment(start["env"])
+    working_dir = make_working_dir(start, directory)
     shell = shutil.which("bash", path=STANDARD_PATH) or "/bin/sh"
     try:
         # In a session of its own, so that the job's `kill 0` spares the runner.
@@ -53,7 +53,7 @@ def execute(start: Start, directory: Path, output: int) -> subprocess.Popen[byte
             stdout=output,
             stderr=output,
             cwd=working_dir,
-            env=environment,
+            env=variables,
             start_new_session=True,
         )
     except OSError as error:
@@ -68,8 +68,8 @@ def execute(start: Start, directory: Path, output: int) -> subprocess.Popen[byte
         ) from None
 
 
-def _environment(overlay: dict[str, str]) -> dict[bytes, bytes]:
-    environment = {}
+def environment(overlay: dict[str, str]) -> dict[bytes, bytes]:
+    variables = {}
     for name, value in {**base_environment(), **overlay}.items():
         if not name or "=" in name or "\0" in name:
             # Not quoted: a name with "=" in it probably holds its value too.
@@ -80,11 +80,12 @@ def _environment(overlay: dict[str, str]) -> dict[bytes, bytes]:
             raise StartFailed(
                 f"The environment variable {name!r} has a NUL in its value. Encode it as base64."
             )
-        environment[name.encode(errors="surrogatepass")] = value.encode(errors="surrogatepass")
-    return environment
+        variables[name.encode(errors="surrogatepass")] = value.encode(errors="surrogatepass")
+    return variables
 
 
-def _working_dir(path: str) -> str:
+def make_working_dir(start: Start, directory: Path) -> str:
+    path = start["working_dir"] or str(directory / "work")
     if not os.path.isabs(path):
         raise StartFailed(f"The working directory {path!r} is relative. Give an absolute path.")
     try:

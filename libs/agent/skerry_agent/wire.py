@@ -16,6 +16,7 @@ _RECEIVE_BYTES = 65536
 class Request(NamedTuple):
     method: str
     path: str
+    query: str
     body: bytes
     keep_alive: bool
 
@@ -53,7 +54,8 @@ class Connection:
         while len(self._buffer) < length:
             await self._receive()
         keep_alive = words[2] == "HTTP/1.1" and headers.get("connection") != "close"
-        return Request(words[0], words[1], self._take(length), keep_alive)
+        path, _, query = words[1].partition("?")
+        return Request(words[0], path, query, self._take(length), keep_alive)
 
     async def reply(self, status: HTTPStatus, content_type: str, parts: list[bytes]) -> None:
         head = _head(status, content_type, f"Content-Length: {sum(map(len, parts))}")
