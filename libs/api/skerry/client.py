@@ -16,6 +16,7 @@ from skerry.fleets.v1 import fleets_pb2
 from skerry.fleets.v1.fleets_pb2_grpc import FleetServiceStub
 from skerry.gateway.v1 import gateway_pb2
 from skerry.gateway.v1.gateway_pb2_grpc import AccessServiceStub
+from skerry.inputs import Progress, find_inputs
 from skerry.metering.v1 import metering_pb2
 from skerry.metering.v1.metering_pb2_grpc import CostServiceStub
 from skerry.progress import describe, has_run, is_finished
@@ -92,6 +93,22 @@ class Client:
         else:
             request.spec.CopyFrom(spec)
         return self._connection.call(lambda channel: RunServiceStub(channel).ApplyRun, request)
+
+    def upload_inputs(
+        self, spec: RunSpec, base: Path, progress: Callable[[Progress], None] | None = None
+    ) -> RunSpec:
+        """Send the spec's local files and repo, and return a copy of it that refers to them.
+
+        Relative paths start at `base`. Raises InputError for an entry that cannot be sent.
+        """
+        sent = RunSpec()
+        sent.CopyFrom(spec)
+        if inputs := find_inputs(sent, base):
+            # Most commands send nothing, and must not pay for these imports.
+            from skerry.uploads import Uploader
+
+            Uploader(self._connection, self.project, progress).send_all(inputs, base)
+        return sent
 
     def get_run(self, name: str) -> Run:
         return self._get_run(name)
