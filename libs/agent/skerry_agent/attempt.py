@@ -37,6 +37,8 @@ class Attempt:
         self.refusal = "its runner died before it could start the job"
         self._on_change = on_change
         self._is_running = False
+        anchor = journal.anchor.read()
+        self._received_us = anchor["now_us"] if anchor else None
         self._started_us: int | None = None
         self._link: socket.socket | None = None
         self._stop: StopOrder | None = None
@@ -62,6 +64,7 @@ class Attempt:
         return {
             "attempt_id": self.id,
             "phase": "exited" if ending else "running",
+            "received_us": self._received_us,
             "started_us": ending["started_us"] if ending else self._started_us,
             "ended_us": ending["ended_us"] if ending else None,
             "exit_code": ending["exit_code"] if ending else None,

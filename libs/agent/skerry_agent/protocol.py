@@ -101,6 +101,7 @@ class UploadReply(TypedDict):
 class State(TypedDict):
     attempt_id: str
     phase: Phase
+    received_us: int | None
     started_us: int | None
     ended_us: int | None
     exit_code: int | None
