@@ -17,6 +17,7 @@ def test_a_job_reports_its_output_exit_code_and_times(agent):
     del state["attempt_id"]
     assert state == {
         "phase": "exited",
+        "received_us": NOW_US,
         "exit_code": 3,
         "cause": "exited",
         "message": "",
