@@ -17,8 +17,10 @@ def measure(system):
     yield median_of("Process exit to DONE in the API", ends, "ms", 100)
     bursts = [seconds_for(lambda: burst(system, 100)) for _ in range(5)]
     yield median_of("100 no-op tasks, all done", bursts, "s", 4)
+    for _ in range(20):
+        system.start(task("sleep 1000"))
     listings = [seconds_for(lambda: system.skerry("ps")) for _ in range(9)]
-    yield median_of("skerry ps", listings, "s", 0.6)
+    yield median_of("skerry ps, with 20 running", listings, "s", 0.6)
 
 
 def one_task(system):

@@ -1,9 +1,13 @@
 """What survives `skerry down` and `skerry up`."""
 
+from datetime import UTC
+
 import pytest
 
 from skerry.errors import FailedPreconditionError
 from skerry.runs.v1 import runs_pb2 as api
+from skerry_chassis.charging import LONGEST_CHARGED_DISPATCH
+from skerry_chassis.times import utc_now
 from tests.support.jobs import assert_cost_is_right, is_alive
 from tests.support.system import System, last_attempt, task
 from tests.support.waiting import PATIENCE, until
@@ -55,3 +59,33 @@ def test_the_local_fleet_follows_the_configuration_and_old_costs_stand(tmp_path)
         with pytest.raises(FailedPreconditionError, match="no fleet"):
             system.client.apply_run(task("true"))
         assert system.client.get_run(dear.id).cost_usd == dear.cost_usd
+
+
+def test_a_run_that_was_placed_but_not_started_does_not_pay_for_the_time_down(tmp_path):
+    with System(tmp_path / "home") as system:
+        with system.frozen("agent-gateway"):
+            run = system.client.apply_run(task("true"))
+            until(lambda: system.client.get_run(run.id).status == api.RUN_STATUS_PROVISIONING)
+            placed = last_attempt(system.client.get_run(run.id)).start_time.ToDatetime(UTC)
+            until(lambda: utc_now() - placed > LONGEST_CHARGED_DISPATCH)
+            system.kill("agent-gateway")
+        system.down()
+        system.up()
+
+        system.finish(run)
+        run = until(lambda: (now := system.client.get_run(run.id)).cost_usd and now)
+        assert last_attempt(run).start_time.ToDatetime(UTC) > placed + LONGEST_CHARGED_DISPATCH
+        assert_cost_is_right(system, run)
+
+
+def test_an_instance_goes_only_once_its_output_has_been_collected(tmp_path):
+    with System(tmp_path) as system:
+        run = system.start(task("trap 'seq 3000000; exit' TERM", "echo 0", "sleep 1000 & wait"))
+        until(lambda: system.log(run))
+        system.down()
+        system.configure("local_fleet: off")
+
+        system.up()
+
+        until(lambda: system.sql("SELECT phase FROM fleets.instances") == [("terminated",)])
+        assert system.log(run) == b"".join(b"%d\n" % number for number in range(3000001))

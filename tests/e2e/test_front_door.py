@@ -130,7 +130,9 @@ def test_every_call_needs_a_valid_token(system, method):
 
     for token in (None, "wrong", forged):
         assert curl(system, method, {}, token)[0] == 401
-    assert "Unauthenticated" in grpcurl(system, method, body={}).stderr
+    refusal = grpcurl(system, method, body={}).stderr
+    assert "Unauthenticated" in refusal
+    assert "TOKEN_MISSING" in refusal
 
 
 def test_concurrent_calls_with_one_request_id_make_one_run(system):

@@ -55,7 +55,7 @@ def check_the_gap(system, lines, limit):
     chunks = list(system.client.stream_logs(run.id))
     assert all(whole.startswith(chunk.data, chunk.offset) for chunk in chunks)
     assert sum(len(chunk.data) + chunk.dropped_bytes for chunk in chunks) == len(whole)
-    assert limit * 0.7 < len(done.stdout) <= limit
+    assert limit * 0.95 < len(done.stdout) <= limit
     head = limit // 2
     assert done.stdout[:head] == whole[:head]
     assert whole.endswith(done.stdout[head:])

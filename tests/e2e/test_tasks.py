@@ -4,17 +4,11 @@ from datetime import timedelta
 
 import pytest
 
-from skerry.common.v1.resources_pb2 import CoreRange, Cpu, Resources
 from skerry.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
 from skerry.runs.v1 import runs_pb2 as api
-from tests.support.jobs import assert_cost_is_right, gate, is_alive
+from tests.support.jobs import assert_cost_is_right, gate, is_alive, whole_host
 from tests.support.system import last_attempt, task, unique_name
 from tests.support.waiting import until
-
-
-def whole_host(system):
-    (instance,) = system.client.get_fleet("local").instances
-    return Resources(cpu=Cpu(count=CoreRange(min=instance.total.cpus)))
 
 
 def history(system, run):

@@ -56,7 +56,7 @@ class Fleets:
 
     async def confirm_stop(self, allocation_id, time, instance_id=None):
         reports = HostReports()
-        report = reports.exits.add(
+        report = reports.attempts.add(
             attempt_id=allocation_id, instance_id=instance_id or self.instance_id
         )
         report.exit.time.CopyFrom(to_timestamp(time))

@@ -1,6 +1,5 @@
 """The gateway's link to a real shim."""
 
-import asyncio
 import subprocess
 import sys
 
@@ -12,6 +11,7 @@ from skerry_chassis.ids import new_id
 from skerry_gateway.link import Link
 from skerry_gateway.local_transport import LocalTransport
 from skerry_gateway.outlets import Outlets
+from skerry_gateway.transport import HostError
 from tests.support.services import running
 from tests.support.waiting import eventually
 
@@ -46,14 +46,14 @@ class Gateway:
 
     async def start(self, attempt_id, script):
         start = Start(script=script, log_limit_bytes=2**20)
-        while await self.link.send([Command(attempt_id=attempt_id, start=start)]):
-            await asyncio.sleep(0)
+        await eventually(lambda: self.link._connected.is_set())
+        await (await self.link.shim()).send([Command(attempt_id=attempt_id, start=start)])
 
     def has_end(self, consumer):
         batches = self.heard[consumer]
         if consumer == "logs":
             return b"".join(piece.data for batch in batches for piece in batch.pieces) == b"hi\n"
-        reports = [batch.exits if consumer == "hosts" else batch.reports for batch in batches]
+        reports = [batch.attempts if consumer == "hosts" else batch.reports for batch in batches]
         return any(report.exit.code == 4 for batch in reports for report in batch)
 
 
@@ -87,7 +87,7 @@ async def test_a_host_whose_agent_cannot_start_is_reported_with_the_cause(tmp_pa
 
     async with running(*gateway.tasks):
         (report, *_) = await eventually(lambda: gateway.heard["hosts"])
-        errors = await gateway.link.send([Command(attempt_id="a", start=Start())])
+        with pytest.raises(HostError, match="Not a directory"):
+            await gateway.link.shim()
 
     assert "Not a directory" in report.hosts[0].unreachable
-    assert errors == {"a": report.hosts[0].unreachable}

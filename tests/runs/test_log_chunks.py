@@ -8,10 +8,10 @@ spans = st.lists(st.tuples(st.integers(0, 199), st.integers(1, 60)), max_size=12
 
 
 def test_a_piece_is_cut_at_the_end_of_the_head_and_at_the_chunk_size():
-    chunks = cut(Chunk(0, bytes(CHUNK_BYTES + 200)), stored_end=10, head_end=100)
+    head = 32 * CHUNK_BYTES
+    chunks = cut(Chunk(head - 100, bytes(CHUNK_BYTES + 200)), stored_end=head - 90, head_end=head)
 
-    edges = [(chunk.start, chunk.end) for chunk in chunks]
-    assert edges == [(10, 100), (100, CHUNK_BYTES + 100), (CHUNK_BYTES + 100, CHUNK_BYTES + 200)]
+    assert [len(chunk.data) for chunk in chunks] == [90, CHUNK_BYTES, 100]
 
 
 def test_output_lost_at_the_very_end_is_a_gap():

@@ -7,12 +7,18 @@ from shlex import quote
 
 import psutil
 
+from skerry.common.v1.resources_pb2 import CoreRange, Cpu, Resources
 from tests.support.system import last_attempt
 
 
 def gate(path):
     """A command that waits until the test makes this file."""
     return f"while [ ! -e {quote(str(path))} ]; do sleep 0.02; done"
+
+
+def whole_host(system):
+    (instance,) = system.client.get_fleet("local").instances
+    return Resources(cpu=Cpu(count=CoreRange(min=instance.total.cpus)))
 
 
 def is_alive(pid):

@@ -1,5 +1,6 @@
 """A whole Skerry in a home of its own, driven as a user would drive it."""
 
+import asyncio
 import contextlib
 import itertools
 import json
@@ -9,9 +10,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import asyncpg
+
 from skerry import Client
 from skerry.home import read_credentials
 from skerry.runs.v1.spec_pb2 import RUN_TYPE_TASK, RunSpec
+from skerry_embedded import postgres
 from tests.support.waiting import PATIENCE, until
 
 SKERRY = Path(sys.executable).with_name("skerry")
@@ -109,6 +113,22 @@ class System:
 
     def log(self, run):
         return b"".join(chunk.data for chunk in self.client.stream_logs(run.id))
+
+    def sql(self, query):
+        """Look at what the API does not show."""
+
+        async def fetch(folder):
+            connection = await asyncpg.connect(postgres.database_url(f"/proc/self/fd/{folder}"))
+            try:
+                return [tuple(row) for row in await connection.fetch(query)]
+            finally:
+                await connection.close()
+
+        folder = os.open(self.home / "postgres", os.O_PATH)
+        try:
+            return asyncio.run(fetch(folder))
+        finally:
+            os.close(folder)
 
     def processes(self):
         status = json.loads(self.skerry("status", "--json", check=False).stdout)

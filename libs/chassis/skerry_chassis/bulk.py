@@ -48,6 +48,13 @@ def insert_unknown(shape: Shape) -> Insert:
 
 
 @cache
+def upsert_all(shape: Shape) -> Insert:
+    statement, keys = insert_all(shape), [key.name for key in shape.table.primary_key]
+    changes = {name: statement.excluded[name] for name in shape.names if name not in keys}
+    return statement.on_conflict_do_update(index_elements=keys, set_=changes)
+
+
+@cache
 def update_all(shape: Shape) -> UpdateBase:
     table, batch = shape.table, shape.rows()
     return (

@@ -5,6 +5,7 @@ from typing import Any
 
 import grpc
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.rpc import error_details_pb2
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
@@ -29,9 +30,11 @@ class _PublicReflection:
     """grpcio's servicer reads a descriptor pool, which drops comments and cannot find methods."""
 
     def __init__(self) -> None:
-        health = FileDescriptorProto.FromString(health_pb2.DESCRIPTOR.serialized_pb)
+        # With the error details, clients can decode those too.
+        modules = (health_pb2, error_details_pb2)
+        standard = [FileDescriptorProto.FromString(one.DESCRIPTOR.serialized_pb) for one in modules]
         self._services = [*public_services(), HEALTH]
-        self._files = {file.name: file for file in [*public_api().file, health]}
+        self._files = {file.name: file for file in [*public_api().file, *standard]}
         self._homes = {
             f"{file.package}.{declared.name}": file.name
             for file in self._files.values()

@@ -63,6 +63,9 @@ class Transaction:
         """Leave out the records that would break a unique index."""
         self._hold_as(bulk.insert_unknown, table, records)
 
+    def upsert(self, table: Table, records: Records) -> None:
+        self._hold_as(bulk.upsert_all, table, records)
+
     def update(self, table: Table, records: Records) -> None:
         """Write the given columns. Each record includes its primary key."""
         self._hold_as(bulk.update_all, table, records)

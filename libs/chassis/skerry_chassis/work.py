@@ -57,16 +57,17 @@ _FINISH = text("""
             CAST(:keys AS text[]), CAST(:wakes AS bigint[]),
             CAST(:delays AS float8[]), CAST(:failures AS integer[])
         ) AS outcome (key, wakes, delay, failures) USING (key)
-        WHERE queue = :queue AND lease_token = :token
+        WHERE queue = :queue AND key = ANY(CAST(:keys AS text[])) AND lease_token = :token
         ORDER BY key FOR UPDATE OF work
     ), done AS (
-        DELETE FROM work USING held
-        WHERE queue = :queue AND work.key = held.key AND delay IS NULL
+        DELETE FROM work
+        WHERE queue = :queue AND key = ANY(ARRAY(SELECT key FROM held WHERE delay IS NULL))
     ), kept AS (
         UPDATE work SET
             lease_token = NULL, failures = held.failures,
             due_at = now() + make_interval(secs => delay)
-        FROM held WHERE queue = :queue AND work.key = held.key AND delay IS NOT NULL
+        FROM held WHERE queue = :queue AND work.key = held.key
+            AND work.key = ANY(ARRAY(SELECT key FROM held WHERE delay IS NOT NULL))
     )
     SELECT delay FROM held
 """)

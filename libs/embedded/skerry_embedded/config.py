@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeVar
@@ -14,10 +15,10 @@ from skerry_embedded.errors import ConfigError
 from skerry_spec import text
 from skerry_spec.nodes import compose, is_null, line_of
 from skerry_spec.problems import Report, SpecError, key_path, quote
-from skerry_spec.units import parse_size_gb
+from skerry_spec.units import parse_duration, parse_size_gb
 
-MIN_LOG_LIMIT_BYTES = 1 << 20
-MAX_LOG_LIMIT_BYTES = 1 << 40
+MIN_LIMIT_BYTES = 1 << 20
+MAX_LIMIT_BYTES = 1 << 40
 FREE = format_usd(0)
 
 T = TypeVar("T")
@@ -27,6 +28,17 @@ T = TypeVar("T")
 class Config:
     local_fleet_price: str | None = FREE  # USD per hour, or None when the local fleet is off.
     log_limit_bytes: int | None = None
+    upload_limit_bytes: int | None = None
+    upload_retention_seconds: int | None = None
+
+    def limits(self) -> dict[str, str]:
+        """Those that are stated, as the services' settings."""
+        limits = {
+            "SKERRY_LOG_LIMIT_BYTES": self.log_limit_bytes,
+            "SKERRY_UPLOAD_LIMIT_BYTES": self.upload_limit_bytes,
+            "SKERRY_UPLOAD_RETENTION_SECONDS": self.upload_retention_seconds,
+        }
+        return {name: str(value) for name, value in limits.items() if value is not None}
 
 
 def read_config(path: Path) -> Config:
@@ -51,10 +63,17 @@ def _config(report: Report, document: yaml.Node) -> Config:
     if not isinstance(document, yaml.MappingNode):
         remedy = "write settings as `key: value`, such as `log_limit: 256MB`"
         report.abort("", f"this is not a mapping; {remedy}", line_of(document))
-    settings = _entries(report, document, "", known=["local_fleet", "log_limit"])
+    known = ["local_fleet", "log_limit", "upload_limit", "upload_retention"]
+    settings = _entries(report, document, "", known)
+
+    def number(key: str, parse: Callable[[str], int]) -> int | None:
+        return _scalar(report, settings.get(key), key, parse)
+
     return Config(
         local_fleet_price=_local_fleet(report, settings.get("local_fleet")),
-        log_limit_bytes=_scalar(report, settings.get("log_limit"), "log_limit", _log_limit),
+        log_limit_bytes=number("log_limit", _size_limit),
+        upload_limit_bytes=number("upload_limit", _size_limit),
+        upload_retention_seconds=number("upload_retention", _retention),
     )
 
 
@@ -100,11 +119,18 @@ def _local_fleet(report: Report, node: yaml.Node | None) -> str | None:
     return FREE
 
 
-def _log_limit(value: str) -> int:
+def _retention(value: str) -> int:
+    length = parse_duration(value)
+    if not timedelta(seconds=1) <= length <= timedelta(days=3650):
+        raise ValueError(f"{quote(value)} is out of range; use a time from 1s to 3650d")
+    return round(length.total_seconds())
+
+
+def _size_limit(value: str) -> int:
     size = round(parse_size_gb(value) * (1 << 30))
     # A bare number means GB in a task's file, and here it would as likely mean MB or bytes.
     if value.strip()[-1].isdigit():
         raise ValueError(f"{quote(value)} has no unit; write it like `256MB` or `1GB`")
-    if not MIN_LOG_LIMIT_BYTES <= size <= MAX_LOG_LIMIT_BYTES:
+    if not MIN_LIMIT_BYTES <= size <= MAX_LIMIT_BYTES:
         raise ValueError(f"{quote(value)} is out of range; use a size from 1MB to 1TB")
     return size

@@ -76,7 +76,7 @@ def _prepare(home: Home, port: int) -> tuple[Plan, int]:
         envoy=str(envoy_program),
         postgres_programs=postgres_programs,
         local_fleet_price=config.local_fleet_price,
-        log_limit_bytes=config.log_limit_bytes,
+        limits=config.limits(),
         inherits_jobs=previous is not None and previous.supervisor.is_from_this_boot(),
     )
     plan.save(home)

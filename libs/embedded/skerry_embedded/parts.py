@@ -49,9 +49,7 @@ def service_environment(home: Home, plan: Plan, name: str) -> dict[str, str]:
         "SKERRY_LOCAL_FLEET": plan.local_fleet_price or "off",
         "SKERRY_LOCAL_AGENT_DIR": str(home.local_agent),
     }
-    if plan.log_limit_bytes is not None:
-        environment["SKERRY_LOG_LIMIT_BYTES"] = str(plan.log_limit_bytes)
-    return environment
+    return environment | plan.limits
 
 
 def _inherited_environment() -> dict[str, str]:

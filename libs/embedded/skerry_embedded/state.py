@@ -17,7 +17,7 @@ class Plan:
     envoy: str
     postgres_programs: str | None  # None when the database is the operator's own.
     local_fleet_price: str | None  # None when the local fleet is off.
-    log_limit_bytes: int | None
+    limits: dict[str, str]
     inherits_jobs: bool  # A killed supervisor's jobs may be running; a failed start spares them.
 
     @property

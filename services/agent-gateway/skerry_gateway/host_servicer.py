@@ -9,6 +9,7 @@ from skerry.gateway.v1 import internal_pb2 as internal
 from skerry.gateway.v1.internal_pb2_grpc import HostServiceServicer
 from skerry_gateway.links import Links
 from skerry_gateway.outlets import Outlets
+from skerry_gateway.shim import printable
 
 
 class HostServicer(HostServiceServicer):
@@ -20,6 +21,7 @@ class HostServicer(HostServiceServicer):
         self, request: internal.UpdateHostsRequest, context: object
     ) -> internal.UpdateHostsResponse:
         await self._links.update(request.connect, request.disconnect)
+        self._links.remove(request.remove)
         return internal.UpdateHostsResponse()
 
     async def SendCommands(
@@ -29,9 +31,27 @@ class HostServicer(HostServiceServicer):
         for command in request.commands:
             by_host[command.instance_id].append(command)
         reply = internal.SendCommandsResponse()
-        for errors in await asyncio.gather(*map(self._links.send, by_host, by_host.values())):
-            reply.errors.update(errors)
+        for part in await asyncio.gather(*map(self._send, by_host, by_host.values())):
+            reply.MergeFrom(part)
         return reply
+
+    async def _send(
+        self, instance_id: str, commands: list[internal.Command]
+    ) -> internal.SendCommandsResponse:
+        try:
+            return await (await self._links.shim(instance_id)).send(commands)
+        except OSError as error:
+            errors = {command.attempt_id: _cause(error) for command in commands}
+            return internal.SendCommandsResponse(errors=errors)
+
+    async def SendUpload(
+        self, request: internal.SendUploadRequest, context: object
+    ) -> internal.SendUploadResponse:
+        try:
+            shim = await self._links.shim(request.instance_id)
+            return internal.SendUploadResponse(stored_bytes=await shim.send_upload(request))
+        except OSError as error:
+            return internal.SendUploadResponse(error=_cause(error))
 
     def WatchAttempts(
         self, request_iterator: AsyncIterator[Ack], context: object
@@ -47,3 +67,7 @@ class HostServicer(HostServiceServicer):
         self, request_iterator: AsyncIterator[Ack], context: object
     ) -> AsyncIterator[internal.HostReports]:
         return self._outlets.hosts.feed.serve(request_iterator)
+
+
+def _cause(error: OSError) -> str:
+    return printable(str(error)) or "The connection to the agent broke."

@@ -1,14 +1,14 @@
 """The gateway's connection to one host, made again whenever it breaks."""
 
 import asyncio
-from collections.abc import Sequence
+import contextlib
 
-from skerry.gateway.v1.internal_pb2 import Command, HostReports, HostState
+from skerry.gateway.v1.internal_pb2 import HostReports, HostState
 from skerry_chassis.outages import keep_running
 from skerry_gateway.outlets import Outlets
 from skerry_gateway.replay import Replay
 from skerry_gateway.shim import Shim, printable
-from skerry_gateway.transport import Transport
+from skerry_gateway.transport import HostError, Transport
 
 RECONNECT_WAIT_SECONDS = 2
 
@@ -22,23 +22,21 @@ class Link:
         self._connected = asyncio.Event()
         self._state = HostState()
         self._state_changed = asyncio.Event()
+        self.leaving = asyncio.Event()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._report_state())
             await keep_running(f"host {self._instance_id}", self._connect)
 
-    async def send(self, commands: Sequence[Command]) -> dict[str, str]:
-        """Returns why commands did not arrive, by attempt."""
-        error = self._state.unreachable or "The gateway is connecting to the host."
-        try:
-            if not self._state.unreachable:
+    async def shim(self) -> Shim:
+        """Wait a moment for a connection that is being made again."""
+        if not self._connected.is_set() and not self._state.unreachable:
+            with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._connected.wait(), RECONNECT_WAIT_SECONDS)
-            if self._shim:
-                return await self._shim.send(commands)
-        except OSError as failure:
-            error = printable(str(failure)) or error
-        return {command.attempt_id: error for command in commands}
+        if self._shim is None:
+            raise HostError(self._state.unreachable or "The gateway is connecting to the host.")
+        return self._shim
 
     async def _connect(self) -> None:
         shim = Shim(self._instance_id, self._transport)
@@ -46,11 +44,23 @@ class Link:
             await self._greet(shim)
             self._shim = shim
             self._connected.set()
-            await Replay(shim, self._outlets).run()
+            await self._replay(Replay(shim, self._outlets))
         finally:
             self._connected.clear()
             self._shim = None
             shim.close()
+
+    async def _replay(self, replay: Replay) -> None:
+        removal = asyncio.create_task(self._report_removal(replay))
+        try:
+            await replay.run()
+        finally:
+            removal.cancel()
+
+    async def _report_removal(self, replay: Replay) -> None:
+        await self.leaving.wait()
+        await replay.empty.wait()
+        self._set_state(HostState(instance_id=self._instance_id, removed=True))
 
     async def _greet(self, shim: Shim) -> None:
         """A broken connection is no news; only failing to make a new one is."""

@@ -6,14 +6,15 @@ from typing import NoReturn
 
 from sqlalchemy import delete, select
 
-from skerry.gateway.v1.internal_pb2 import Command, HostAccess
+from skerry.gateway.v1.internal_pb2 import HostAccess
 from skerry_chassis.bulk import among
 from skerry_chassis.database import Database
 from skerry_chassis.sealing import Sealer
 from skerry_gateway.link import Link
 from skerry_gateway.outlets import Outlets
+from skerry_gateway.shim import Shim
 from skerry_gateway.tables import hosts
-from skerry_gateway.transport import Transport
+from skerry_gateway.transport import HostError, Transport
 
 
 class Links:
@@ -49,10 +50,14 @@ class Links:
             self._links.pop(instance_id, None)
             self._changed.set()
 
-    async def send(self, instance_id: str, commands: Sequence[Command]) -> dict[str, str]:
-        if link := self._links.get(instance_id):
-            return await link.send(commands)
-        return {command.attempt_id: "The gateway does not know the host." for command in commands}
+    def remove(self, instance_ids: Sequence[str]) -> None:
+        for instance_id in self._links.keys() & instance_ids:
+            self._links[instance_id].leaving.set()
+
+    async def shim(self, instance_id: str) -> Shim:
+        if instance_id not in self._links:
+            raise HostError("The gateway does not know the host.")
+        return await self._links[instance_id].shim()
 
     async def run(self) -> NoReturn:
         running: dict[Link, asyncio.Task[None]] = {}
@@ -67,6 +72,6 @@ class Links:
                     running.pop(link).cancel()
 
     def _add(self, host: HostAccess) -> None:
-        if host.instance_id not in self._links:
+        if host.instance_id not in self._links or self._links[host.instance_id].leaving.is_set():
             self._links[host.instance_id] = Link(host.instance_id, self._local, self._outlets)
             self._changed.set()

@@ -43,6 +43,7 @@ class Replay:
         self._for_fleets = Backlog()
         self._with_output = Backlog()
         self._settled = Backlog()
+        self.empty = asyncio.Event()  # Set while the host has nothing to hand over.
 
     async def run(self) -> None:
         """Each consumer has a task of its own, so that one being down delays no other."""
@@ -58,8 +59,10 @@ class Replay:
 
     async def _follow(self) -> None:
         async with contextlib.aclosing(self._shim.entries()) as entries:
-            async for entry in entries:
-                self._note(entry)
+            async for line in entries:
+                for entry in line:
+                    self._note(entry)
+                self._check_if_empty()
         raise HostError("The agent closed the connection.")
 
     def _note(self, entry: Entry) -> None:
@@ -72,7 +75,7 @@ class Replay:
         attempt.entry = entry
         if is_news:
             self._for_runs.add(key)
-        if attempt.ended:
+        if attempt.ended or known is None:
             self._for_fleets.add(key)
         if attempt.has_unread_output:
             self._with_output.add(key)
@@ -88,12 +91,14 @@ class Replay:
 
     async def _tell_fleets(self) -> None:
         while True:
-            keys = await self._for_fleets.take(BATCH)
-            exits = [self._attempts[key].entry.report for key in keys]
-            await self._outlets.hosts.send(HostReports(exits=exits))
-            for key in keys:
-                self._attempts[key].fleets_has_end = True
-                self._settle(key)
+            reports = [
+                self._attempts[key].entry.report for key in await self._for_fleets.take(BATCH)
+            ]
+            await self._outlets.hosts.send(HostReports(attempts=reports))
+            for report in reports:
+                if report.HasField("exit"):
+                    self._attempts[report.attempt_id].fleets_has_end = True
+                    self._settle(report.attempt_id)
 
     async def _copy_logs(self) -> None:
         while True:
@@ -134,3 +139,10 @@ class Replay:
             await self._shim.forget(keys)
             for key in keys:
                 self._attempts.pop(key, None)
+            self._check_if_empty()
+
+    def _check_if_empty(self) -> None:
+        if self._attempts:
+            self.empty.clear()
+        else:
+            self.empty.set()

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlencode
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -17,6 +18,8 @@ from skerry.gateway.v1.internal_pb2 import (
     ExitCause,
     HostFacts,
     LogPiece,
+    SendCommandsResponse,
+    SendUploadRequest,
 )
 from skerry_chassis.ids import is_id
 from skerry_gateway.shim_http import ShimHttp
@@ -52,8 +55,7 @@ class Shim:
             memory_bytes=host["memory_bytes"],
         )
 
-    async def send(self, commands: Sequence[Command]) -> dict[str, str]:
-        """Returns the errors, by attempt."""
+    async def send(self, commands: Sequence[Command]) -> SendCommandsResponse:
         request = {
             "now_us": time.time_ns() // 1000,
             "starts": [_start(command) for command in commands if command.HasField("start")],
@@ -63,16 +65,28 @@ class Shim:
                 if command.HasField("stop")
             ],
         }
-        errors = json.loads(await self._http.call("/v1/commands", request))["errors"]
-        return {attempt_id: printable(error) for attempt_id, error in errors.items()}
+        reply = json.loads(await self._http.call("/v1/commands", request))
+        return SendCommandsResponse(
+            errors={attempt_id: printable(error) for attempt_id, error in reply["errors"].items()},
+            lacking_uploads=reply["lacking_uploads"],
+        )
 
-    async def entries(self) -> AsyncGenerator[Entry]:
+    async def send_upload(self, piece: SendUploadRequest) -> int:
+        """Returns how much of the upload the host has."""
+        query = urlencode(
+            {"digest": piece.digest, "size": piece.size_bytes, "offset": piece.offset}
+        )
+        return int(json.loads(await self._http.call(f"/v1/uploads?{query}", piece.data))["stored"])
+
+    async def entries(self) -> AsyncGenerator[list[Entry]]:
         """The whole journal, and then each change to it."""
         async with contextlib.aclosing(self._http.lines("/v1/events")) as lines:
             async for line in lines:
-                for state in json.loads(line)["attempts"]:
-                    if is_id(state["attempt_id"]):
-                        yield Entry(self._report(state), state["log_size"], state["log_acked"])
+                yield [
+                    Entry(self._report(state), state["log_size"], state["log_acked"])
+                    for state in json.loads(line)["attempts"]
+                    if is_id(state["attempt_id"])
+                ]
 
     async def read_logs(self, offsets: Mapping[str, int], max_bytes: int) -> list[LogPiece]:
         """Asking at an offset tells the host that all before it is stored."""
@@ -99,6 +113,7 @@ class Shim:
         return AttemptReport(
             attempt_id=state["attempt_id"],
             instance_id=self._instance_id,
+            receive_time=_timestamp(state["received_us"]),
             start_time=_timestamp(state["started_us"]),
             exit=_exit(state) if state["phase"] == "exited" else None,
         )
@@ -123,6 +138,11 @@ def _start(command: Command) -> dict[str, object]:
         if start.HasField("stop_duration")
         else None,
         "log_limit_bytes": start.log_limit_bytes,
+        "inputs": [
+            {field.name: getattr(one, field.name) for field in one.DESCRIPTOR.fields}
+            for one in start.inputs
+        ],
+        "unpack_limit_bytes": start.unpack_limit_bytes,
     }
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 
 import h11
 
@@ -67,9 +67,13 @@ class ShimHttp:
         self._idle: list[_Connection] = []
         self._closed = False
 
-    async def call(self, path: str, request: object = None) -> bytes:
-        """GET, or with a request, POST it as JSON."""
-        body = None if request is None else json.dumps(request, ensure_ascii=False).encode()
+    async def call(self, path: str, request: bytes | Mapping[str, object] | None = None) -> bytes:
+        """GET, or with a request, POST it: bytes as they are, and anything else as JSON."""
+        body = (
+            json.dumps(request, ensure_ascii=False).encode()
+            if isinstance(request, Mapping)
+            else request
+        )
         try:
             async with asyncio.timeout(CALL_SECONDS):
                 return await self._call(await self._connection(), path, body)

@@ -1,7 +1,6 @@
 """Keeping instances in step with the gateway: which hosts to reach, and what they report."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from skerry.gateway.v1.internal_pb2 import (
@@ -13,16 +12,19 @@ from skerry.gateway.v1.internal_pb2 import (
     UpdateHostsRequest,
 )
 from skerry_chassis.database import Database
-from skerry_chassis.times import from_timestamp, utc_now
+from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch
 from skerry_fleets import instances, store
+from skerry_fleets.allocations import reported
 from skerry_fleets.model import AllocationPhase, Instance, InstancePhase
 from skerry_fleets.queues import INSTANCES, tell_metering, wake_scheduler
 from skerry_fleets.usage import allocation_span, instance_span
 
 if TYPE_CHECKING:
     from skerry.gateway.v1.internal_pb2_grpc import HostServiceAsyncStub
+
+ASK_AGAIN_SECONDS = 5
 
 
 async def reconcile_instances(
@@ -33,10 +35,14 @@ async def reconcile_instances(
     for instance in current.values():
         if instance.phase is InstancePhase.TERMINATED:
             request.disconnect.append(instance.id)
+        elif instance.phase is InstancePhase.TERMINATING:
+            request.remove.append(instance.id)
         else:
             request.connect.append(HostAccess(instance_id=instance.id, local=LocalTransport()))
     await gateway.UpdateHosts(request)
     for item in batch.items:
+        if item.key in request.remove:  # A gateway that restarts must be asked again.
+            item.revisit(ASK_AGAIN_SECONDS)
         if item.key in current and (due := instances.deadline(current[item.key])):
             item.revisit((due - utc_now()).total_seconds())
 
@@ -51,17 +57,23 @@ async def _progress_instances(database: Database, ids: Sequence[str]) -> dict[st
             if instance != host.instance:
                 changed.append(instance)
                 wake_scheduler(tx)
-                if instance.phase is InstancePhase.TERMINATED:
-                    tell_metering(tx, instance_span(host.fleet, instance, end_time=now))
         store.save_instances(tx, changed)
     return current
 
 
 async def record_host_reports(database: Database, reports: HostReports) -> None:
+    # A start and an end may share a batch. The end says all that the start does.
+    in_order = sorted(reports.attempts, key=lambda report: report.HasField("exit"))
+    attempts = {report.attempt_id: report for report in in_order}
+    if not reports.hosts and not any(report.HasField("exit") for report in in_order):
+        # Most starts change nothing here, and one query shows that.
+        known = await store.allocations_by_id(database, list(attempts))
+        if all(reported(one, attempts[one.id]) is one for one in known):
+            return
     async with database.transaction() as tx:
         await store.lock_capacity(tx)
         await _record_states(tx, reports.hosts)
-        await _release_exited(tx, reports.exits)
+        await _record_attempts(tx, attempts)
 
 
 async def _record_states(tx: Transaction, states: Sequence[HostState]) -> None:
@@ -72,22 +84,20 @@ async def _record_states(tx: Transaction, states: Sequence[HostState]) -> None:
         if instance != host.instance:
             changed.append(instance)
             wake_scheduler(tx)
+            if instance.phase is InstancePhase.TERMINATED:
+                tell_metering(tx, instance_span(host.fleet, instance, end_time=instance.since))
+                tx.wake(INSTANCES, instance.id)
     store.save_instances(tx, changed)
 
 
-async def _release_exited(tx: Transaction, exits: Sequence[AttemptReport]) -> None:
-    reports = {report.attempt_id: report for report in exits}
-    released = []
-    for held in await store.allocations_by_id(tx, list(reports)):
-        report = reports[held.id]
-        is_news = held.phase is AllocationPhase.HELD and held.instance_id == report.instance_id
-        if not is_news or held.start_time is None:
-            continue
-        end_time = max(held.start_time, from_timestamp(report.exit.time))
-        released.append(replace(held.advance(AllocationPhase.RELEASED), end_time=end_time))
-        tell_metering(tx, allocation_span(released[-1], report.exit.time_estimated))
-    store.save_allocations(tx, released)
-    if released:
+async def _record_attempts(tx: Transaction, reports: Mapping[str, AttemptReport]) -> None:
+    changed = []
+    for stored in await store.allocations_by_id(tx, list(reports)):
+        if (allocation := reported(stored, reports[stored.id])) is not stored:
+            changed.append(allocation)
+            tell_metering(tx, allocation_span(allocation, reports[stored.id].exit.time_estimated))
+    store.save_allocations(tx, changed)
+    if any(allocation.phase is AllocationPhase.RELEASED for allocation in changed):
         any_waiting, draining = await store.awaiting_releases(tx)
         if any_waiting:
             wake_scheduler(tx)

@@ -10,7 +10,7 @@ from skerry_chassis.ids import new_id
 from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
 from skerry_fleets import store
-from skerry_fleets.model import Fleet, Host, Instance, InstancePhase
+from skerry_fleets.model import LEAVING, Fleet, Host, Instance, InstancePhase
 from skerry_fleets.queues import INSTANCES, tell_metering, wake_scheduler
 from skerry_fleets.usage import instance_span
 
@@ -56,9 +56,15 @@ def _create(tx: Transaction, rate_nanos: int, now: datetime) -> None:
 
 def _keep(tx: Transaction, host: Host, rate_nanos: int, now: datetime) -> None:
     instance = host.instance
-    if instance.phase is InstancePhase.DRAINING:  # Switched on again before it had gone.
+    if instance.phase in LEAVING:  # Switched on again before it had gone.
+        tx.wake(INSTANCES, instance.id)
         store.save_fleet(tx, replace(host.fleet, delete_time=None))
-        instance = instance.advance(InstancePhase.READY, now)
+        back = (
+            InstancePhase.READY
+            if instance.phase is InstancePhase.DRAINING
+            else InstancePhase.ENROLLING
+        )
+        instance = instance.advance(back, now)
     if instance.rate_nanos != rate_nanos:  # A span's rate is frozen, so another one begins.
         tell_metering(tx, instance_span(host.fleet, instance, end_time=now))
         instance = replace(instance, rate_nanos=rate_nanos, span_id=new_id(), span_start=now)
@@ -68,5 +74,6 @@ def _keep(tx: Transaction, host: Host, rate_nanos: int, now: datetime) -> None:
 
 def _remove(tx: Transaction, host: Host, now: datetime) -> None:
     store.save_fleet(tx, replace(host.fleet, delete_time=host.fleet.delete_time or now))
-    store.save_instances(tx, [host.instance.advance(InstancePhase.DRAINING, now)])
+    if host.instance.phase not in LEAVING:
+        store.save_instances(tx, [host.instance.advance(InstancePhase.DRAINING, now)])
     tx.wake(INSTANCES, host.instance.id)

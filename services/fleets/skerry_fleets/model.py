@@ -38,6 +38,7 @@ class InstancePhase(StrEnum):
     READY = auto()  # The API calls this idle or busy.
     UNREACHABLE = auto()
     DRAINING = auto()
+    TERMINATING = auto()  # The gateway collects what is left in its journal.
     TERMINATED = auto()
 
 
@@ -51,11 +52,13 @@ INSTANCE: Final = Lifecycle(
         },
         InstancePhase.READY: {InstancePhase.UNREACHABLE, InstancePhase.DRAINING},
         InstancePhase.UNREACHABLE: {InstancePhase.READY, InstancePhase.DRAINING},
-        InstancePhase.DRAINING: {InstancePhase.TERMINATED, InstancePhase.READY},
+        InstancePhase.DRAINING: {InstancePhase.TERMINATING, InstancePhase.READY},
+        InstancePhase.TERMINATING: {InstancePhase.TERMINATED, InstancePhase.ENROLLING},
         InstancePhase.TERMINATED: set(),
     },
 )
-# Draining has no deadline: capacity is free only when the host confirms that its jobs have ended.
+LEAVING: Final = (InstancePhase.DRAINING, InstancePhase.TERMINATING, InstancePhase.TERMINATED)
+# Leaving has no deadline: capacity is free only when the host confirms that its jobs have ended.
 ENROLLING_DEADLINE: Final = timedelta(seconds=60)
 
 
@@ -135,6 +138,7 @@ class Allocation:
     share_ppb: int = 0
     start_time: datetime | None = None
     end_time: datetime | None = None
+    span_version: int = 0
 
     @property
     def size(self) -> Size:

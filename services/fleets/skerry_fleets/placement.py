@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from skerry.common.v1.resources_pb2 import CoreRange, CpuArch, Resources, SizeRange
-from skerry_fleets.model import Allocation, Host, InstancePhase, Size
+from skerry_fleets.model import LEAVING, Allocation, Host, InstancePhase, Size
 from skerry_spec.units import format_size
 
 GB = 2**30
 UNSTATED = Size(cpu_milli=100, memory_bytes=128 * 2**20)
-LEAVING = (InstancePhase.DRAINING, InstancePhase.TERMINATED)
 
 
 @dataclass(frozen=True)

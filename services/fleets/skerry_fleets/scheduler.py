@@ -40,6 +40,7 @@ def _book(tx: Transaction, decision: Place, now: datetime) -> Allocation:
         rate_nanos=instance.rate_nanos,
         share_ppb=share_ppb(decision.allocation.size, instance.size),
         start_time=now,
+        span_version=1,
     )
     grant = Grant(
         fleet=fleet.name,

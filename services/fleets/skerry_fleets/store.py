@@ -89,10 +89,10 @@ async def waiting_allocations(tx: Transaction) -> list[Allocation]:
     return [Allocation(*row) for row in await tx.execute(_WAITING)]
 
 
-async def allocations_by_id(tx: Transaction, ids: Sequence[str]) -> list[Allocation]:
+async def allocations_by_id(reader: Reader, ids: Sequence[str]) -> list[Allocation]:
     if not ids:
         return []
-    return [Allocation(*row) for row in await tx.execute(_ALLOCATIONS_BY_ID, {"ids": ids})]
+    return [Allocation(*row) for row in await reader.execute(_ALLOCATIONS_BY_ID, {"ids": ids})]
 
 
 def add_unknown_allocations(tx: Transaction, new: Sequence[Allocation]) -> None:

@@ -60,6 +60,7 @@ allocations = Table(
     required("share_ppb", BigInteger),
     Column("start_time", Time),
     Column("end_time", Time),
+    required("span_version", Integer),
     Index("allocations_waiting", "create_time", postgresql_where=text("phase = 'waiting'")),
     Index("allocations_held", "instance_id", postgresql_where=text("phase = 'held'")),
 )

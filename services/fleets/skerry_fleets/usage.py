@@ -19,7 +19,7 @@ def share_ppb(held: Size, whole: Size) -> int:
 def allocation_span(allocation: Allocation, end_estimated: bool = False) -> Span:
     return Span(
         id=allocation.id,
-        version=CLOSED if allocation.end_time else OPENED,
+        version=allocation.span_version,
         start_time=to_timestamp(allocation.start_time),
         end_time=to_timestamp(allocation.end_time),
         end_estimated=end_estimated,

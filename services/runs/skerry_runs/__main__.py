@@ -5,18 +5,26 @@ from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceStub
 from skerry.gateway.v1.internal_pb2_grpc import HostServiceStub
 from skerry.metering.v1.internal_pb2_grpc import LedgerServiceStub
 from skerry.runs.v1.runs_pb2_grpc import add_RunServiceServicer_to_server
+from skerry.runs.v1.secrets_pb2_grpc import add_SecretServiceServicer_to_server
+from skerry.runs.v1.uploads_pb2_grpc import add_UploadServiceServicer_to_server
 from skerry_chassis.reflection import reflect_public_api
 from skerry_chassis.service import Service, run_service
-from skerry_chassis.settings import setting
 from skerry_chassis.work import Worker
 from skerry_runs.admission import Admission
 from skerry_runs.capacity import ask_for_capacity, record_allocation_updates
 from skerry_runs.costs import Costs
 from skerry_runs.dispatch import Dispatcher, record_attempt_reports
-from skerry_runs.logs import DEFAULT_LIMIT, Logs, parse_limit
+from skerry_runs.logs import Logs
 from skerry_runs.model import Queue
+from skerry_runs.requirements import Requirements
+from skerry_runs.secret_servicer import SecretServicer
+from skerry_runs.secret_store import SecretStore
 from skerry_runs.servicer import RunServicer
+from skerry_runs.settings import Limits
 from skerry_runs.specs import Specs
+from skerry_runs.transfers import AT_ONCE, Transfers
+from skerry_runs.upload_servicer import UploadServicer, collect_uploads
+from skerry_runs.upload_store import UploadStore
 
 
 async def assemble(service: Service) -> None:
@@ -24,15 +32,24 @@ async def assemble(service: Service) -> None:
     fleets, gateway = service.peer("SKERRY_FLEETS_ADDRESS"), service.peer("SKERRY_GATEWAY_ADDRESS")
     allocations, hosts = AllocationServiceStub(fleets.channel), HostServiceStub(gateway.channel)
     costs = Costs(LedgerServiceStub(service.peer("SKERRY_METERING_ADDRESS").channel))
-    log_limit = setting("SKERRY_LOG_LIMIT_BYTES", parse_limit, str(DEFAULT_LIMIT))
+    limits = Limits.from_environment()
+    bulk = database.separate_pool(connections=3)
 
     specs = Specs(database, service.sealer)
-    logs = Logs(database.separate_pool(connections=3), log_limit)
-    admission = Admission(database, service.sealer, specs, allocations)
-    dispatcher = Dispatcher(database, specs, hosts, log_limit)
+    secrets, uploads = SecretStore(database, service.sealer), UploadStore(bulk, service.sealer)
+    logs = Logs(bulk, limits.log_bytes)
+    admission = Admission(
+        database, service.sealer, specs, Requirements(secrets, uploads), allocations
+    )
+    dispatcher = Dispatcher(database, specs, secrets, hosts, limits)
+    copier = Transfers(database, specs, uploads, hosts)
 
     servicer = RunServicer(database, specs, admission, costs, logs)
     add_RunServiceServicer_to_server(servicer, service.server)
+    add_SecretServiceServicer_to_server(SecretServicer(secrets), service.server)
+    add_UploadServiceServicer_to_server(
+        UploadServicer(uploads, limits.upload_bytes), service.server
+    )
     # The front door sends reflection here: without runs there is little to call anyway.
     reflect_public_api(service.server)
     service.follow_policy()
@@ -42,6 +59,16 @@ async def assemble(service: Service) -> None:
             database, Queue.CAPACITY, partial(ask_for_capacity, database, specs, allocations)
         ).run(),
         Worker(database, Queue.DISPATCH, dispatcher.dispatch).run(),
+        *(
+            Worker(database, Queue.TRANSFER, copier.transfer, batch_size=1).run()
+            for _ in range(AT_ONCE)
+        ),
+        Worker(
+            database,
+            Queue.COLLECT,
+            partial(collect_uploads, uploads, limits.upload_retention),
+            batch_size=5,
+        ).run(),
         fleets.consume(
             "allocation updates",
             allocations.WatchAllocations,

@@ -11,25 +11,25 @@ from skerry.fleets.v1.internal_pb2 import CheckAllocationsRequest
 from skerry.runs.v1.runs_pb2 import ApplyRunRequest
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis.batching import Batcher
+from skerry_chassis.configuration import spec_of
 from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError, invalid
 from skerry_chassis.ids import new_id
-from skerry_chassis.outages import is_outage, report
 from skerry_chassis.sealing import Sealer
 from skerry_chassis.times import utc_now
 from skerry_runs import progress, store
 from skerry_runs.capacity import allocation_request
-from skerry_runs.configuration import spec_of
+from skerry_runs.launch import uploads_of
 from skerry_runs.model import Attempt, Job, Run, Task
+from skerry_runs.requirements import Requirements
 from skerry_runs.specs import Specs
 
 if TYPE_CHECKING:
     from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceAsyncStub
 
 BATCH_SIZE = 100
-MAX_REQUEST_ID = 128
 # Long enough for fleets to be restarted.
-CHECK_SECONDS = 5
+CHECK_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,17 @@ class _Application:
 
 class Admission:
     def __init__(
-        self, database: Database, sealer: Sealer, specs: Specs, fleets: "AllocationServiceAsyncStub"
+        self,
+        database: Database,
+        sealer: Sealer,
+        specs: Specs,
+        requirements: Requirements,
+        fleets: "AllocationServiceAsyncStub",
     ) -> None:
         self._database = database
         self._sealer = sealer
         self._specs = specs
+        self._requirements = requirements
         self._fleets = fleets
         self._batcher: Batcher[_Application, None] = Batcher(self._admit, BATCH_SIZE)
 
@@ -52,16 +58,19 @@ class Admission:
         await self._batcher.run()
 
     async def apply(self, request: ApplyRunRequest, user: str) -> tuple[Task, RunSpec]:
-        if len(request.request_id) > MAX_REQUEST_ID or not request.request_id.isprintable():
-            raise invalid("request_id", f"must be up to {MAX_REQUEST_ID} printable characters")
-        spec = await spec_of(request)
+        spec = await spec_of(request, RunSpec)
         digest = self._sealer.digest(spec.SerializeToString(deterministic=True))
         spec.name = spec.name or f"task-{secrets.token_hex(4)}"
         task = _new_task(request.project, user, spec)
         new = store.NewTask(
-            task, self._specs.seal(task.run, spec), request.request_id or None, digest
+            task,
+            self._specs.seal(task.run, spec),
+            request.request_id or None,
+            digest,
+            uploads_of(spec),
         )
         try:
+            await self._requirements.check(request.project, spec)
             await self._batcher.submit(_Application(new, spec))
         except ApiError:
             # A repeated call gets its run, whatever would be said of a new one.
@@ -88,15 +97,8 @@ class Admission:
 
     async def _refusals(self, batch: list[_Application]) -> Sequence[str]:
         requests = [allocation_request(one.new.task, one.spec) for one in batch]
-        try:
-            check = CheckAllocationsRequest(requests=requests)
-            return (await self._fleets.CheckAllocations(check, timeout=CHECK_SECONDS)).refusals
-        except grpc.aio.AioRpcError as error:
-            if not is_outage(error):
-                raise
-            # Take the runs. One that can never fit waits, and its message will say so.
-            report("checking that runs fit", error)
-            return [""] * len(batch)
+        check = CheckAllocationsRequest(requests=requests)
+        return (await self._fleets.CheckAllocations(check, timeout=CHECK_SECONDS)).refusals
 
     async def _earlier(self, new: store.NewTask) -> Task | None:
         project = new.task.run.project

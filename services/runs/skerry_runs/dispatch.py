@@ -1,14 +1,29 @@
 """Telling hosts to start and stop attempts, and hearing what came of that."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
-from skerry.gateway.v1.internal_pb2 import AttemptReports, Command, SendCommandsRequest, Stop
+from skerry_spec.references import secret_names
+
+from skerry.gateway.v1.internal_pb2 import (
+    AttemptReports,
+    Command,
+    SendCommandsRequest,
+    SendCommandsResponse,
+    Start,
+    Stop,
+)
+from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis.database import Database
 from skerry_chassis.work import Batch
 from skerry_runs import progress, store
-from skerry_runs.launch import start_of
+from skerry_runs.launch import CannotStart, start_of
 from skerry_runs.model import HOST_DEADLINES, Queue, Status, Task
+from skerry_runs.secret_store import SecretStore
+from skerry_runs.settings import Limits
 from skerry_runs.specs import Specs
 
 if TYPE_CHECKING:
@@ -17,51 +32,73 @@ if TYPE_CHECKING:
 CALL_BYTES = 2 * 2**20
 
 
+@dataclass(frozen=True)
 class Dispatcher:
-    def __init__(
-        self, database: Database, specs: Specs, gateway: "HostServiceAsyncStub", log_limit: int
-    ) -> None:
-        self._database = database
-        self._specs = specs
-        self._gateway = gateway
-        self._log_limit = log_limit
+    database: Database
+    specs: Specs
+    secrets: SecretStore
+    gateway: "HostServiceAsyncStub"
+    limits: Limits
 
     async def dispatch(self, batch: Batch) -> None:
         tasks = {
             task.attempt.id: task
-            for task in await store.tasks_of_attempts(self._database, batch.keys)
+            for task in await store.tasks_of_attempts(self.database, batch.keys)
             if progress.owed(task.attempt) is Queue.DISPATCH
         }
-        errors: dict[str, str] = {}
+        reply = SendCommandsResponse()
         for request in _requests(await self._commands(list(tasks.values()))):
-            errors.update((await self._gateway.SendCommands(request)).errors)
+            reply.MergeFrom(await self.gateway.SendCommands(request))
         for item in batch.items:
-            if item.key in errors:
+            if item.key in reply.errors:
                 item.retry()
             elif item.key in tasks:
                 item.revisit(HOST_DEADLINES[tasks[item.key].attempt.status].total_seconds())
+        async with self.database.transaction() as tx:
+            for attempt_id in reply.lacking_uploads:
+                tx.wake(Queue.TRANSFER, attempt_id)
         # One failure is usually an agent being restarted, which is not worth a word.
-        if stuck := [item.key for item in batch.items if item.key in errors and item.failures]:
+        if stuck := [item.key for item in batch.items if item.failed and item.failures]:
             await store.advance(
-                self._database,
+                self.database,
                 stuck,
-                lambda task, now: progress.host_not_reached(task, errors[task.attempt.id], now),
+                lambda task, now: progress.host_not_reached(
+                    task, now, error=reply.errors[task.attempt.id]
+                ),
             )
 
     async def _commands(self, tasks: Sequence[Task]) -> list[Command]:
-        starting = [task.run for task in tasks if task.attempt.status is Status.PROVISIONING]
-        spec_of = await self._specs.of_runs(starting)
-        commands = []
-        for task in tasks:
-            command = Command(
-                instance_id=task.attempt.instance_id or "", attempt_id=task.attempt.id
-            )
-            if task.attempt.status is Status.PROVISIONING:
-                command.start.CopyFrom(start_of(task, spec_of[task.run.id], self._log_limit))
+        starting = [task for task in tasks if task.attempt.status is Status.PROVISIONING]
+        stopping = [task for task in tasks if task.attempt.status is Status.STOPPING]
+        commands = [_command(task, stop=Stop(abort=task.attempt.abort)) for task in stopping]
+        spec_of = await self.specs.of_runs([task.run for task in starting])
+        secrets = await self._secrets_by_project(starting, spec_of)
+        for task in starting:
+            try:
+                start = start_of(task, spec_of[task.run.id], secrets[task.run.project])
+            except CannotStart as error:
+                fail = partial(progress.cannot_start, why=str(error))
+                await store.advance(self.database, [task.attempt.id], fail)
             else:
-                command.stop.CopyFrom(Stop(abort=task.attempt.abort))
-            commands.append(command)
+                start.log_limit_bytes = self.limits.log_bytes
+                start.unpack_limit_bytes = self.limits.upload_bytes
+                commands.append(_command(task, start=start))
         return commands
+
+    async def _secrets_by_project(
+        self, tasks: Sequence[Task], spec_of: Mapping[str, RunSpec]
+    ) -> dict[str, dict[str, str]]:
+        wanted: dict[str, set[str]] = defaultdict(set)
+        for task in tasks:
+            wanted[task.run.project].update(secret_names(spec_of[task.run.id]))
+        return {
+            project: await self.secrets.values(project, names) for project, names in wanted.items()
+        }
+
+
+def _command(task: Task, start: Start | None = None, stop: Stop | None = None) -> Command:
+    instance_id = task.attempt.instance_id or ""
+    return Command(instance_id=instance_id, attempt_id=task.attempt.id, start=start, stop=stop)
 
 
 def _requests(commands: Sequence[Command]) -> Iterator[SendCommandsRequest]:

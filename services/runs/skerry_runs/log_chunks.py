@@ -20,8 +20,9 @@ def cut(piece: Chunk, stored_end: int, head_end: int) -> Iterator[Chunk]:
     if not piece.data and piece.start > stored_end:
         yield piece  # It marks a gap at the very end.
     start = max(piece.start, stored_end)
+    size = min(CHUNK_BYTES, max(1, head_end // 16))  # Chunks are dropped whole, so keep them small.
     while start < piece.end:
-        end = min(start + CHUNK_BYTES, piece.end)
+        end = min(start + size, piece.end)
         if start < head_end < end:
             end = head_end
         yield Chunk(start, piece.data[start - piece.start : end - piece.start])

@@ -16,16 +16,8 @@ from skerry_runs import log_store, store
 from skerry_runs.log_chunks import Chunk, cut, join
 from skerry_runs.model import FINISHED, Attempt
 
-DEFAULT_LIMIT = 256 * 2**20
-SMALLEST_LIMIT = 2**20
 # How long a reader that does not follow waits for an ended attempt's host to hand more over.
 HAND_OVER_SECONDS = 20
-
-
-def parse_limit(text: str) -> int:
-    if (limit := int(text)) < SMALLEST_LIMIT:
-        raise ValueError(f"it must be at least {SMALLEST_LIMIT}")
-    return limit
 
 
 def _topic(attempt_id: str) -> str:

@@ -30,10 +30,14 @@ class Reason(StrEnum):
 
 
 class Queue(StrEnum):
-    """Work queues, keyed by attempt. With two, fleets and hosts never delay each other."""
+    """Work queues, one for each thing that may be slow, so that none delays another."""
 
+    # Keyed by attempt.
     CAPACITY = auto()
     DISPATCH = auto()
+    TRANSFER = auto()
+    # Keyed by upload.
+    COLLECT = auto()
 
 
 FINISHED: Final = frozenset({Status.DONE, Status.FAILED, Status.STOPPED})
@@ -107,6 +111,7 @@ class Attempt:
     reason: Reason | None = None
     exit_code: int | None = None
     log_size: int = 0  # Known once it has ended.
+    failure: str = ""  # Why it cannot start, while its host has yet to confirm that it has not.
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Final
 
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate, Grant
 from skerry.gateway.v1.internal_pb2 import AttemptReport, Exit, ExitCause
+from skerry_chassis.charging import charged_from, charged_until
 from skerry_chassis.times import from_timestamp
 from skerry_runs.model import (
     ATTEMPT,
@@ -66,16 +67,36 @@ def host_reported(task: Task, report: AttemptReport, now: datetime) -> Task:
     attempt = task.attempt
     if attempt.status in FINISHED or attempt.instance_id != report.instance_id:
         return task
-    if report.HasField("start_time") and attempt.process_start_time is None:
-        started = _not_before_start(attempt, from_timestamp(report.start_time))
-        task = _with_attempt(task, replace(attempt, process_start_time=started))
+    start = charged_from(attempt.start_time or now, report)
+    running_since = (
+        max(start, from_timestamp(report.start_time)) if report.HasField("start_time") else None
+    )
+    task = _with_attempt(
+        task,
+        replace(
+            attempt,
+            start_time=start,
+            process_start_time=running_since or attempt.process_start_time,
+        ),
+    )
     began = report.HasField("start_time") or report.exit.cause == ExitCause.EXIT_CAUSE_EXITED
     if began and attempt.status is Status.PROVISIONING:
         task = _step(task, Status.RUNNING, f"Running on {attempt.instance}.", now)
-    return _ended(task, report.exit, now) if report.HasField("exit") else task
+    return (
+        _ended(task, report.exit, charged_until(start, report), now)
+        if report.HasField("exit")
+        else task
+    )
 
 
-def host_not_reached(task: Task, error: str, now: datetime) -> Task:
+def cannot_start(task: Task, now: datetime, *, why: str) -> Task:
+    """It fails by way of a stop, since its capacity is free only when the host confirms one."""
+    if task.attempt.status is not Status.PROVISIONING:
+        return task
+    return _step(_with_attempt(task, replace(task.attempt, failure=why)), Status.STOPPING, why, now)
+
+
+def host_not_reached(task: Task, now: datetime, *, error: str) -> Task:
     if owed(task.attempt) is not Queue.DISPATCH:
         return task
     return _explain(task, f"Waiting for instance {task.attempt.instance}. {error}", now)
@@ -111,9 +132,11 @@ def _granted(task: Task, grant: Grant, now: datetime) -> Task:
     )
 
 
-def _ended(task: Task, exit_: Exit, now: datetime) -> Task:
+def _ended(task: Task, exit_: Exit, end: datetime, now: datetime) -> Task:
     code = exit_.code if exit_.HasField("code") else None
-    if exit_.cause in _ENDINGS:
+    if task.attempt.failure and exit_.cause == ExitCause.EXIT_CAUSE_STOPPED:
+        status, reason, message = Status.FAILED, Reason.START_FAILED, task.attempt.failure
+    elif exit_.cause in _ENDINGS:
         status, reason, message = _ENDINGS[exit_.cause]
         if status is Status.FAILED:
             message = exit_.message or message
@@ -127,7 +150,7 @@ def _ended(task: Task, exit_: Exit, now: datetime) -> Task:
         task.attempt,
         reason=reason,
         exit_code=code,
-        end_time=_not_before_start(task.attempt, from_timestamp(exit_.time)),
+        end_time=end,
         log_size=exit_.log_size,
     )
     return _step(_with_attempt(task, ended), status, message, now)
@@ -139,13 +162,8 @@ def _failure(code: int | None) -> str:
     return f"Exited with code {code}."
 
 
-def _not_before_start(attempt: Attempt, time: datetime) -> datetime:
-    """Fleets and the gateway have clocks of their own. Fleets clamps its span in the same way."""
-    return max(time, attempt.start_time or time)
-
-
 def _with_attempt(task: Task, attempt: Attempt) -> Task:
-    return replace(task, attempt=attempt)
+    return task if attempt == task.attempt else replace(task, attempt=attempt)
 
 
 def _explain(task: Task, message: str, now: datetime) -> Task:

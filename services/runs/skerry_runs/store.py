@@ -15,7 +15,7 @@ from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
 from skerry_runs.model import Attempt, Event, Job, Queue, Run, Task
 from skerry_runs.progress import newly_owed
-from skerry_runs.tables import attempts, events, jobs, revisions, runs
+from skerry_runs.tables import attempts, events, jobs, revisions, runs, upload_uses
 
 NEWEST = 2**63 - 1
 
@@ -29,7 +29,7 @@ _TASKS = select(*_RUN_COLUMNS, jobs, attempts, runs.c.position).select_from(
 _OF_PROJECT = _TASKS.where(runs.c.project == bindparam("project"))
 _NEWEST_FIRST = _OF_PROJECT.order_by(runs.c.position.desc())
 _BY_ATTEMPTS = _TASKS.where(among(attempts.c.id, "ids"))
-_BY_ID = _OF_PROJECT.where(runs.c.id == bindparam("name"))
+_BY_ID = _TASKS.where(runs.c.id == bindparam("name"))
 _BY_NAME = _NEWEST_FIRST.where(runs.c.name == bindparam("name")).limit(1)
 _PAGE = _NEWEST_FIRST.where(runs.c.position < bindparam("before")).limit(bindparam("size"))
 _ACTIVE_PAGE = _PAGE.where(runs.c.finish_time.is_(None))
@@ -55,6 +55,7 @@ class NewTask:
     sealed_spec: bytes
     request_id: str | None
     request_digest: bytes
+    uploads: set[str]
 
 
 def run_topic(run_id: str) -> str:
@@ -80,6 +81,7 @@ def _add_task(tx: Transaction, new: NewTask) -> None:
     tx.insert(
         revisions, [{"run_id": run.id, "revision": run.revision, "sealed_spec": new.sealed_spec}]
     )
+    tx.insert(upload_uses, [{"digest": digest, "run_id": run.id} for digest in new.uploads])
     tx.insert(jobs, [vars(new.task.job)])
     tx.insert(attempts, [vars(new.task.attempt)])
     _add_events(tx, [new.task])
@@ -114,9 +116,11 @@ async def find_task(database: Database, project: str, name_or_id: str) -> Task |
     # An ID that begins with a letter is a valid name too.
     values = {"project": project, "name": name_or_id}
     rows = await database.execute(_BY_ID, values) if is_id(name_or_id) else []
-    if not rows and is_name(name_or_id):
-        rows = await database.execute(_BY_NAME, values)
-    return _task(rows[0]) if rows else None
+    # Compared here, or the planner may read the whole project through another index.
+    found = [task for task in map(_task, rows) if task.run.project == project]
+    if not found and is_name(name_or_id):
+        found = [_task(row) for row in await database.execute(_BY_NAME, values)]
+    return found[0] if found else None
 
 
 async def find_request(

@@ -85,6 +85,7 @@ attempts = Table(
     Column("reason", Named(Reason)),
     Column("exit_code", Integer),
     required("log_size", BigInteger),
+    required("failure", Text),
     Index("attempts_of_job", "job_id", "number", unique=True),
 )
 
@@ -112,4 +113,43 @@ log_chunks = Table(
     Column("end_offset", BigInteger, primary_key=True),
     required("start_offset", BigInteger),
     required("data", LargeBinary),
+)
+
+secrets = Table(
+    "secrets",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    required("user_name", Text),
+    required("update_time", Time),
+    required("sealed_value", LargeBinary),
+)
+
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("project", Text),
+    required("digest", Text),
+    required("size_bytes", BigInteger),
+    required("stored_bytes", BigInteger),
+    required("ready", Boolean),
+    required("use_time", Time),
+    # With the size in it, a caller who states a wrong one does not block the right one.
+    Index("uploads_content", "project", "digest", "size_bytes", unique=True),
+)
+
+upload_chunks = Table(
+    "upload_chunks",
+    metadata,
+    Column("upload_id", Id, ForeignKey("uploads.id", ondelete="CASCADE"), primary_key=True),
+    Column("end_offset", BigInteger, primary_key=True),
+    required("sealed_data", LargeBinary),
+)
+
+upload_uses = Table(
+    "upload_uses",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("run_id", Id, primary_key=True),
 )

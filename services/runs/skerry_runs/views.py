@@ -8,6 +8,7 @@ from skerry.runs.v1.spec_pb2 import RunSpec, RunType
 from skerry_chassis.times import to_duration, to_timestamp
 from skerry_runs.costs import Cost
 from skerry_runs.model import Event, Status, Task
+from skerry_spec import redact
 
 
 def show_run(task: Task, cost: Cost | None, spec: RunSpec | None = None) -> api.Run:
@@ -21,13 +22,11 @@ def show_run(task: Task, cost: Cost | None, spec: RunSpec | None = None) -> api.
         status=api.RunStatus.Value(f"RUN_STATUS_{run.status.name}"),
         message=run.message,
         revision=run.revision,
-        spec=spec,
+        spec=redact(spec) if spec else None,
         jobs=[show_job(task, cost)],
         create_time=to_timestamp(run.create_time),
         finish_time=to_timestamp(run.finish_time),
     )
-    for key in spec.env if spec else ():
-        shown.spec.env[key] = ""
     if cost:
         shown.cost_usd = format_usd(cost.run.cost_nanos)
         shown.duration.CopyFrom(to_duration(timedelta(microseconds=cost.run.duration_micros)))

@@ -53,7 +53,8 @@ def upgrade() -> None:
             rate_nanos bigint NOT NULL,
             share_ppb bigint NOT NULL,
             start_time timestamptz,
-            end_time timestamptz
+            end_time timestamptz,
+            span_version integer NOT NULL
         );
         CREATE INDEX allocations_waiting ON allocations (create_time) WHERE phase = 'waiting';
         CREATE INDEX allocations_held ON allocations (instance_id) WHERE phase = 'held';

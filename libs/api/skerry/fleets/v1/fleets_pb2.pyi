@@ -41,6 +41,8 @@ class _InstanceStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Instan
     """It takes no new work, and goes when its jobs have ended."""
     INSTANCE_STATUS_TERMINATED: _InstanceStatus.ValueType  # 6
     """It is gone."""
+    INSTANCE_STATUS_TERMINATING: _InstanceStatus.ValueType  # 8
+    """Its last output is being collected, and its agent removed."""
 
 class InstanceStatus(_InstanceStatus, metaclass=_InstanceStatusEnumTypeWrapper):
     """The stages of an instance's life."""
@@ -59,6 +61,8 @@ INSTANCE_STATUS_DRAINING: InstanceStatus.ValueType  # 5
 """It takes no new work, and goes when its jobs have ended."""
 INSTANCE_STATUS_TERMINATED: InstanceStatus.ValueType  # 6
 """It is gone."""
+INSTANCE_STATUS_TERMINATING: InstanceStatus.ValueType  # 8
+"""Its last output is being collected, and its agent removed."""
 Global___InstanceStatus: _TypeAlias = InstanceStatus  # noqa: Y015
 
 @_typing.final

@@ -71,6 +71,7 @@ class UpdateHostsRequest(_message.Message):
 
     CONNECT_FIELD_NUMBER: _builtins.int
     DISCONNECT_FIELD_NUMBER: _builtins.int
+    REMOVE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def connect(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostAccess]:
         """The hosts to stay connected to."""
@@ -79,15 +80,22 @@ class UpdateHostsRequest(_message.Message):
     def disconnect(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The IDs of the instances to let go."""
 
+    @_builtins.property
+    def remove(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The IDs of the instances whose agent is to be removed, once its journal has been handed over.
+        WatchHosts says when that is done.
+        """
+
     def __init__(
         self,
         *,
         connect: _abc.Iterable[Global___HostAccess] | None = ...,
         disconnect: _abc.Iterable[_builtins.str] | None = ...,
+        remove: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connect", b"connect", "disconnect", b"disconnect"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connect", b"connect", "disconnect", b"disconnect", "remove", b"remove"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -511,6 +519,7 @@ class AttemptReport(_message.Message):
     INSTANCE_ID_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     EXIT_FIELD_NUMBER: _builtins.int
+    RECEIVE_TIME_FIELD_NUMBER: _builtins.int
     attempt_id: _builtins.str
     """The attempt's ID, which is also its allocation's."""
     instance_id: _builtins.str
@@ -523,6 +532,10 @@ class AttemptReport(_message.Message):
     def exit(self) -> Global___Exit:
         """How it ended. Unset while it runs."""
 
+    @_builtins.property
+    def receive_time(self) -> _timestamp_pb2.Timestamp:
+        """When the host first heard of it."""
+
     def __init__(
         self,
         *,
@@ -530,10 +543,11 @@ class AttemptReport(_message.Message):
         instance_id: _builtins.str = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         exit: Global___Exit | None = ...,
+        receive_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit", "receive_time", b"receive_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "exit", b"exit", "instance_id", b"instance_id", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "exit", b"exit", "instance_id", b"instance_id", "receive_time", b"receive_time", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -650,24 +664,24 @@ class HostReports(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     HOSTS_FIELD_NUMBER: _builtins.int
-    EXITS_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostState]:
         """The latest state of each host that changed."""
 
     @_builtins.property
-    def exits(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptReport]:
-        """Attempts that have ended, whose capacity is free again."""
+    def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptReport]:
+        """Attempts that a host has taken on, and those that have ended, whose capacity is free again."""
 
     def __init__(
         self,
         *,
         hosts: _abc.Iterable[Global___HostState] | None = ...,
-        exits: _abc.Iterable[Global___AttemptReport] | None = ...,
+        attempts: _abc.Iterable[Global___AttemptReport] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exits", b"exits", "hosts", b"hosts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "hosts", b"hosts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -682,10 +696,13 @@ class HostState(_message.Message):
     INSTANCE_ID_FIELD_NUMBER: _builtins.int
     CONNECTED_FIELD_NUMBER: _builtins.int
     UNREACHABLE_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """The instance's ID."""
     unreachable: _builtins.str
     """It cannot be reached, for this reason."""
+    removed: _builtins.bool
+    """Its agent has been removed."""
     @_builtins.property
     def connected(self) -> Global___HostFacts:
         """It is connected, and says this of itself."""
@@ -696,12 +713,13 @@ class HostState(_message.Message):
         instance_id: _builtins.str = ...,
         connected: Global___HostFacts | None = ...,
         unreachable: _builtins.str = ...,
+        removed: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "state", b"state", "unreachable", b"unreachable"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "removed", b"removed", "state", b"state", "unreachable", b"unreachable"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "instance_id", b"instance_id", "state", b"state", "unreachable", b"unreachable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "instance_id", b"instance_id", "removed", b"removed", "state", b"state", "unreachable", b"unreachable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_state: _TypeAlias = _typing.Literal["connected", "unreachable"]  # noqa: Y015
+    _WhichOneofReturnType_state: _TypeAlias = _typing.Literal["connected", "unreachable", "removed"]  # noqa: Y015
     _WhichOneofArgType_state: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_state) -> _WhichOneofReturnType_state | None: ...
 

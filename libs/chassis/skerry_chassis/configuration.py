@@ -1,0 +1,73 @@
+"""The spec that an Apply request carries, typed or as a file's text, checked and ready to use."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import TypeVar
+
+import grpc
+
+from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry.runs.v1.runs_pb2 import ApplyRunRequest
+from skerry.runs.v1.spec_pb2 import RunSpec
+from skerry_chassis.errors import ApiError, Violation, invalid
+from skerry_spec import Problem, Spec, SpecError, check_applicable, read_text, validate
+
+Kind = TypeVar("Kind", RunSpec, FleetSpec)
+
+MAX_REQUEST_ID = 128
+# Larger ones are read in a thread, so that other calls are served meanwhile.
+INLINE_BYTES = 8 * 2**10
+
+Request = ApplyRunRequest
+
+
+async def spec_of(request: Request, kind: type[Kind]) -> Kind:
+    if len(request.request_id) > MAX_REQUEST_ID or not request.request_id.isprintable():
+        raise invalid("request_id", f"must be up to {MAX_REQUEST_ID} printable characters")
+    try:
+        if request.ByteSize() <= INLINE_BYTES:
+            spec = _read(request)
+        else:
+            spec = await asyncio.to_thread(_read, request)
+    except SpecError as error:
+        violations = [Violation(problem.field, str(problem)) for problem in error.problems]
+        raise ApiError(
+            grpc.StatusCode.INVALID_ARGUMENT, "INVALID_SPEC", str(error), violations
+        ) from None
+    if not isinstance(spec, kind):
+        call = "FleetService/ApplyFleet" if isinstance(spec, FleetSpec) else "RunService/ApplyRun"
+        raise invalid("type", f"is not for this call; send it to {call}")
+    return spec
+
+
+def _read(request: Request) -> Spec:
+    if request.HasField("spec"):
+        validate(request.spec)
+        spec: Spec = request.spec
+        problems = _refusals(spec)
+    elif request.HasField("yaml"):
+        documents = read_text(request.yaml, "yaml", environ=None)
+        if len(documents) != 1:
+            raise invalid("yaml", f"holds {len(documents)} documents; send one in each call")
+        spec = documents[0].spec
+        problems = [documents[0].locate(one.field, one.message) for one in _refusals(spec)]
+    else:
+        raise invalid("spec", "is missing; send a typed `spec`, or a file's text as `yaml`")
+    if problems:
+        raise SpecError(problems)
+    return spec
+
+
+def _refusals(spec: Spec) -> list[Problem]:
+    return [*check_applicable(spec), *_unsent(spec)]
+
+
+def _unsent(spec: Spec) -> Iterator[Problem]:
+    """The server never opens a path that a caller names."""
+    cause = "is on your machine, which the server cannot see"
+    remedy = "apply the file with the `skerry` command, or"
+    if isinstance(spec, RunSpec):
+        for key in ("files", "repos"):
+            for index, entry in enumerate(getattr(spec, key)):
+                if entry.local_path and not entry.upload:
+                    yield Problem(f"{key}[{index}]", f"{cause}; {remedy} send it with WriteUpload")
