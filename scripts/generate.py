@@ -9,6 +9,7 @@ from pathlib import Path
 PROTO = Path("proto")
 API = Path("libs/api")
 DESCRIPTOR_SET = Path("skerry/public_api.binpb")
+REFERENCE = Path("docs/configuration.md")
 
 
 def protoc(*arguments: str | Path) -> None:
@@ -41,10 +42,14 @@ def generate() -> dict[Path, bytes]:
         return {API / path.relative_to(out): path.read_bytes() for path in files}
 
 
-def main() -> None:
-    wanted = generate()
-    leftovers = [path for path in API.rglob("*_pb2*.py*") if path.suffix != ".pyc"]
-    leftovers = [path for path in leftovers if path not in wanted]
+def reference() -> dict[Path, bytes]:
+    """It is made from the stubs in the tree, so those must be brought up to date first."""
+    script = Path(__file__).with_name("reference.py")
+    done = subprocess.run([sys.executable, script], stdout=subprocess.PIPE, check=True)
+    return {REFERENCE: done.stdout}
+
+
+def update(wanted: dict[Path, bytes], leftovers: list[Path]) -> None:
     stale = [path for path in wanted if not path.exists() or path.read_bytes() != wanted[path]]
     if "--check" in sys.argv:
         if stale or leftovers:
@@ -56,6 +61,13 @@ def main() -> None:
     for path in stale:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(wanted[path])
+
+
+def main() -> None:
+    stubs = generate()
+    existing = [path for path in API.rglob("*_pb2*.py*") if path.suffix != ".pyc"]
+    update(stubs, [path for path in existing if path not in stubs])
+    update(reference(), [])
 
 
 if __name__ == "__main__":
