@@ -1,3 +1,4 @@
+import socket
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,13 @@ from tests.support.system import task, unique_name
 def offline(tmp_path: Path) -> Shell:
     """A shell whose home has never had a server."""
     return Shell(tmp_path / "home", tmp_path)
+
+
+@pytest.fixture
+def closed_address():
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
 @pytest.fixture

@@ -32,10 +32,10 @@ class Shell:
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
         self.env |= {"SKERRY_HOME": str(home), "TERM": "xterm", "PYTHONUTF8": "1"}
 
-    def run(self, *args: str | bytes, stdin: str = "", **env: str) -> Result:
+    def run(self, *args: str | bytes, stdin: str | bytes = "", **env: str) -> Result:
         done = subprocess.run(
             [*SKERRY, *args],
-            input=stdin.encode(),
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
             capture_output=True,
             cwd=self.folder,
             env=self.env | env,
@@ -58,11 +58,13 @@ class Shell:
             finally:
                 process.kill()
 
-    def on_terminal(self, *args: str, typed: str = "", **env: str) -> Result:
-        """Run on a terminal of 80 columns. The result's `data` is all that it showed."""
+    def on_terminal(self, *args: str, typed: str = "", after: str = "", **env: str) -> Result:
+        """Run on a terminal of 80 columns, typing once it has shown `after`.
+
+        The result's `data` is all that it showed.
+        """
         ours, theirs = pty.openpty()
         termios.tcsetwinsize(theirs, (24, 80))
-        os.write(ours, typed.encode())
         streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
         shown = b""
         with subprocess.Popen(
@@ -71,6 +73,9 @@ class Shell:
             os.close(theirs)
             # Linux reports the other side's closing as EIO.
             with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as screen:
+                while after.encode() not in shown:
+                    shown += screen.read(65536)
+                os.write(ours, typed.encode())
                 while piece := screen.read(65536):
                     shown += piece
         return Result(process.returncode, shown.replace(b"\r\n", b"\n"), "")

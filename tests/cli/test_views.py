@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skerry.fleets.v1.fleets_pb2 import Fleet
+from skerry.inputs import Progress
 from skerry.runs.v1.runs_pb2 import Run
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_cli.output import Screen
@@ -13,6 +14,7 @@ from skerry_cli.views.fleets import fleets_table
 from skerry_cli.views.layout import Row, table
 from skerry_cli.views.runs import job_exit_code, run_details, runs_table
 from skerry_cli.views.specs import spec_fields
+from skerry_cli.views.uploads import upload_bar
 from skerry_cli.views.values import cost, elapsed
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -124,6 +126,23 @@ def test_no_text_can_garble_a_table(cell, message, columns):
     if columns is None:
         assert len(lines) == 2
         assert lines[0].index("B") == max(1, width(printable(cell))) + 2
+
+
+def test_a_progress_bar_keeps_the_end_of_a_long_path():
+    progress = Progress("data/" * 20 + "train.csv", "uploading", 3 << 19, 6 << 20)
+
+    assert upload_bar(progress, TERMINAL) == (
+        ".../data/data/data/data/train.csv [#####...............] uploading 1.5MB of 6MB"
+    )
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.text(), st.integers(0, 2**40), st.integers(0, 2**40), st.integers(1, 120))
+def test_no_text_can_garble_or_wrap_a_progress_bar(label, done, total, columns):
+    line = upload_bar(Progress(label, "packing", done, total), Screen(columns))
+
+    assert line.isprintable()
+    assert width(line) < columns
 
 
 def test_a_spec_in_brief_hides_env_values_and_shortens_scripts():

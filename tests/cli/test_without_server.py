@@ -1,5 +1,4 @@
 import json
-import socket
 import subprocess
 import sys
 from importlib.metadata import version
@@ -10,13 +9,6 @@ from skerry.home import Credentials, write_credentials
 from skerry_cli.main import COMMANDS
 
 TASK = "type: task\ncommands: [echo hi]\n"
-
-
-@pytest.fixture
-def closed_address():
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
 def test_version_and_help(offline):

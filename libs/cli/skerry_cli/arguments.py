@@ -1,6 +1,14 @@
 """The kinds of argument and option that several commands take."""
 
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
 import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+    from skerry import Client
 
 # The API's counts are int32.
 INDEX = click.IntRange(0, 2**31 - 1)
@@ -15,6 +23,16 @@ class Name(click.ParamType[str]):
 
     name = "name"
 
+    def __init__(self, known: "Callable[[Client], Iterable[str]]") -> None:
+        self._known = known
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> "list[CompletionItem]":
+        from skerry_cli.suggestions import suggest
+
+        return suggest(self._known, incomplete)
+
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         if not value:
             self.fail("it is empty.", param, ctx)
@@ -27,4 +45,19 @@ class Name(click.ParamType[str]):
         return value
 
 
-NAME = Name()
+class ConfigurationFile(click.ParamType[str]):
+    """A path, or `-`. Reading it reports what is wrong with it, along with other files' faults."""
+
+    name = "file"
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> "list[CompletionItem]":
+        return click.Path().shell_complete(ctx, param, incomplete)
+
+
+FILE = ConfigurationFile()
+RUN = Name(lambda client: (run.name for run in client.list_runs()))
+ACTIVE_RUN = Name(lambda client: (run.name for run in client.list_runs(active_only=True)))
+FLEET = Name(lambda client: (fleet.name for fleet in client.list_fleets()))
+SECRET = Name(lambda client: (secret.name for secret in client.list_secrets()))

@@ -10,12 +10,15 @@ import click
 from skerry.errors import InvalidArgumentError, SkerryError
 from skerry_cli import output
 from skerry_cli.exit_codes import BAD_USAGE, FAILURE, INTERRUPTED, SUCCESS
+from skerry_cli.text import printable
+from skerry_spec import SpecError
 
 # Each command's module in `skerry_cli.commands`, imported only when it is used. In help order.
 COMMANDS = {
     "up": "server",
     "down": "server",
     "status": "server",
+    "validate": "validate",
     "apply": "apply",
     "ps": "runs",
     "get": "runs",
@@ -24,7 +27,10 @@ COMMANDS = {
     "wait": "wait",
     "stop": "stop",
     "fleet": "fleet",
+    "secret": "secret",
     "token": "token",
+    "schema": "schema",
+    "completion": "completion",
 }
 
 
@@ -87,16 +93,22 @@ def _report(error: Exception) -> int:
             error.show()
             return BAD_USAGE
         case click.ClickException():
-            output.error(error.format_message())
+            message = error.format_message()
+            # Click quotes arguments as they were typed, and its own line breaks are only layout.
+            is_usage = isinstance(error, click.UsageError)
+            output.error(printable(message.replace("\n\t", " ")) if is_usage else message)
             if isinstance(error, click.UsageError) and error.ctx:
                 output.note(f"See `{error.ctx.command_path} --help`.")
             return error.exit_code
+        case SpecError():
+            output.errors(error.problems)
+            return BAD_USAGE
         case SkerryError():
             output.error(error.message)
             return BAD_USAGE if isinstance(error, InvalidArgumentError) else FAILURE
         case OSError():
             output.discard_unwritten()
-            where = f"{error.filename}: " if error.filename else ""
+            where = f"{printable(str(error.filename))}: " if error.filename else ""
             output.error(f"{where}{error.strerror or error}")
         case _:
             output.error(f"Unexpected {error!r}. Set SKERRY_DEBUG=1 to see where it came from.")

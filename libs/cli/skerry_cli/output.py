@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from skerry_cli.exit_codes import BAD_USAGE
-from skerry_cli.text import printable
+from skerry_cli.text import printable, width
+from skerry_spec import Problem
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -95,6 +96,14 @@ def tell(lines: Iterable[str]) -> None:
         write_bytes(_encoded(lines, sys.stderr), sys.stderr)
 
 
+def overwrite(line: str) -> None:
+    """Replace the terminal's unfinished line with one that is already safe to show."""
+    blank = " " * ((Screen.of(sys.stderr).columns or 1) - 1 - width(line))
+    # The cursor rests at the start, so that a warning in between covers the line.
+    with contextlib.suppress(OSError):
+        write_bytes(f"\r{line}{blank}\r".encode(sys.stderr.encoding), sys.stderr)
+
+
 def note(message: str, colour: str | None = None) -> None:
     """Say one line on standard error."""
     screen = Screen.of(sys.stderr)
@@ -109,14 +118,28 @@ def error(message: str) -> None:
     _announce("Error:", "red", message)
 
 
+def warnings(problems: Iterable[Problem]) -> None:
+    for problem in problems:
+        warn(printable(str(problem)))
+
+
+def errors(problems: Iterable[Problem]) -> None:
+    for problem in problems:
+        error(printable(str(problem)))
+
+
 def require_terminal(action: str) -> None:
     """Refuse early if there is nobody to ask."""
     if not sys.stdin.isatty():
         raise BadInput(f"There is no terminal to ask on. Add -y to {action} without asking.")
 
 
+def prompt(question: str) -> None:
+    click.echo(printable(question), nl=False, err=True)
+
+
 def confirm(question: str) -> bool:
-    click.echo(f"{printable(question)} [y/N] ", nl=False, err=True)
+    prompt(f"{question} [y/N] ")
     answer = sys.stdin.readline()
     if not answer.endswith("\n"):
         tell([""])

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import click
 
 from skerry_cli import output
-from skerry_cli.arguments import NAME, json_option
+from skerry_cli.arguments import FLEET, json_option
 from skerry_cli.output import Screen
 from skerry_cli.session import connect
 from skerry_cli.views.fleets import fleet_details, fleets_table
@@ -32,7 +32,7 @@ def list_fleets(as_json: bool) -> None:
 
 
 @fleet.command("get")
-@click.argument("name", type=NAME)
+@click.argument("name", type=FLEET)
 @json_option
 def get_fleet(name: str, as_json: bool) -> None:
     """Show a fleet and its instances."""

@@ -4,13 +4,13 @@ import sys
 
 import click
 
-from skerry_cli.arguments import COUNT, INDEX, NAME
+from skerry_cli.arguments import COUNT, INDEX, RUN
 from skerry_cli.job_output import JobOutput
 from skerry_cli.session import connect
 
 
 @click.command()
-@click.argument("name", metavar="RUN", type=NAME)
+@click.argument("name", metavar="RUN", type=RUN)
 @click.option("-f", "--follow", is_flag=True, help="Go on until the attempt has ended.")
 @click.option("--replica", metavar="N", type=INDEX, default=0, help="Which replica, from 0.")
 @click.option("--node", metavar="N", type=INDEX, default=0, help="Which node, from 0.")

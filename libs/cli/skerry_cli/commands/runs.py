@@ -7,7 +7,7 @@ from itertools import islice
 import click
 
 from skerry_cli import output
-from skerry_cli.arguments import COUNT, NAME, json_option
+from skerry_cli.arguments import COUNT, RUN, json_option
 from skerry_cli.output import Screen
 from skerry_cli.session import connect
 from skerry_cli.views.runs import events_table, run_details, runs_table
@@ -31,7 +31,7 @@ def ps(everything: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name", metavar="RUN", type=NAME)
+@click.argument("name", metavar="RUN", type=RUN)
 @json_option
 def get(name: str, as_json: bool) -> None:
     """Show a run, its spec and its attempts."""
@@ -44,7 +44,7 @@ def get(name: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name", metavar="[RUN]", type=NAME, required=False)
+@click.argument("name", metavar="[RUN]", type=RUN, required=False)
 @click.option(
     "--limit", metavar="N", type=COUNT, default=100, help="Show the latest N (default 100)."
 )

@@ -8,14 +8,14 @@ from skerry.errors import NotFoundError
 from skerry.progress import describe, is_finished
 from skerry.runs.v1.runs_pb2 import Run
 from skerry_cli import output
-from skerry_cli.arguments import NAME, json_option, yes_option
+from skerry_cli.arguments import ACTIVE_RUN, json_option, yes_option
 from skerry_cli.exit_codes import FAILURE
 from skerry_cli.session import connect
 from skerry_cli.views.runs import progress_line
 
 
 @click.command()
-@click.argument("names", metavar="RUN...", type=NAME, nargs=-1, required=True)
+@click.argument("names", metavar="RUN...", type=ACTIVE_RUN, nargs=-1, required=True)
 @yes_option
 @click.option("--abort", is_flag=True, help="Send SIGKILL now, with no grace period.")
 @json_option

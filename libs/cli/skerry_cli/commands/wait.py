@@ -5,7 +5,7 @@ from typing import Literal
 import click
 
 from skerry_cli import output
-from skerry_cli.arguments import NAME, json_option
+from skerry_cli.arguments import RUN, json_option
 from skerry_cli.session import connect
 from skerry_cli.views.runs import progress_line
 from skerry_spec.units import parse_duration
@@ -19,7 +19,7 @@ def _seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> fl
 
 
 @click.command()
-@click.argument("name", metavar="RUN", type=NAME)
+@click.argument("name", metavar="RUN", type=RUN)
 @click.option(
     "--for",
     "until",

@@ -2,10 +2,9 @@
 
 from google.protobuf.duration_pb2 import Duration
 
-from skerry.common.v1.resources_pb2 import CpuArch, Resources
-from skerry.runs.v1.spec_pb2 import RunSpec
-from skerry_cli.views.values import word
-from skerry_spec.units import format_duration, format_size
+import skerry_spec
+from skerry.runs.v1.spec_pb2 import Repo, RunSpec
+from skerry_spec.units import format_duration
 
 COMMAND_LINES_SHOWN = 10
 
@@ -16,34 +15,29 @@ def spec_fields(spec: RunSpec) -> list[tuple[str, str]]:
     if (hidden := len(lines) - COMMAND_LINES_SHOWN) > 1:
         lines[COMMAND_LINES_SHOWN:] = [f"... and {hidden} more lines"]
     return [
-        *(("" if number else "Commands", line) for number, line in enumerate(lines)),
+        *_under("Commands", lines),
+        *_under("Repo", [_repo(repo) for repo in spec.repos]),
+        *_under("Files", [_mapping(file.local_path, file.path) for file in spec.files]),
         ("Env", ", ".join(sorted(spec.env))),
         ("Working dir", spec.working_dir),
-        ("Resources", _resources(spec.resources)),
+        ("Resources", skerry_spec.format_resources(spec.resources)),
         ("Max duration", _limit(spec.max_duration) if spec.HasField("max_duration") else ""),
         ("Stop duration", _limit(spec.stop_duration) if spec.HasField("stop_duration") else ""),
     ]
 
 
-def _resources(resources: Resources) -> str:
-    count, memory = resources.cpu.count, resources.memory
-    cores = _range(
-        f"{count.min:g}" if count.HasField("min") else "",
-        f"{count.max:g}" if count.HasField("max") else "",
-    )
-    arch = word(CpuArch, resources.cpu.arch) if resources.cpu.arch else ""
-    stated = {
-        "cpu": ":".join(filter(None, (arch, cores))),
-        "memory": _range(
-            format_size(memory.min_gb) if memory.HasField("min_gb") else "",
-            format_size(memory.max_gb) if memory.HasField("max_gb") else "",
-        ),
-    }
-    return ", ".join(f"{name} {value}" for name, value in stated.items() if value)
+def _under(label: str, lines: list[str]) -> list[tuple[str, str]]:
+    return [("" if number else label, line) for number, line in enumerate(lines)]
 
 
-def _range(low: str, high: str) -> str:
-    return low if low == high else f"{low}..{high}"
+def _repo(repo: Repo) -> str:
+    version = " at ".join(filter(None, (repo.branch, repo.hash)))
+    source = (repo.url or repo.local_path) + (f" ({version})" if version else "")
+    return _mapping(source, repo.path)
+
+
+def _mapping(source: str, path: str) -> str:
+    return source if path in ("", source) else f"{source} -> {path}"
 
 
 def _limit(limit: Duration) -> str:

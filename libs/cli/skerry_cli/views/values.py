@@ -54,6 +54,14 @@ def cost(usd: str) -> str:
     return f"${dollars}.{decimals.rstrip('0').ljust(2, '0')}"
 
 
+def byte_count(count: int) -> str:
+    """In a file's units, where 1KB is 1024 bytes: `512B`, `1.5KB`, `256MB`."""
+    for unit, size in (("GB", 1 << 30), ("MB", 1 << 20), ("KB", 1 << 10)):
+        if count >= size:
+            return f"{round(count / size, 1):g}{unit}"
+    return f"{count}B"
+
+
 def elapsed(span: timedelta) -> str:
     """The two largest units of a duration: `40ms`, `4.2s`, `3m07s`, `2d05h`."""
     millis = max(0, span // timedelta(milliseconds=1))

@@ -1,0 +1,65 @@
+"""Follows runs to their end, passing on their jobs' output and exit codes."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from skerry.progress import has_run, is_finished
+from skerry.runs.v1.runs_pb2 import Run, RunStatus
+from skerry_cli import output
+from skerry_cli.exit_codes import FAILURE, INTERRUPTED, PIPE_CLOSED, SUCCESS
+from skerry_cli.job_output import JobOutput
+from skerry_cli.views.runs import job_exit_code, progress_line
+from skerry_cli.views.values import status
+
+if TYPE_CHECKING:
+    from skerry import Client
+
+
+def follow_all(client: "Client", runs: Sequence[Run], as_json: bool) -> int:
+    """Follow each run in turn, and return the first exit code that is not 0."""
+    job_output = JobOutput(sys.stderr if as_json else sys.stdout)
+    codes: list[int] = []
+    try:
+        for run in runs:
+            finished = _follow(client, run, job_output)
+            codes.append(_exit_code(finished))
+            if as_json:
+                output.show_json(finished)
+    except (KeyboardInterrupt, BrokenPipeError) as cause:
+        job_output.end_line()
+        if isinstance(cause, KeyboardInterrupt) and sys.stderr.isatty():
+            output.note("")
+        for run in runs[len(codes) :]:
+            output.note(f"Detached from {run.name}, which goes on.")
+            output.note(f"  Follow it:  skerry logs -f {run.name}")
+            output.note(f"  Stop it:    skerry stop {run.name}")
+        return INTERRUPTED if isinstance(cause, KeyboardInterrupt) else PIPE_CLOSED
+    return next(filter(None, codes), SUCCESS)
+
+
+def _follow(client: "Client", run: Run, job_output: JobOutput) -> Run:
+    _await_start(client, run)
+    job_output.copy(client.stream_logs(run.id, follow=True))
+    finished = client.wait_run(run.id)
+    job_output.end_line()
+    output.note(progress_line(finished), status(RunStatus, finished.status).colour)
+    return finished
+
+
+def _await_start(client: "Client", applied: Run) -> None:
+    """Say what the run waits for, each time that changes."""
+    said = progress_line(applied)
+    with contextlib.closing(client.watch_run(applied.id)) as changes:
+        for run in changes:
+            if has_run(run) or is_finished(run):
+                return
+            if run.message and (line := progress_line(run)) != said:
+                output.note(said := line)
+
+
+def _exit_code(run: Run) -> int:
+    if run.status == RunStatus.RUN_STATUS_DONE:
+        return SUCCESS
+    return job_exit_code(run) or FAILURE
