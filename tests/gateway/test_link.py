@@ -23,7 +23,7 @@ class Gateway:
 
     def __init__(self, folder, *consumers):
         outlets = Outlets()
-        self.link = Link(INSTANCE, LocalTransport(folder), outlets)
+        self.link = Link(INSTANCE, 1, LocalTransport(folder), outlets)
         self.heard = {name: [] for name in consumers}
         self.tasks = [
             self.link.run(),

@@ -4,7 +4,18 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Table, TableValuedAlias, any_, bindparam, cast, column, func, select, update
+from sqlalchemy import (
+    Table,
+    TableValuedAlias,
+    any_,
+    bindparam,
+    cast,
+    column,
+    delete,
+    func,
+    select,
+    update,
+)
 from sqlalchemy.dialects.postgresql import ARRAY, Insert, insert
 from sqlalchemy.sql import ClauseElement, ColumnElement
 from sqlalchemy.sql.dml import UpdateBase
@@ -61,6 +72,14 @@ def update_all(shape: Shape) -> UpdateBase:
         update(table)
         .where(*(key == batch.c[key.name] for key in table.primary_key))
         .values({name: batch.c[name] for name in shape.names if not table.c[name].primary_key})
+    )
+
+
+@cache
+def delete_all(shape: Shape) -> UpdateBase:
+    batch = shape.rows()
+    return delete(shape.table).where(
+        *(shape.table.c[name] == batch.c[name] for name in shape.names)
     )
 
 

@@ -6,11 +6,13 @@ from typing import TypeVar
 
 import grpc
 
+from skerry.fleets.v1.fleets_pb2 import ApplyFleetRequest
 from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.runs.v1.runs_pb2 import ApplyRunRequest
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis.errors import ApiError, Violation, invalid
 from skerry_spec import Problem, Spec, SpecError, check_applicable, read_text, validate
+from skerry_spec.logins import logins
 
 Kind = TypeVar("Kind", RunSpec, FleetSpec)
 
@@ -18,7 +20,7 @@ MAX_REQUEST_ID = 128
 # Larger ones are read in a thread, so that other calls are served meanwhile.
 INLINE_BYTES = 8 * 2**10
 
-Request = ApplyRunRequest
+Request = ApplyRunRequest | ApplyFleetRequest
 
 
 async def spec_of(request: Request, kind: type[Kind]) -> Kind:
@@ -71,3 +73,9 @@ def _unsent(spec: Spec) -> Iterator[Problem]:
             for index, entry in enumerate(getattr(spec, key)):
                 if entry.local_path and not entry.upload:
                     yield Problem(f"{key}[{index}]", f"{cause}; {remedy} send it with WriteUpload")
+    else:
+        for path, login in logins(spec):
+            if login.identity_file and not login.ssh_key.private:
+                yield Problem(
+                    f"{path}.identity_file", f"{cause}; {remedy} send the key as `ssh_key`"
+                )

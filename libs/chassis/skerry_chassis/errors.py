@@ -55,6 +55,10 @@ def invalid(field: str, description: str) -> ApiError:
     )
 
 
+def reused_request_id() -> ApiError:
+    return invalid("request_id", "was used for another configuration; use a new one")
+
+
 def quoted(text: str) -> str:
     """A caller's text, made safe to put in a message."""
     return repr(_shorten(text, 80))

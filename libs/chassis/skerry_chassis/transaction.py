@@ -70,6 +70,10 @@ class Transaction:
         """Write the given columns. Each record includes its primary key."""
         self._hold_as(bulk.update_all, table, records)
 
+    def delete(self, table: Table, records: Records) -> None:
+        """Delete the rows that have the given columns' values."""
+        self._hold_as(bulk.delete_all, table, records)
+
     def hold(self, statement: UpdateBase, shape: Shape, records: Records) -> None:
         """Hold a write of the caller's own making, which takes its records from `shape.rows()`."""
         if records:

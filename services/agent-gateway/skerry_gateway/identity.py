@@ -13,7 +13,7 @@ from skerry_chassis.ids import new_id
 from skerry_chassis.sealing import Sealer
 from skerry_chassis.times import utc_now
 from skerry_chassis.tokens import sign_token
-from skerry_gateway.tables import projects, signing_keys, users
+from skerry_gateway.identity_tables import projects, signing_keys, users
 
 POLICY_TOPIC = "policy"
 

@@ -14,8 +14,11 @@ RECONNECT_WAIT_SECONDS = 2
 
 
 class Link:
-    def __init__(self, instance_id: str, transport: Transport, outlets: Outlets) -> None:
+    def __init__(
+        self, instance_id: str, version: int, transport: Transport, outlets: Outlets
+    ) -> None:
         self._instance_id = instance_id
+        self._version = version
         self._transport = transport
         self._outlets = outlets
         self._shim: Shim | None = None
@@ -73,6 +76,7 @@ class Link:
             raise
 
     def _set_state(self, state: HostState) -> None:
+        state.version = self._version
         if state != self._state:
             self._state = state
             self._state_changed.set()

@@ -73,5 +73,7 @@ class Links:
 
     def _add(self, host: HostAccess) -> None:
         if host.instance_id not in self._links or self._links[host.instance_id].leaving.is_set():
-            self._links[host.instance_id] = Link(host.instance_id, self._local, self._outlets)
+            self._links[host.instance_id] = Link(
+                host.instance_id, host.version, self._local, self._outlets
+            )
             self._changed.set()

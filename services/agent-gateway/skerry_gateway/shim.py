@@ -53,6 +53,7 @@ class Shim:
             cpu_arch=ARCHES.get(host["arch"], CpuArch.CPU_ARCH_UNSPECIFIED),
             cpus=host["cpus"],
             memory_bytes=host["memory_bytes"],
+            docker_problem="The agent has not looked for Docker.",
         )
 
     async def send(self, commands: Sequence[Command]) -> SendCommandsResponse:

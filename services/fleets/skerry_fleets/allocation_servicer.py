@@ -10,7 +10,7 @@ from skerry_chassis.feed import Feed
 from skerry_chassis.times import from_timestamp, utc_now
 from skerry_fleets import store
 from skerry_fleets.model import Allocation, AllocationPhase
-from skerry_fleets.placement import refusal, size_on_shared_host
+from skerry_fleets.placement import refusal
 from skerry_fleets.queues import tell_runs, wake_scheduler
 
 
@@ -22,9 +22,12 @@ class AllocationServicer(AllocationServiceServicer):
     async def CheckAllocations(
         self, request: internal.CheckAllocationsRequest, context: object
     ) -> internal.CheckAllocationsResponse:
-        wanted = [_waiting(one) for one in request.requests]
-        hosts = await store.hosts_of_projects(self._database, {one.project for one in wanted})
-        return internal.CheckAllocationsResponse(refusals=[refusal(one, hosts) for one in wanted])
+        hosts = await store.hosts_of_projects(
+            self._database, {one.project for one in request.requests}
+        )
+        return internal.CheckAllocationsResponse(
+            refusals=[refusal(one, hosts) for one in request.requests]
+        )
 
     async def CreateAllocations(
         self, request: internal.CreateAllocationsRequest, context: object
@@ -47,7 +50,7 @@ class AllocationServicer(AllocationServiceServicer):
             await store.lock_capacity(tx)
             for allocation in await store.allocations_by_id(tx, list(request.ids)):
                 if allocation.instance_id is None:
-                    store.save_allocations(tx, [allocation.advance(AllocationPhase.RELEASED)])
+                    store.save_allocation(tx, allocation.advance(AllocationPhase.RELEASED))
                     tell_runs(tx, internal.AllocationUpdate(id=allocation.id, withdrawn=True))
         return internal.ReleaseAllocationsResponse()
 
@@ -58,16 +61,5 @@ class AllocationServicer(AllocationServiceServicer):
 
 
 def _waiting(request: internal.AllocationRequest) -> Allocation:
-    size = size_on_shared_host(request.resources)
-    return Allocation(
-        id=request.id,
-        phase=AllocationPhase.WAITING,
-        create_time=from_timestamp(request.create_time),
-        project=request.project,
-        user_name=request.user,
-        run_id=request.run_id,
-        run_name=request.run_name,
-        cpu_arch=request.resources.cpu.arch,
-        cpu_milli=size.cpu_milli,
-        memory_bytes=size.memory_bytes,
-    )
+    since = from_timestamp(request.create_time)
+    return Allocation(request.id, AllocationPhase.WAITING, since, request.SerializeToString())

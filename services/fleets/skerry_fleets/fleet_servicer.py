@@ -1,39 +1,56 @@
 """The public FleetService."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator
 
 import grpc
 
-from skerry.common.v1.resources_pb2 import CpuArch
 from skerry.fleets.v1 import fleets_pb2 as api
 from skerry.fleets.v1.fleets_pb2_grpc import FleetServiceServicer
-from skerry.money import format_usd
+from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry_chassis.access import current_user
+from skerry_chassis.configuration import spec_of
 from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError, quoted
-from skerry_chassis.ids import is_name
 from skerry_chassis.paging import Page
-from skerry_chassis.times import to_timestamp
 from skerry_fleets import store
-from skerry_fleets.model import Fleet, Host, InstancePhase, Size
-from skerry_fleets.placement import GB
+from skerry_fleets.model import Fleet
+from skerry_fleets.queues import fleet_topic
+from skerry_fleets.registry import Registry
+from skerry_fleets.vault import Vault
+from skerry_fleets.views import show_fleet
 
 
 class FleetServicer(FleetServiceServicer):
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, vault: Vault, registry: Registry) -> None:
         self._database = database
+        self._vault = vault
+        self._registry = registry
+
+    async def ApplyFleet(self, request: api.ApplyFleetRequest, context: object) -> api.Fleet:
+        spec = await spec_of(request, FleetSpec)
+        user = current_user.get().name
+        fleet_id = await self._registry.apply(request.project, user, spec, request.request_id)
+        return await self._show(request.project, fleet_id)
 
     async def GetFleet(self, request: api.GetFleetRequest, context: object) -> api.Fleet:
-        name = request.name.lower()
-        fleet = (
-            await store.find_fleet(self._database, request.project, name) if is_name(name) else None
-        )
-        if fleet is None:
-            message = (
-                f"Project {request.project} has no fleet {quoted(request.name)}. "
-                "`skerry fleet list` shows its fleets."
-            )
-            raise ApiError(grpc.StatusCode.NOT_FOUND, "FLEET_NOT_FOUND", message)
-        return (await self._show([fleet]))[0]
+        return await self._show(request.project, request.name)
+
+    async def WatchFleet(
+        self, request: api.WatchFleetRequest, context: object
+    ) -> AsyncIterator[api.Fleet]:
+        fleet, sent = await self._find(request.project, request.name), None
+        with self._database.signals.subscribe(fleet_topic(fleet.id)) as changes:
+            while True:
+                if (shown := await self._show(fleet.project, fleet.id)) != sent:
+                    yield (sent := shown)
+                if shown.HasField("delete_time"):
+                    return
+                await changes.wait()
+
+    async def DeleteFleet(self, request: api.DeleteFleetRequest, context: object) -> api.Fleet:
+        fleet = await self._find(request.project, request.name)
+        await self._registry.delete(fleet, request.instance, request.force)
+        return await self._show(fleet.project, fleet.id)
 
     async def ListFleets(
         self, request: api.ListFleetsRequest, context: object
@@ -41,42 +58,19 @@ class FleetServicer(FleetServiceServicer):
         page = Page(request, "", request.project)
         found = await store.list_fleets(self._database, request.project, page.after, page.fetch)
         fleets, token = page.cut(found, lambda fleet: fleet.name)
-        return api.ListFleetsResponse(fleets=await self._show(fleets), next_page_token=token)
+        hosts = await store.hosts_of_fleets(self._database, [fleet.id for fleet in fleets])
+        shown = [show_fleet(fleet, hosts) for fleet in fleets]
+        return api.ListFleetsResponse(fleets=shown, next_page_token=token)
 
-    async def _show(self, fleets: Sequence[Fleet]) -> list[api.Fleet]:
-        shown = {
-            fleet.id: api.Fleet(
-                id=fleet.id,
-                name=fleet.name,
-                project=fleet.project,
-                user=fleet.user_name,
-                create_time=to_timestamp(fleet.create_time),
-            )
-            for fleet in fleets
-        }
-        for host in await store.hosts_of_fleets(self._database, list(shown)):
-            shown[host.fleet.id].instances.append(_instance(host))
-        return list(shown.values())
+    async def _find(self, project: str, name: str) -> Fleet:
+        if fleet := await store.find_fleet(self._database, project, name.lower()):
+            return fleet
+        message = (
+            f"Project {project} has no fleet {quoted(name)}. `skerry fleet list` shows its fleets."
+        )
+        raise ApiError(grpc.StatusCode.NOT_FOUND, "FLEET_NOT_FOUND", message)
 
-
-def _instance(host: Host) -> api.Instance:
-    instance = host.instance
-    status = instance.phase.name
-    if instance.phase is InstancePhase.READY:
-        status = "BUSY" if host.job_count else "IDLE"
-    return api.Instance(
-        id=instance.id,
-        name=instance.name,
-        status=api.InstanceStatus.Value(f"INSTANCE_STATUS_{status}"),
-        message=instance.message,
-        price_usd=format_usd(instance.rate_nanos),
-        hostname=instance.hostname,
-        cpu_arch=CpuArch.ValueType(instance.cpu_arch),
-        total=_capacity(instance.size),
-        allocated=_capacity(host.held),
-        job_count=host.job_count,
-    )
-
-
-def _capacity(size: Size) -> api.Capacity:
-    return api.Capacity(cpus=size.cpu_milli / 1000, memory_gb=size.memory_bytes / GB)
+    async def _show(self, project: str, name: str) -> api.Fleet:
+        fleet = await self._find(project, name)
+        hosts = await store.hosts_of_fleets(self._database, [fleet.id])
+        return show_fleet(fleet, hosts, await self._vault.spec(fleet))

@@ -3,39 +3,81 @@
 from dataclasses import replace
 from datetime import datetime
 
-from skerry.gateway.v1.internal_pb2 import HostState
+from skerry.gateway.v1.internal_pb2 import HostFacts, HostState
 from skerry_fleets.model import ENROLLING_DEADLINE, LEAVING, Host, Instance, InstancePhase
 
 
 def observe(instance: Instance, state: HostState, now: datetime) -> Instance:
     """Take in what the gateway says of the host."""
-    if state.removed and instance.phase is InstancePhase.TERMINATING:
-        return instance.advance(InstancePhase.TERMINATED, now)
-    if state.removed or instance.phase in LEAVING:
+    if not _is_current(instance, state):
         return instance
-    if not state.HasField("connected"):
-        return instance.advance(InstancePhase.UNREACHABLE, now, state.unreachable)
-    facts = state.connected
-    return replace(
-        instance.advance(InstancePhase.READY, now),
-        hostname=facts.hostname,
-        cpu_arch=facts.cpu_arch,
-        cpu_milli=facts.cpus * 1000,
-        memory_bytes=facts.memory_bytes,
-    )
+    if state.removed:
+        is_awaited = instance.phase is InstancePhase.TERMINATING
+        return instance.advance(InstancePhase.TERMINATED, now) if is_awaited else instance
+    reachable = state.HasField("connected")
+    if instance.phase not in LEAVING:
+        instance = instance.advance(
+            InstancePhase.READY if reachable else InstancePhase.UNREACHABLE, now
+        )
+    if reachable:
+        facts = _with_vanished_gpus(state.connected, instance.facts)
+        instance = replace(instance, packed_facts=facts.SerializeToString(deterministic=True))
+    return replace(instance, reachable=reachable, problem=state.unreachable)
+
+
+def why_attempts_are_lost(instance: Instance, state: HostState) -> str:
+    """Why the host will not say how its attempts ended, if this news means that."""
+    if not _is_current(instance, state):
+        return ""
+    if state.lost:
+        return f"Instance {instance.name} was unreachable for too long. {state.unreachable}"
+    if state.HasField("connected") and instance.facts.host_id not in ("", state.connected.host_id):
+        return (
+            f"The agent's folder on instance {instance.name} was replaced, and its journal with it."
+        )
+    return ""
+
+
+def drain(instance: Instance, now: datetime) -> Instance:
+    return instance if instance.phase in LEAVING else instance.advance(InstancePhase.DRAINING, now)
 
 
 def progress(host: Host, now: datetime) -> Instance:
     """Take the step that time, or the end of the host's last job, calls for."""
     instance = host.instance
     if instance.phase is InstancePhase.DRAINING and not host.job_count:
-        return instance.advance(InstancePhase.TERMINATING, now)
+        has_agent = instance.has_enrolled
+        return instance.advance(
+            InstancePhase.TERMINATING if has_agent else InstancePhase.TERMINATED, now
+        )
     if (due := deadline(instance)) and now >= due:
-        message = "The gateway has not reported on it. See the agent-gateway's log."
-        return instance.advance(InstancePhase.UNREACHABLE, now, message)
+        problem = "The gateway has not reported on it. See the agent-gateway's log."
+        return replace(
+            instance.advance(InstancePhase.UNREACHABLE, now), reachable=False, problem=problem
+        )
     return instance
 
 
 def deadline(instance: Instance) -> datetime | None:
     enrolling = instance.phase is InstancePhase.ENROLLING
     return instance.since + ENROLLING_DEADLINE if enrolling else None
+
+
+def _is_current(instance: Instance, state: HostState) -> bool:
+    return (
+        instance.phase is not InstancePhase.TERMINATED and state.version == instance.access_version
+    )
+
+
+def _with_vanished_gpus(found: HostFacts, known: HostFacts) -> HostFacts:
+    """Keep a GPU that is gone on record, so that the host's blocks stay as they were."""
+    facts = HostFacts()
+    facts.CopyFrom(found)
+    present = {gpu.id for gpu in found.gpus}
+    for gpu in known.gpus if known.host_id == found.host_id else ():
+        if gpu.id not in present:
+            facts.gpus.append(gpu)
+            facts.gpus[-1].problem = (
+                found.gpu_problem or "It has vanished from the host. Reset it, or restart the host."
+            )
+    return facts

@@ -3,24 +3,46 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum, auto
+from functools import lru_cache
 from typing import Final
 
+from skerry.gateway.v1.internal_pb2 import HostFacts
 from skerry_chassis.lifecycle import Lifecycle
+
+LOCAL: Final = "local"
+# An instance's `blocks` is a number of equal shares, or one of these.
+SHARED: Final = 0
+AUTO: Final = -1
+
+_parse_facts = lru_cache(maxsize=4096)(HostFacts.FromString)
 
 
 @dataclass(frozen=True)
 class Size:
     cpu_milli: int = 0
     memory_bytes: int = 0
+    gpus: int = 0
 
     def __add__(self, other: "Size") -> "Size":
-        return Size(self.cpu_milli + other.cpu_milli, self.memory_bytes + other.memory_bytes)
+        return Size(
+            self.cpu_milli + other.cpu_milli,
+            self.memory_bytes + other.memory_bytes,
+            self.gpus + other.gpus,
+        )
 
     def __sub__(self, other: "Size") -> "Size":
-        return Size(self.cpu_milli - other.cpu_milli, self.memory_bytes - other.memory_bytes)
+        return Size(
+            self.cpu_milli - other.cpu_milli,
+            self.memory_bytes - other.memory_bytes,
+            self.gpus - other.gpus,
+        )
 
     def within(self, room: "Size") -> bool:
-        return self.cpu_milli <= room.cpu_milli and self.memory_bytes <= room.memory_bytes
+        return (
+            self.cpu_milli <= room.cpu_milli
+            and self.memory_bytes <= room.memory_bytes
+            and self.gpus <= room.gpus
+        )
 
 
 @dataclass(frozen=True)
@@ -30,36 +52,38 @@ class Fleet:
     name: str
     user_name: str
     create_time: datetime
+    deleting: bool = False
     delete_time: datetime | None = None
 
 
 class InstancePhase(StrEnum):
     ENROLLING = auto()
-    READY = auto()  # The API calls this idle or busy.
+    READY = auto()  # The API calls this idle, busy or unhealthy.
     UNREACHABLE = auto()
     DRAINING = auto()
-    TERMINATING = auto()  # The gateway collects what is left in its journal.
+    TERMINATING = auto()  # The gateway collects what is left in its journal, and removes its agent.
     TERMINATED = auto()
 
+
+_SERVING: Final = {InstancePhase.ENROLLING, InstancePhase.READY, InstancePhase.UNREACHABLE}
+LEAVING: Final = frozenset(InstancePhase) - _SERVING
 
 INSTANCE: Final = Lifecycle(
     "instance",
     {
-        InstancePhase.ENROLLING: {
-            InstancePhase.READY,
-            InstancePhase.UNREACHABLE,
-            InstancePhase.DRAINING,
+        **dict.fromkeys(_SERVING, _SERVING | {InstancePhase.DRAINING}),
+        # Until it is gone, a spec that names it again takes it back.
+        InstancePhase.DRAINING: {
+            InstancePhase.TERMINATING,
+            InstancePhase.TERMINATED,
+            InstancePhase.ENROLLING,
         },
-        InstancePhase.READY: {InstancePhase.UNREACHABLE, InstancePhase.DRAINING},
-        InstancePhase.UNREACHABLE: {InstancePhase.READY, InstancePhase.DRAINING},
-        InstancePhase.DRAINING: {InstancePhase.TERMINATING, InstancePhase.READY},
         InstancePhase.TERMINATING: {InstancePhase.TERMINATED, InstancePhase.ENROLLING},
         InstancePhase.TERMINATED: set(),
     },
 )
-LEAVING: Final = (InstancePhase.DRAINING, InstancePhase.TERMINATING, InstancePhase.TERMINATED)
-# Leaving has no deadline: capacity is free only when the host confirms that its jobs have ended.
-ENROLLING_DEADLINE: Final = timedelta(seconds=60)
+# Leaving has no deadline: it ends when the host confirms, or an operator declares it gone.
+ENROLLING_DEADLINE: Final = timedelta(seconds=120)
 
 
 @dataclass(frozen=True)
@@ -69,23 +93,40 @@ class Instance:
     name: str
     phase: InstancePhase
     since: datetime
-    rate_nanos: int
-    # The open span, which covers the instance at its present rate.
-    span_id: str
-    span_start: datetime
-    message: str = ""
+    # What its fleet's spec says of it.
+    address: str = ""
     hostname: str = ""
-    cpu_arch: int = 0
-    cpu_milli: int = 0
-    memory_bytes: int = 0
+    blocks: int = SHARED
+    runtime: int = 0
+    rate_nanos: int = 0
+    access_digest: bytes = b""
+    access_version: int = 0
+    # What the gateway has said of it.
+    reachable: bool = False
+    problem: str = ""
+    packed_facts: bytes = b""
+    # The open span, which covers it at its present rate from when it first answered.
+    span_id: str | None = None
+    span_start: datetime | None = None
+
+    @property
+    def has_enrolled(self) -> bool:
+        return bool(self.packed_facts)
+
+    @property
+    def facts(self) -> HostFacts:
+        """Shared between readers: copy it before changing it."""
+        return _parse_facts(self.packed_facts)
 
     @property
     def size(self) -> Size:
-        return Size(self.cpu_milli, self.memory_bytes)
+        facts = self.facts
+        return Size(facts.cpus * 1000, facts.memory_bytes, len(facts.gpus))
 
-    def advance(self, to: InstancePhase, now: datetime, message: str = "") -> "Instance":
-        since = self.since if to is self.phase else now
-        return replace(self, phase=INSTANCE.step(self.phase, to), since=since, message=message)
+    def advance(self, to: InstancePhase, now: datetime) -> "Instance":
+        if to is self.phase:
+            return self  # A repeat must not restart the deadline.
+        return replace(self, phase=INSTANCE.step(self.phase, to), since=now)
 
 
 @dataclass(frozen=True)
@@ -94,23 +135,26 @@ class Host:
 
     fleet: Fleet
     instance: Instance
-    held: Size
-    job_count: int
+    held: Size = Size()
+    held_gpus: frozenset[str] = frozenset()
+    job_count: int = 0
 
 
 class AllocationPhase(StrEnum):
     WAITING = auto()
     HELD = auto()
+    RELEASING = auto()  # Its host was lost. It costs nothing more, but its job may still run.
     RELEASED = auto()
 
 
-# Neither phase has a deadline: a request waits until it is withdrawn, and capacity is free only
-# when the host confirms the stop.
+# No phase has a deadline: a request waits until it is withdrawn, and capacity is free only when
+# the host confirms the stop or is declared gone.
 ALLOCATION: Final = Lifecycle(
     "allocation",
     {
         AllocationPhase.WAITING: {AllocationPhase.HELD, AllocationPhase.RELEASED},
-        AllocationPhase.HELD: {AllocationPhase.RELEASED},
+        AllocationPhase.HELD: {AllocationPhase.RELEASING, AllocationPhase.RELEASED},
+        AllocationPhase.RELEASING: {AllocationPhase.RELEASED},
         AllocationPhase.RELEASED: set(),
     },
 )
@@ -123,26 +167,19 @@ class Allocation:
     id: str
     phase: AllocationPhase
     create_time: datetime
-    project: str = ""
-    user_name: str = ""
-    run_id: str | None = None
-    run_name: str = ""
-    cpu_arch: int = 0
+    packed_request: bytes = b""
+    waiting_reason: str = ""
+    # These are set when it comes to be held.
+    instance_id: str | None = None
+    packed_grant: bytes = b""
     cpu_milli: int = 0
     memory_bytes: int = 0
-    waiting_reason: str = ""
-    # These are fixed when it comes to be held.
-    instance_id: str | None = None
-    fleet: str = ""
     rate_nanos: int = 0
     share_ppb: int = 0
     start_time: datetime | None = None
     end_time: datetime | None = None
+    end_estimated: bool = False
     span_version: int = 0
-
-    @property
-    def size(self) -> Size:
-        return Size(self.cpu_milli, self.memory_bytes)
 
     def advance(self, to: AllocationPhase) -> "Allocation":
         return replace(self, phase=ALLOCATION.step(self.phase, to), waiting_reason="")

@@ -1,112 +1,146 @@
 """Deciding where requests go."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from skerry.common.v1.resources_pb2 import CoreRange, CpuArch, Resources, SizeRange
-from skerry_fleets.model import LEAVING, Allocation, Host, InstancePhase, Size
-from skerry_spec.units import format_size
+from skerry.fleets.v1.internal_pb2 import AllocationRequest
+from skerry_fleets.model import LEAVING, LOCAL, Host, InstancePhase
+from skerry_fleets.sizing import Room, Share, share_of
+from skerry_fleets.suitability import defect, describe_needs, is_chosen, needs_container, obstacle
 
-GB = 2**30
-UNSTATED = Size(cpu_milli=100, memory_bytes=128 * 2**20)
+FLEETS_NAMED = 4
 
 
 @dataclass(frozen=True)
 class Place:
-    allocation: Allocation
+    request: AllocationRequest
     host: Host
+    share: Share
+    container: bool
 
 
 @dataclass(frozen=True)
 class Wait:
-    allocation: Allocation
+    request: AllocationRequest
     reason: str
 
 
-def size_on_shared_host(resources: Resources) -> Size:
-    """A range gets its minimum; with none, the unstated amount, as far as its maximum allows."""
-    return Size(_cpu_milli(resources.cpu.count), _memory_bytes(resources.memory))
-
-
-def _cpu_milli(cores: CoreRange) -> int:
-    most = cores.max * 1000 if cores.HasField("max") else math.inf
-    return max(1, round(cores.min * 1000 or min(UNSTATED.cpu_milli, most)))
-
-
-def _memory_bytes(memory: SizeRange) -> int:
-    most = memory.max_gb * GB if memory.HasField("max_gb") else math.inf
-    return max(1, round(memory.min_gb * GB or min(UNSTATED.memory_bytes, most)))
-
-
-def place(waiting: Sequence[Allocation], hosts: Sequence[Host]) -> list[Place | Wait]:
+def place(waiting: Sequence[AllocationRequest], hosts: Sequence[Host]) -> list[Place | Wait]:
     """Give the oldest requests room first, each on the fullest host that has enough."""
-    ready = [host for host in hosts if host.instance.phase is InstancePhase.READY]
-    free = {host.instance.id: host.instance.size - host.held for host in ready}
+    rooms = {host.instance.id: _room(host) for host in hosts if _takes_work(host)}
+    # Room only shrinks during a pass, so what did not fit once need not be tried again.
+    reasons: dict[bytes, str] = {}
     decisions: list[Place | Wait] = []
-    for request in sorted(waiting, key=lambda one: (one.create_time, one.id)):
-        fitting = [
-            host
-            for host in ready
-            if request.size.within(free[host.instance.id]) and _could_hold(host, request)
-        ]
-        if fitting:
-            host = min(fitting, key=lambda one: (free[one.instance.id].cpu_milli, one.instance.id))
-            free[host.instance.id] -= request.size
-            decisions.append(Place(request, host))
-        else:
-            reason = refusal(request, hosts) or _why_waiting(request, hosts)
-            decisions.append(Wait(request, reason))
+    for request in sorted(waiting, key=lambda one: (one.create_time.ToNanoseconds(), one.id)):
+        demand = _demand(request)
+        if demand not in reasons and (placed := _place(request, hosts, rooms)):
+            decisions.append(placed)
+            continue
+        if demand not in reasons:
+            reasons[demand] = refusal(request, hosts) or _why_waiting(request, hosts)
+        decisions.append(Wait(request, reasons[demand]))
     return decisions
 
 
-def refusal(request: Allocation, hosts: Sequence[Host]) -> str:
+def refusal(request: AllocationRequest, hosts: Sequence[Host]) -> str:
     """Why no fleet could ever hold the request, or nothing if one could."""
-    if any(_could_hold(host, request) for host in hosts):
-        return ""
-    own = [host for host in hosts if _serves(host, request)]
-    if not own:
-        return (
-            f"Project {request.project} has no fleet to run on. To run on the server's own "
-            "machine, remove `local_fleet: off` from config.yml and start Skerry again."
-        )
-    largest = max(own, key=lambda host: (host.instance.cpu_milli, host.instance.memory_bytes))
-    has = _describe(largest.instance.size, largest.instance.cpu_arch if request.cpu_arch else 0)
+    candidates = _candidates(request, hosts)
+    if not candidates:
+        return _no_candidates(request, hosts)
+    by_fleet: dict[str, str] = {}
+    for host in sorted(candidates, key=_largeness):
+        if not (why := obstacle(request, host)):
+            return ""
+        by_fleet[host.fleet.name] = f"Instance {host.instance.name} {why}."
+    whys = " ".join(by_fleet[name] for name in sorted(by_fleet)[:FLEETS_NAMED])
     return (
-        f"No fleet could ever hold this run. It needs {_describe(request.size, request.cpu_arch)}; "
-        f"the largest host, in fleet {largest.fleet.name}, has {has}. Change `resources` to fit."
+        f"No fleet could ever hold this run, which needs {describe_needs(request.resources)}. "
+        f"{whys} Change the run, or add a host that fits."
     )
 
 
-def _serves(host: Host, request: Allocation) -> bool:
-    return host.fleet.project == request.project and host.instance.phase not in LEAVING
+def _place(
+    request: AllocationRequest, hosts: Sequence[Host], rooms: dict[str, Room]
+) -> Place | None:
+    def fullness(host: Host) -> tuple[int, int, int, str]:
+        free = rooms[host.instance.id].size
+        # By total GPUs first, so that a job with no need of them keeps off those hosts.
+        return min(1, host.instance.size.gpus), free.gpus, free.cpu_milli, host.instance.id
+
+    open_hosts = [host for host in _candidates(request, hosts) if host.instance.id in rooms]
+    for host in sorted(open_hosts, key=fullness):
+        room = rooms[host.instance.id]
+        share = share_of(request.resources, host.instance, room)
+        if share and not obstacle(request, host):
+            free_gpus = [gpu for gpu in room.gpus if gpu.id not in share.held_gpus]
+            rooms[host.instance.id] = Room(room.size - share.size, free_gpus)
+            return Place(request, host, share, needs_container(request, host.instance))
+    return None
 
 
-def _could_hold(host: Host, request: Allocation) -> bool:
-    """Whether the request fits on the host when that is empty. One never heard from might."""
-    instance = host.instance
-    if not _serves(host, request):
-        return False
-    if not instance.cpu_milli:
-        return True
-    return request.cpu_arch in (0, instance.cpu_arch) and request.size.within(instance.size)
+def _candidates(request: AllocationRequest, hosts: Sequence[Host]) -> list[Host]:
+    """The local fleet is one only if the run names it, or the project has no other."""
+    own = _of_project(request, hosts)
+    if request.fleets or request.instances:
+        return [host for host in own if is_chosen(request, host)]
+    return [host for host in own if host.fleet.name != LOCAL] or own
 
 
-def _why_waiting(request: Allocation, hosts: Sequence[Host]) -> str:
+def _of_project(request: AllocationRequest, hosts: Sequence[Host]) -> list[Host]:
+    return [
+        host
+        for host in hosts
+        if host.fleet.project == request.project and host.instance.phase not in LEAVING
+    ]
+
+
+def _takes_work(host: Host) -> bool:
+    return host.instance.phase is InstancePhase.READY and not defect(host.instance)
+
+
+def _room(host: Host) -> Room:
+    gpus = [gpu for gpu in host.instance.facts.gpus if gpu.id not in host.held_gpus]
+    return Room(host.instance.size - host.held, gpus)
+
+
+def _demand(request: AllocationRequest) -> bytes:
+    demand = AllocationRequest()
+    demand.CopyFrom(request)
+    for identity in ("id", "user", "run_id", "run_name", "create_time"):
+        demand.ClearField(identity)
+    return demand.SerializeToString(deterministic=True)
+
+
+def _largeness(host: Host) -> tuple[int, int, int]:
+    size = host.instance.size
+    return size.gpus, size.cpu_milli, size.memory_bytes
+
+
+def _no_candidates(request: AllocationRequest, hosts: Sequence[Host]) -> str:
+    names = sorted({host.fleet.name for host in _of_project(request, hosts)})
+    if not names:
+        return f"Project {request.project} has no fleet to run on. Apply a file with `type: fleet`."
+    key = "instances" if request.instances else "fleets"
+    return (
+        f"No fleet could ever hold this run: its `{key}` match no host in project "
+        f"{request.project}, whose fleets are {', '.join(names[:20])}. See `skerry fleet list`."
+    )
+
+
+def _why_waiting(request: AllocationRequest, hosts: Sequence[Host]) -> str:
     # No free amounts here: a reason that changed with every pass would be written with every pass.
-    able = [host for host in hosts if _could_hold(host, request)]
-    for host in able:
-        if host.instance.phase is InstancePhase.READY:
-            needs = _describe(request.size, request.cpu_arch)
-            return f"Waiting for room in fleet {host.fleet.name}: it needs {needs}."
+    able = [host for host in _candidates(request, hosts) if not obstacle(request, host)]
+    if working := [host for host in able if _takes_work(host)]:
+        names = sorted({host.fleet.name for host in working})[:FLEETS_NAMED]
+        needs = describe_needs(request.resources)
+        reason = f"Waiting for room in fleet {' or '.join(names)}: it needs {needs}."
+        ailing = any(gpu.problem for host in working for gpu in host.instance.facts.gpus)
+        ailing_matters = ailing and request.resources.HasField("gpu")
+        return reason + (
+            " Some GPUs take no work; `skerry fleet get` says why." if ailing_matters else ""
+        )
     instance = able[0].instance
-    waiting = f"Waiting for instance {instance.name}, which is {instance.phase}."
-    return f"{waiting} {instance.message}".strip()
-
-
-def _describe(size: Size, arch: int) -> str:
-    kind = {CpuArch.CPU_ARCH_X86: "x86 ", CpuArch.CPU_ARCH_ARM: "Arm "}.get(
-        CpuArch.ValueType(arch), ""
-    )
-    cpus = f"{size.cpu_milli / 1000:.10g} {kind}CPU{'s' if size.cpu_milli > 1000 else ''}"
-    return f"{cpus} and {format_size(size.memory_bytes / GB)} of memory"
+    state, why = instance.phase.value, instance.problem
+    if instance.phase is InstancePhase.READY:
+        state, why = "unhealthy", defect(instance)
+    return f"Waiting for instance {instance.name}, which is {state}. {why}".strip()

@@ -20,3 +20,7 @@ def tell_runs(tx: Transaction, update: AllocationUpdate) -> None:
 
 def tell_metering(tx: Transaction, span: Span) -> None:
     tx.wake(USAGE, span.id, span)
+
+
+def fleet_topic(fleet_id: str) -> str:
+    return f"fleet:{fleet_id}"

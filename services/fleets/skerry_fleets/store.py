@@ -6,77 +6,116 @@ from sqlalchemy import BigInteger, bindparam, cast, func, select, text, true
 
 from skerry_chassis.bulk import among
 from skerry_chassis.database import Database
+from skerry_chassis.ids import is_id, is_name
 from skerry_chassis.statements import Rows
 from skerry_chassis.transaction import Transaction
 from skerry_fleets.model import Allocation, Fleet, Host, Instance, Size
-from skerry_fleets.tables import allocations, fleets, instances
+from skerry_fleets.tables import (
+    HOLDING,
+    LIVE,
+    WAITING,
+    allocations,
+    fleet_requests,
+    fleets,
+    gpu_holds,
+    instances,
+)
 
 Reader = Database | Transaction
 
-# Phases are written out, since the planner cannot match a parameter to a partial index.
 _HELD = (
     select(
         cast(func.coalesce(func.sum(allocations.c.cpu_milli), 0), BigInteger),
         cast(func.coalesce(func.sum(allocations.c.memory_bytes), 0), BigInteger),
         func.count(),
     )
-    .where(allocations.c.instance_id == instances.c.id, text("allocations.phase = 'held'"))
+    .where(allocations.c.instance_id == instances.c.id, HOLDING)
     .lateral()
 )
-_HOSTS = (
-    select(fleets, instances, _HELD)
-    .select_from(fleets.join(instances).join(_HELD, true()))
-    .order_by(instances.c.name)
+_HELD_GPUS = select(func.array_agg(gpu_holds.c.gpu_id)).where(
+    gpu_holds.c.instance_id == instances.c.id
 )
-_LIVE_HOSTS = _HOSTS.where(text("instances.phase <> 'terminated'"))
-_HOSTS_OF_PROJECTS = _LIVE_HOSTS.where(among(fleets.c.project, "projects"))
-_HOSTS_OF_FLEETS = _LIVE_HOSTS.where(among(fleets.c.id, "ids"))
-_HOSTS_BY_ID = _HOSTS.where(among(instances.c.id, "ids"))
+_HOSTS = (
+    select(fleets, instances, _HELD, _HELD_GPUS.scalar_subquery())
+    .select_from(fleets.join(instances).join(_HELD, true()))
+    .order_by(func.length(instances.c.name), instances.c.name)
+)
+_HOSTS_OF_PROJECTS = _HOSTS.where(
+    LIVE, among(fleets.c.project, "keys"), fleets.c.delete_time.is_(None)
+)
+_HOSTS_OF_FLEETS = _HOSTS.where(LIVE, among(fleets.c.id, "keys"))
+_HOSTS_AT = _HOSTS.where(LIVE, among(instances.c.address, "keys"))
+_HOSTS_BY_ID = _HOSTS.where(among(instances.c.id, "keys"))
 
 _TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtext("skerry:capacity")))
 _AWAITING_RELEASES = text("""
     SELECT EXISTS (SELECT FROM allocations WHERE phase = 'waiting'),
         ARRAY(SELECT CAST(id AS text) FROM instances WHERE phase = 'draining')
 """)
-_WAITING = select(allocations).where(text("phase = 'waiting'"))
-_ALLOCATIONS_BY_ID = select(allocations).where(among(allocations.c.id, "ids"))
+_WAITING = select(allocations).where(WAITING)
+_ALLOCATIONS_BY_ID = select(allocations).where(among(allocations.c.id, "keys"))
+_ALLOCATIONS_ON = select(allocations).where(HOLDING, among(allocations.c.instance_id, "keys"))
 
 _FLEETS = select(fleets).where(
     fleets.c.project == bindparam("project"), fleets.c.delete_time.is_(None)
 )
 _FLEET_BY_NAME = _FLEETS.where(fleets.c.name == bindparam("name"))
+_FLEET_BY_ID = select(fleets).where(fleets.c.id == bindparam("id"))
 _FLEET_PAGE = (
     _FLEETS.where(fleets.c.name > bindparam("after"))
     .order_by(fleets.c.name)
     .limit(bindparam("size"))
 )
+_DELETE_EMPTIED = text("""
+    UPDATE fleets SET delete_time = now()
+    WHERE id = ANY(CAST(:ids AS uuid[])) AND deleting AND delete_time IS NULL
+        AND NOT EXISTS (SELECT FROM instances WHERE fleet_id = fleets.id AND phase <> 'terminated')
+    RETURNING id
+""")
+_REQUEST = select(fleet_requests.c.fleet_id, fleet_requests.c.digest).where(
+    fleet_requests.c.project == bindparam("project"),
+    fleet_requests.c.request_id == bindparam("request_id"),
+)
 
 
 async def lock_capacity(tx: Transaction) -> None:
-    """Take this first in every transaction that reads instances or allocations to change them."""
+    """Take this first in every transaction that reads what it is going to change."""
     await tx.execute(_TAKE_TURN)
 
 
 async def hosts_of_projects(reader: Reader, projects: set[str]) -> list[Host]:
-    return _hosts(await reader.execute(_HOSTS_OF_PROJECTS, {"projects": list(projects)}))
+    return _hosts(await reader.execute(_HOSTS_OF_PROJECTS, {"keys": list(projects)}))
 
 
 async def hosts_of_fleets(reader: Reader, fleet_ids: Sequence[str]) -> list[Host]:
-    return _hosts(await reader.execute(_HOSTS_OF_FLEETS, {"ids": fleet_ids}))
+    return _hosts(await reader.execute(_HOSTS_OF_FLEETS, {"keys": fleet_ids}))
+
+
+async def hosts_at(reader: Reader, addresses: Sequence[str]) -> list[Host]:
+    return _hosts(await reader.execute(_HOSTS_AT, {"keys": addresses}))
 
 
 async def hosts_by_id(reader: Reader, instance_ids: Sequence[str]) -> list[Host]:
-    if not instance_ids:
-        return []
-    return _hosts(await reader.execute(_HOSTS_BY_ID, {"ids": instance_ids}))
+    return _hosts(await reader.execute(_HOSTS_BY_ID, {"keys": instance_ids}))
 
 
 def _hosts(rows: Rows) -> list[Host]:
-    split = len(fleets.c)
-    return [
-        Host(Fleet(*row[:split]), Instance(*row[split:-3]), Size(*row[-3:-1]), row[-1])
-        for row in rows
-    ]
+    split, hosts = len(fleets.c), []
+    for *columns, cpu_milli, memory_bytes, job_count, gpu_ids in rows:
+        gpus = frozenset(gpu_ids or ())
+        held = Size(cpu_milli, memory_bytes, len(gpus))
+        hosts.append(
+            Host(Fleet(*columns[:split]), Instance(*columns[split:]), held, gpus, job_count)
+        )
+    return hosts
+
+
+def add_instance(tx: Transaction, instance: Instance) -> None:
+    tx.insert(instances, [vars(instance)])
+
+
+def save_instance(tx: Transaction, instance: Instance) -> None:
+    tx.update(instances, [vars(instance)])
 
 
 async def awaiting_releases(tx: Transaction) -> tuple[bool, list[str]]:
@@ -90,36 +129,51 @@ async def waiting_allocations(tx: Transaction) -> list[Allocation]:
 
 
 async def allocations_by_id(reader: Reader, ids: Sequence[str]) -> list[Allocation]:
-    if not ids:
-        return []
-    return [Allocation(*row) for row in await reader.execute(_ALLOCATIONS_BY_ID, {"ids": ids})]
+    return [Allocation(*row) for row in await reader.execute(_ALLOCATIONS_BY_ID, {"keys": ids})]
+
+
+async def allocations_on(reader: Reader, instance_ids: Sequence[str]) -> list[Allocation]:
+    """Those that hold capacity there."""
+    return [
+        Allocation(*row) for row in await reader.execute(_ALLOCATIONS_ON, {"keys": instance_ids})
+    ]
 
 
 def add_unknown_allocations(tx: Transaction, new: Sequence[Allocation]) -> None:
     tx.insert_unknown(allocations, [vars(one) for one in sorted(new, key=lambda one: one.id)])
 
 
-def save_allocations(tx: Transaction, changed: Sequence[Allocation]) -> None:
-    tx.update(allocations, [vars(one) for one in changed])
+def save_allocation(tx: Transaction, allocation: Allocation) -> None:
+    tx.update(allocations, [vars(allocation)])
 
 
-def add_instance(tx: Transaction, instance: Instance) -> None:
-    tx.insert(instances, [vars(instance)])
+def hold_gpus(tx: Transaction, allocation: Allocation, gpu_ids: Sequence[str]) -> None:
+    holder = {"instance_id": allocation.instance_id, "allocation_id": allocation.id}
+    tx.insert(gpu_holds, [{**holder, "gpu_id": gpu_id} for gpu_id in gpu_ids])
 
 
-def save_instances(tx: Transaction, changed: Sequence[Instance]) -> None:
-    tx.update(instances, [vars(one) for one in changed])
-
-
-def add_fleet(tx: Transaction, fleet: Fleet) -> None:
-    tx.insert(fleets, [vars(fleet)])
+def free_gpus(tx: Transaction, allocation_id: str) -> None:
+    tx.delete(gpu_holds, [{"allocation_id": allocation_id}])
 
 
 def save_fleet(tx: Transaction, fleet: Fleet) -> None:
-    tx.update(fleets, [vars(fleet)])
+    tx.upsert(fleets, [vars(fleet)])
 
 
-async def find_fleet(reader: Reader, project: str, name: str) -> Fleet | None:
+async def delete_emptied_fleets(tx: Transaction, fleet_ids: Sequence[str]) -> list[str]:
+    return [fleet_id for (fleet_id,) in await tx.execute(_DELETE_EMPTIED, {"ids": fleet_ids})]
+
+
+async def find_fleet(reader: Reader, project: str, name_or_id: str) -> Fleet | None:
+    """An ID finds a deleted fleet too."""
+    if is_id(name_or_id):
+        for row in await reader.execute(_FLEET_BY_ID, {"id": name_or_id}):
+            if (fleet := Fleet(*row)).project == project:
+                return fleet
+    return await find_fleet_by_name(reader, project, name_or_id) if is_name(name_or_id) else None
+
+
+async def find_fleet_by_name(reader: Reader, project: str, name: str) -> Fleet | None:
     rows = await reader.execute(_FLEET_BY_NAME, {"project": project, "name": name})
     return Fleet(*rows[0]) if rows else None
 
@@ -127,3 +181,18 @@ async def find_fleet(reader: Reader, project: str, name: str) -> Fleet | None:
 async def list_fleets(reader: Reader, project: str, after: str, size: int) -> list[Fleet]:
     rows = await reader.execute(_FLEET_PAGE, {"project": project, "after": after, "size": size})
     return [Fleet(*row) for row in rows]
+
+
+async def find_request(tx: Transaction, project: str, request_id: str) -> tuple[str, bytes] | None:
+    """The fleet that a request ID was for, and the digest of what was asked."""
+    rows = await tx.execute(_REQUEST, {"project": project, "request_id": request_id})
+    return (rows[0][0], rows[0][1]) if rows else None
+
+
+def add_request(
+    tx: Transaction, project: str, request_id: str, fleet_id: str, digest: bytes
+) -> None:
+    tx.insert(
+        fleet_requests,
+        [{"project": project, "request_id": request_id, "fleet_id": fleet_id, "digest": digest}],
+    )

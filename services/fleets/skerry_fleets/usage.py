@@ -1,7 +1,9 @@
 """The usage spans that instances and allocations give rise to."""
 
 from datetime import datetime
+from fractions import Fraction
 
+from skerry.fleets.v1.internal_pb2 import AllocationRequest, Grant
 from skerry.metering.v1.internal_pb2 import Span
 from skerry_chassis.times import to_timestamp
 from skerry_fleets.model import Allocation, Fleet, Instance, Size
@@ -11,32 +13,41 @@ OPENED, CLOSED = 1, 2
 
 
 def share_ppb(held: Size, whole: Size) -> int:
-    """CPU and memory weigh half each. Rounded down, so that shares never sum past one."""
-    numerator = held.cpu_milli * whole.memory_bytes + held.memory_bytes * whole.cpu_milli
-    return WHOLE_PPB * numerator // (2 * whole.cpu_milli * whole.memory_bytes)
+    """GPUs, CPU and memory weigh 80:10:10, or 50:50 with no GPUs.
+
+    It is rounded down, so that shares never sum past one.
+    """
+    share = (
+        Fraction(held.cpu_milli, whole.cpu_milli) + Fraction(held.memory_bytes, whole.memory_bytes)
+    ) / 2
+    if whole.gpus:
+        share = (4 * Fraction(held.gpus, whole.gpus) + share) / 5
+    return int(WHOLE_PPB * share)
 
 
-def allocation_span(allocation: Allocation, end_estimated: bool = False) -> Span:
+def allocation_span(allocation: Allocation) -> Span:
+    request = AllocationRequest.FromString(allocation.packed_request)
+    grant = Grant.FromString(allocation.packed_grant)
     return Span(
         id=allocation.id,
         version=allocation.span_version,
         start_time=to_timestamp(allocation.start_time),
         end_time=to_timestamp(allocation.end_time),
-        end_estimated=end_estimated,
+        end_estimated=allocation.end_estimated,
         rate_nanos=allocation.rate_nanos,
         share_ppb=allocation.share_ppb,
-        project=allocation.project,
-        user=allocation.user_name,
-        fleet=allocation.fleet,
-        instance_id=allocation.instance_id or "",
-        run_id=allocation.run_id or "",
-        run_name=allocation.run_name,
+        project=request.project,
+        user=request.user,
+        fleet=grant.fleet,
+        instance_id=grant.instance_id,
+        run_id=request.run_id,
+        run_name=request.run_name,
     )
 
 
 def instance_span(fleet: Fleet, instance: Instance, end_time: datetime | None = None) -> Span:
     return Span(
-        id=instance.span_id,
+        id=instance.span_id or "",
         version=CLOSED if end_time else OPENED,
         start_time=to_timestamp(instance.span_start),
         end_time=to_timestamp(end_time),

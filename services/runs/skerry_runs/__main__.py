@@ -20,7 +20,7 @@ from skerry_runs.requirements import Requirements
 from skerry_runs.secret_servicer import SecretServicer
 from skerry_runs.secret_store import SecretStore
 from skerry_runs.servicer import RunServicer
-from skerry_runs.settings import Limits
+from skerry_runs.settings import Limits, images_from_environment
 from skerry_runs.specs import Specs
 from skerry_runs.transfers import AT_ONCE, Transfers
 from skerry_runs.upload_servicer import UploadServicer, collect_uploads
@@ -41,7 +41,7 @@ async def assemble(service: Service) -> None:
     admission = Admission(
         database, service.sealer, specs, Requirements(secrets, uploads), allocations
     )
-    dispatcher = Dispatcher(database, specs, secrets, hosts, limits)
+    dispatcher = Dispatcher(database, specs, secrets, hosts, limits, images_from_environment())
     copier = Transfers(database, specs, uploads, hosts)
 
     servicer = RunServicer(database, specs, admission, costs, logs)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, NoReturn
 import grpc
 
 from skerry.fleets.v1.internal_pb2 import CheckAllocationsRequest
+from skerry.gateway.v1.gateway_pb2 import User
 from skerry.runs.v1.runs_pb2 import ApplyRunRequest
-from skerry.runs.v1.spec_pb2 import RunSpec
+from skerry.runs.v1.spec_pb2 import RUN_TYPE_TASK, RunSpec
 from skerry_chassis.batching import Batcher
 from skerry_chassis.configuration import spec_of
 from skerry_chassis.database import Database
-from skerry_chassis.errors import ApiError, invalid
+from skerry_chassis.errors import ApiError, reused_request_id
 from skerry_chassis.ids import new_id
 from skerry_chassis.sealing import Sealer
 from skerry_chassis.times import utc_now
@@ -57,10 +58,12 @@ class Admission:
     async def run(self) -> NoReturn:
         await self._batcher.run()
 
-    async def apply(self, request: ApplyRunRequest, user: str) -> tuple[Task, RunSpec]:
+    async def apply(self, request: ApplyRunRequest, user: User) -> tuple[Task, RunSpec]:
         spec = await spec_of(request, RunSpec)
         digest = self._sealer.digest(spec.SerializeToString(deterministic=True))
-        spec.name = spec.name or f"task-{secrets.token_hex(4)}"
+        spec.name = (
+            spec.name or f"{'task' if spec.type == RUN_TYPE_TASK else 'dev'}-{secrets.token_hex(4)}"
+        )
         task = _new_task(request.project, user, spec)
         new = store.NewTask(
             task,
@@ -107,13 +110,22 @@ class Admission:
             return None
         run_id, digest = found
         if digest != new.request_digest:
-            raise invalid("request_id", "was used for another configuration; use a new one")
+            raise reused_request_id()
         return await store.find_task(self._database, project, run_id)
 
 
-def _new_task(project: str, user: str, spec: RunSpec) -> Task:
+def _new_task(project: str, user: User, spec: RunSpec) -> Task:
     now = utc_now()
-    run = Run(new_id(), project, spec.name, user, spec.type, revision=1, create_time=now)
+    run = Run(
+        new_id(),
+        project,
+        spec.name,
+        user.name,
+        spec.type,
+        revision=1,
+        create_time=now,
+        by_admin=user.admin,
+    )
     job = Job(new_id(), run.id, run.revision)
     attempt = Attempt(new_id(), job.id, run.id, number=1, create_time=now)
     return progress.applied(Task(run, job, attempt), now)

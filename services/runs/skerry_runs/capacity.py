@@ -6,13 +6,15 @@ from skerry.fleets.v1.internal_pb2 import (
     AllocationRequest,
     AllocationUpdates,
     CreateAllocationsRequest,
+    InstanceChoice,
     ReleaseAllocationsRequest,
 )
-from skerry.runs.v1.spec_pb2 import RunSpec
+from skerry.runs.v1.spec_pb2 import InstanceSelector, RunSpec
 from skerry_chassis.database import Database
 from skerry_chassis.times import to_timestamp
 from skerry_chassis.work import Batch
 from skerry_runs import progress, store
+from skerry_runs.containers import container_key
 from skerry_runs.model import Queue, Status, Task
 from skerry_runs.specs import Specs
 
@@ -29,6 +31,23 @@ def allocation_request(task: Task, spec: RunSpec) -> AllocationRequest:
         run_name=task.run.name,
         resources=spec.resources,
         create_time=to_timestamp(task.attempt.create_time),
+        fleets=spec.fleets,
+        instances=map(_choice, spec.instances),
+        by_admin=task.run.by_admin,
+        container_key=container_key(spec),
+        python=spec.python,
+        nvcc=spec.nvcc,
+    )
+
+
+def _choice(selector: InstanceSelector) -> InstanceChoice:
+    numbered = (
+        f"{selector.fleet.rpartition('/')[2]}-{selector.instance}"
+        if selector.HasField("instance")
+        else ""
+    )
+    return InstanceChoice(
+        name=selector.name or numbered, hostname=selector.hostname, fleet=selector.fleet
     )
 
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from skerry_spec.references import secret_names
-
 from skerry.gateway.v1.internal_pb2 import (
     AttemptReports,
     Command,
@@ -20,11 +18,14 @@ from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis.database import Database
 from skerry_chassis.work import Batch
 from skerry_runs import progress, store
-from skerry_runs.launch import CannotStart, start_of
+from skerry_runs.containers import Images
+from skerry_runs.launch import start_of
 from skerry_runs.model import HOST_DEADLINES, Queue, Status, Task
+from skerry_runs.resolution import CannotStart
 from skerry_runs.secret_store import SecretStore
 from skerry_runs.settings import Limits
 from skerry_runs.specs import Specs
+from skerry_spec.references import secret_names
 
 if TYPE_CHECKING:
     from skerry.gateway.v1.internal_pb2_grpc import HostServiceAsyncStub
@@ -39,6 +40,7 @@ class Dispatcher:
     secrets: SecretStore
     gateway: "HostServiceAsyncStub"
     limits: Limits
+    images: Images
 
     async def dispatch(self, batch: Batch) -> None:
         tasks = {
@@ -75,7 +77,7 @@ class Dispatcher:
         secrets = await self._secrets_by_project(starting, spec_of)
         for task in starting:
             try:
-                start = start_of(task, spec_of[task.run.id], secrets[task.run.project])
+                start = start_of(task, spec_of[task.run.id], secrets[task.run.project], self.images)
             except CannotStart as error:
                 fail = partial(progress.cannot_start, why=str(error))
                 await store.advance(self.database, [task.attempt.id], fail)
@@ -114,8 +116,10 @@ def _requests(commands: Sequence[Command]) -> Iterator[SendCommandsRequest]:
 
 
 async def record_attempt_reports(database: Database, batch: AttemptReports) -> None:
-    # A start and an end may share a batch. The end says all that the start does.
-    in_order = sorted(batch.reports, key=lambda report: report.HasField("exit"))
+    # An attempt's reports may share a batch. The furthest says all that the others do.
+    in_order = sorted(
+        batch.reports, key=lambda one: (one.HasField("exit"), one.HasField("start_time"))
+    )
     reports = {report.attempt_id: report for report in in_order}
     await store.advance(
         database,

@@ -1,38 +1,52 @@
 """What a host is told in order to start an attempt."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 
 from google.protobuf.duration_pb2 import Duration
-from skerry_spec.inputs import destination
-from skerry_spec.references import resolve_secrets
 
-from skerry.gateway.v1.internal_pb2 import Input, Start
-from skerry.runs.v1.spec_pb2 import IfExists, RunSpec
-from skerry_chassis.times import to_duration
+from skerry.fleets.v1.internal_pb2 import Grant
+from skerry.gateway.v1.internal_pb2 import AttemptLabels, Input, Start
+from skerry.runs.v1.spec_pb2 import IfExists, RunSpec, RunType
+from skerry_runs.containers import Images, container_of
 from skerry_runs.model import Task
+from skerry_runs.resolution import Resolver
+from skerry_spec.inputs import destination
 
-DEFAULT_STOP_DURATION = timedelta(minutes=5)
-MAX_SECRET_TEXT = 2**20
+DEFAULT_STOP_DURATION = Duration(seconds=300)
+STAY_UP = "while :; do sleep 86400 & wait $!; done"
 LOOPBACK = "127.0.0.1"
 
 
-class CannotStart(Exception):
-    """The message says why, and what to do."""
-
-
-def start_of(task: Task, spec: RunSpec, secrets: Mapping[str, str]) -> Start:
-    default_stop = to_duration(DEFAULT_STOP_DURATION)
+def start_of(task: Task, spec: RunSpec, secrets: Mapping[str, str], images: Images) -> Start:
+    grant, resolver = Grant.FromString(task.attempt.packed_grant), Resolver(secrets)
+    env = {name: resolver.resolve(value) for name, value in spec.env.items()}
+    stop_duration = spec.stop_duration if spec.HasField("stop_duration") else DEFAULT_STOP_DURATION
+    run, job = task.run, task.job
     return Start(
-        script=script_of(spec.commands),
-        env={**_resolve(spec.env, secrets), **_own_variables(task)},
+        labels=AttemptLabels(
+            project=run.project, run_name=run.name, replica=job.replica, node=job.node
+        ),
+        script=_script(spec),
+        shell=spec.shell,
+        env=env | _own_variables(task, grant),
         working_dir=spec.working_dir,
         max_duration=_limit(spec.max_duration) if spec.HasField("max_duration") else None,
-        stop_duration=_limit(spec.stop_duration)
-        if spec.HasField("stop_duration")
-        else default_stop,
+        stop_duration=_limit(stop_duration),
+        inactivity_duration=_limit(spec.inactivity_duration)
+        if spec.HasField("inactivity_duration")
+        else None,
         inputs=_inputs(spec),
+        container=container_of(spec, grant, resolver, images) if grant.container else None,
+        python="" if grant.container else spec.python,
+        nvcc=spec.nvcc and not grant.container,
+        gpus=grant.gpus,
     )
+
+
+def _script(spec: RunSpec) -> str:
+    if spec.type == RunType.RUN_TYPE_DEV_ENVIRONMENT:
+        return script_of([*spec.init, STAY_UP])
+    return "" if spec.entrypoint else script_of(spec.commands)
 
 
 def uploads_of(spec: RunSpec) -> set[str]:
@@ -74,35 +88,16 @@ def _inputs(spec: RunSpec) -> list[Input]:
     return repos + files
 
 
-class _Metered(dict[str, str]):
-    """Secrets that count what is taken, since a short spec can refer to a long one very often."""
-
-    taken = 0
-
-    def __getitem__(self, name: str) -> str:
-        if name not in self:
-            raise CannotStart(f"The secret {name} was deleted. Set it and apply the file again.")
-        self.taken += len(value := super().__getitem__(name))
-        if self.taken > MAX_SECRET_TEXT:
-            raise CannotStart("Its secrets come to more than 1 MiB. Pass that much in `files`.")
-        return value
-
-
-def _resolve(env: Mapping[str, str], secrets: Mapping[str, str]) -> dict[str, str]:
-    metered = _Metered(secrets)
-    return {name: resolve_secrets(value, metered) for name, value in env.items()}
-
-
 def _limit(duration: Duration) -> Duration | None:
     return None if duration.seconds < 0 else duration
 
 
-def _own_variables(task: Task) -> dict[str, str]:
+def _own_variables(task: Task, grant: Grant) -> dict[str, str]:
     shared_with_dstack = {
         "RUN_NAME": task.run.name,
         "RUN_ID": task.run.id,
-        "GPUS_NUM": "0",
-        "GPUS_PER_NODE": "0",
+        "GPUS_NUM": str(len(grant.gpus)),
+        "GPUS_PER_NODE": str(len(grant.gpus)),
         "NODE_RANK": str(task.job.node),
         "NODES_NUM": "1",
         "NODES_IPS": LOOPBACK,
@@ -112,5 +107,4 @@ def _own_variables(task: Task) -> dict[str, str]:
     return {
         **{f"DSTACK_{name}": value for name, value in shared_with_dstack.items()},
         **{f"SKERRY_{name}": value for name, value in (shared_with_dstack | own).items()},
-        "CUDA_VISIBLE_DEVICES": "",  # A job that holds no GPU sees none.
     }

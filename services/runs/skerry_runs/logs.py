@@ -74,9 +74,9 @@ class Logs:
                 await changes.wait(HAND_OVER_SECONDS)
 
     async def _end_so_far(self, attempt: Attempt) -> int:
-        if attempt.status in FINISHED:
-            return attempt.log_size
-        return max((await log_store.stored_ends(self._database, [attempt.id])).values())
+        # A host that was lost and has returned brings output past the size that was recorded.
+        stored = await log_store.stored_ends(self._database, [attempt.id])
+        return max(attempt.log_size, *stored.values())
 
     async def _final_size(self, attempt: Attempt) -> int | None:
         (task,) = await store.tasks_of_attempts(self._database, [attempt.id])

@@ -27,6 +27,9 @@ class Reason(StrEnum):
     STOPPED_BY_USER = auto()
     ABORTED = auto()
     MAX_DURATION = auto()
+    PULL_FAILED = auto()
+    OUT_OF_MEMORY = auto()
+    INACTIVE = auto()
 
 
 class Queue(StrEnum):
@@ -78,6 +81,7 @@ class Run:
     status: Status = Status.QUEUED
     message: str = ""
     finish_time: datetime | None = None
+    by_admin: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,8 @@ class Attempt:
     exit_code: int | None = None
     log_size: int = 0  # Known once it has ended.
     failure: str = ""  # Why it cannot start, while its host has yet to confirm that it has not.
+    packed_grant: bytes = b""
+    working_dir: str = ""
 
 
 @dataclass(frozen=True)

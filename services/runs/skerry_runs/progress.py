@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Final
 
-from skerry.fleets.v1.internal_pb2 import AllocationUpdate, Grant
+from skerry.fleets.v1.internal_pb2 import AllocationUpdate, Grant, Loss
 from skerry.gateway.v1.internal_pb2 import AttemptReport, Exit, ExitCause
 from skerry_chassis.charging import charged_from, charged_until
 from skerry_chassis.times import from_timestamp
@@ -32,6 +32,21 @@ _ENDINGS: Final = {
     ),
     ExitCause.EXIT_CAUSE_INTERRUPTED: (Status.FAILED, Reason.INTERRUPTED, "Interrupted."),
     ExitCause.EXIT_CAUSE_START_FAILED: (Status.FAILED, Reason.START_FAILED, "It could not start."),
+    ExitCause.EXIT_CAUSE_PULL_FAILED: (
+        Status.FAILED,
+        Reason.PULL_FAILED,
+        "Its image could not be pulled.",
+    ),
+    ExitCause.EXIT_CAUSE_OUT_OF_MEMORY: (
+        Status.FAILED,
+        Reason.OUT_OF_MEMORY,
+        "It ran out of memory. Raise `resources.memory`.",
+    ),
+    ExitCause.EXIT_CAUSE_INACTIVE: (
+        Status.STOPPED,
+        Reason.INACTIVE,
+        "Stopped because it had no SSH session for its inactivity_duration.",
+    ),
 }
 
 
@@ -50,10 +65,14 @@ def stop(task: Task, now: datetime, *, user: str, abort: bool) -> Task:
 
 def allocation_changed(task: Task, update: AllocationUpdate, now: datetime) -> Task:
     attempt = task.attempt
-    if attempt.instance_id or attempt.status in FINISHED:
+    if attempt.status in FINISHED:
         return task
-    if update.HasField("granted"):
-        return _granted(task, update.granted, now)
+    if update.HasField("granted") and not attempt.instance_id:
+        task = _granted(task, update.granted, now)
+    if update.HasField("lost"):
+        return _lost(task, update.lost, now)
+    if task.attempt.instance_id:
+        return task
     if update.withdrawn and attempt.status is Status.STOPPING:
         reason = Reason.ABORTED if attempt.abort else Reason.STOPPED_BY_USER
         task = _with_attempt(task, replace(attempt, reason=reason, end_time=now))
@@ -76,10 +95,13 @@ def host_reported(task: Task, report: AttemptReport, now: datetime) -> Task:
         replace(
             attempt,
             start_time=start,
+            working_dir=report.working_dir or attempt.working_dir,
             process_start_time=running_since or attempt.process_start_time,
         ),
     )
     began = report.HasField("start_time") or report.exit.cause == ExitCause.EXIT_CAUSE_EXITED
+    if report.progress and not began and attempt.status is Status.PROVISIONING:
+        task = _show_progress(task, report.progress)
     if began and attempt.status is Status.PROVISIONING:
         task = _step(task, Status.RUNNING, f"Running on {attempt.instance}.", now)
     return (
@@ -123,6 +145,7 @@ def _granted(task: Task, grant: Grant, now: datetime) -> Task:
         instance=grant.instance,
         instance_id=grant.instance_id,
         start_time=from_timestamp(grant.start_time),
+        packed_grant=grant.SerializeToString(),
     )
     task = _with_attempt(task, placed)
     if placed.status is Status.STOPPING:  # The host must still confirm that nothing runs.
@@ -130,6 +153,11 @@ def _granted(task: Task, grant: Grant, now: datetime) -> Task:
     return _step(
         task, Status.PROVISIONING, f"Placed on {grant.instance} in fleet {grant.fleet}.", now
     )
+
+
+def _lost(task: Task, loss: Loss, now: datetime) -> Task:
+    ended = replace(task.attempt, reason=Reason.INTERRUPTED, end_time=from_timestamp(loss.time))
+    return _step(_with_attempt(task, ended), Status.FAILED, loss.message, now)
 
 
 def _ended(task: Task, exit_: Exit, end: datetime, now: datetime) -> Task:
@@ -164,6 +192,15 @@ def _failure(code: int | None) -> str:
 
 def _with_attempt(task: Task, attempt: Attempt) -> Task:
     return task if attempt == task.attempt else replace(task, attempt=attempt)
+
+
+def _show_progress(task: Task, message: str) -> Task:
+    """It changes every second, so it stays out of the history."""
+    if message == task.attempt.message:
+        return task
+    return replace(
+        task, run=replace(task.run, message=message), attempt=replace(task.attempt, message=message)
+    )
 
 
 def _explain(task: Task, message: str, now: datetime) -> Task:

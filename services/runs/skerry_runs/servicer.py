@@ -39,7 +39,7 @@ class RunServicer(RunServiceServicer):
         self._logs = logs
 
     async def ApplyRun(self, request: api.ApplyRunRequest, context: object) -> api.Run:
-        task, spec = await self._admission.apply(request, current_user.get().name)
+        task, spec = await self._admission.apply(request, current_user.get())
         return show_run(task, await self._cost(task), spec)
 
     async def GetRun(self, request: api.GetRunRequest, context: object) -> api.Run:

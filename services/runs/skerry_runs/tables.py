@@ -35,6 +35,7 @@ runs = Table(
     required("status", Named(Status)),
     required("message", Text),
     Column("finish_time", Time),
+    required("by_admin", Boolean),
     required("position", BigInteger, Identity()),
     Column("request_id", Text),
     required("request_digest", LargeBinary),
@@ -86,6 +87,8 @@ attempts = Table(
     Column("exit_code", Integer),
     required("log_size", BigInteger),
     required("failure", Text),
+    required("packed_grant", LargeBinary),
+    required("working_dir", Text),
     Index("attempts_of_job", "job_id", "number", unique=True),
 )
 

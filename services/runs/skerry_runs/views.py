@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from skerry.fleets.v1.internal_pb2 import Grant
 from skerry.money import format_usd
 from skerry.runs.v1 import runs_pb2 as api
 from skerry.runs.v1.spec_pb2 import RunSpec, RunType
@@ -63,6 +64,8 @@ def show_attempt(task: Task, cost: Cost | None) -> api.Attempt:
         process_start_time=to_timestamp(attempt.process_start_time),
         end_time=to_timestamp(attempt.end_time),
         cost_usd=format_usd(cost.attempt.cost_nanos) if cost else "",
+        gpus=Grant.FromString(attempt.packed_grant).gpus,
+        working_dir=attempt.working_dir,
     )
 
 

@@ -335,3 +335,47 @@ class Disk(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Disk: _TypeAlias = Disk  # noqa: Y015
+
+@_typing.final
+class GpuDevice(_message.Message):
+    """One GPU of a host."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    VENDOR_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    MEMORY_GB_FIELD_NUMBER: _builtins.int
+    COMPUTE_CAPABILITY_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """What the host knows it by: its UUID, or for AMD its PCI address."""
+    vendor: Global___GpuVendor.ValueType
+    """Its maker."""
+    name: _builtins.str
+    """Its model as price catalogs name it, such as `H100`."""
+    memory_gb: _builtins.float
+    """Its nominal memory. Unset if the host does not say."""
+    compute_capability: _builtins.str
+    """Its CUDA compute capability, such as `9.0`. Empty if the host does not say."""
+    problem: _builtins.str
+    """Why it takes no new work. Empty while it is well."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        vendor: Global___GpuVendor.ValueType = ...,
+        name: _builtins.str = ...,
+        memory_gb: _builtins.float | None = ...,
+        compute_capability: _builtins.str = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_gb", b"_memory_gb", "memory_gb", b"memory_gb"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_gb", b"_memory_gb", "compute_capability", b"compute_capability", "id", b"id", "memory_gb", b"memory_gb", "name", b"name", "problem", b"problem", "vendor", b"vendor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__memory_gb: _TypeAlias = _typing.Literal["memory_gb"]  # noqa: Y015
+    _WhichOneofArgType__memory_gb: _TypeAlias = _typing.Literal["_memory_gb", b"_memory_gb"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_gb) -> _WhichOneofReturnType__memory_gb | None: ...
+
+Global___GpuDevice: _TypeAlias = GpuDevice  # noqa: Y015

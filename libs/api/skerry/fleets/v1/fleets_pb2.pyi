@@ -10,6 +10,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from skerry.common.v1 import resources_pb2 as _resources_pb2
+from skerry.fleets.v1 import spec_pb2 as _spec_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -41,6 +42,8 @@ class _InstanceStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Instan
     """It takes no new work, and goes when its jobs have ended."""
     INSTANCE_STATUS_TERMINATED: _InstanceStatus.ValueType  # 6
     """It is gone."""
+    INSTANCE_STATUS_UNHEALTHY: _InstanceStatus.ValueType  # 7
+    """Its agent answers, but it cannot take work as its fleet describes it."""
     INSTANCE_STATUS_TERMINATING: _InstanceStatus.ValueType  # 8
     """Its last output is being collected, and its agent removed."""
 
@@ -61,6 +64,8 @@ INSTANCE_STATUS_DRAINING: InstanceStatus.ValueType  # 5
 """It takes no new work, and goes when its jobs have ended."""
 INSTANCE_STATUS_TERMINATED: InstanceStatus.ValueType  # 6
 """It is gone."""
+INSTANCE_STATUS_UNHEALTHY: InstanceStatus.ValueType  # 7
+"""Its agent answers, but it cannot take work as its fleet describes it."""
 INSTANCE_STATUS_TERMINATING: InstanceStatus.ValueType  # 8
 """Its last output is being collected, and its agent removed."""
 Global___InstanceStatus: _TypeAlias = InstanceStatus  # noqa: Y015
@@ -77,6 +82,9 @@ class Fleet(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     INSTANCES_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    DELETING_FIELD_NUMBER: _builtins.int
+    DELETE_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for all time."""
     name: _builtins.str
@@ -85,6 +93,8 @@ class Fleet(_message.Message):
     """The project that it belongs to."""
     user: _builtins.str
     """Who made it."""
+    deleting: _builtins.bool
+    """Whether it is being deleted, or has been."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was made."""
@@ -92,6 +102,14 @@ class Fleet(_message.Message):
     @_builtins.property
     def instances(self) -> _containers.RepeatedCompositeFieldContainer[Global___Instance]:
         """Its instances that are not yet terminated, by name."""
+
+    @_builtins.property
+    def spec(self) -> _spec_pb2.FleetSpec:
+        """Its spec, with keys and env values left empty. Lists leave it out."""
+
+    @_builtins.property
+    def delete_time(self) -> _timestamp_pb2.Timestamp:
+        """When its last instance went. Unset while it exists."""
 
     def __init__(
         self,
@@ -102,10 +120,13 @@ class Fleet(_message.Message):
         user: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         instances: _abc.Iterable[Global___Instance] | None = ...,
+        spec: _spec_pb2.FleetSpec | None = ...,
+        deleting: _builtins.bool = ...,
+        delete_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "instances", b"instances", "name", b"name", "project", b"project", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "deleting", b"deleting", "id", b"id", "instances", b"instances", "name", b"name", "project", b"project", "spec", b"spec", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -127,6 +148,10 @@ class Instance(_message.Message):
     TOTAL_FIELD_NUMBER: _builtins.int
     ALLOCATED_FIELD_NUMBER: _builtins.int
     JOB_COUNT_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    RUNTIME_FIELD_NUMBER: _builtins.int
+    REACHABLE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for all time."""
     name: _builtins.str
@@ -143,6 +168,12 @@ class Instance(_message.Message):
     """Its processors' instruction set."""
     job_count: _builtins.int
     """How many jobs hold a part of it."""
+    address: _builtins.str
+    """Where it is reached: `user@host:port`. Empty in the local fleet."""
+    runtime: _spec_pb2.Runtime.ValueType
+    """How it runs a job that names no image. Unspecified until it has enrolled."""
+    reachable: _builtins.bool
+    """Whether its agent answers."""
     @_builtins.property
     def total(self) -> Global___Capacity:
         """All that it has."""
@@ -150,6 +181,10 @@ class Instance(_message.Message):
     @_builtins.property
     def allocated(self) -> Global___Capacity:
         """The part of that which jobs hold."""
+
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedCompositeFieldContainer[_resources_pb2.GpuDevice]:
+        """Its GPUs, including those that take no work."""
 
     def __init__(
         self,
@@ -164,10 +199,14 @@ class Instance(_message.Message):
         total: Global___Capacity | None = ...,
         allocated: Global___Capacity | None = ...,
         job_count: _builtins.int = ...,
+        address: _builtins.str = ...,
+        gpus: _abc.Iterable[_resources_pb2.GpuDevice] | None = ...,
+        runtime: _spec_pb2.Runtime.ValueType = ...,
+        reachable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "total", b"total"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "cpu_arch", b"cpu_arch", "hostname", b"hostname", "id", b"id", "job_count", b"job_count", "message", b"message", "name", b"name", "price_usd", b"price_usd", "status", b"status", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "allocated", b"allocated", "cpu_arch", b"cpu_arch", "gpus", b"gpus", "hostname", b"hostname", "id", b"id", "job_count", b"job_count", "message", b"message", "name", b"name", "price_usd", b"price_usd", "reachable", b"reachable", "runtime", b"runtime", "status", b"status", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -181,23 +220,129 @@ class Capacity(_message.Message):
 
     CPUS_FIELD_NUMBER: _builtins.int
     MEMORY_GB_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
     cpus: _builtins.float
     """CPU cores."""
     memory_gb: _builtins.float
     """Memory, where 1GB is 1024MB."""
+    gpus: _builtins.int
+    """GPUs."""
     def __init__(
         self,
         *,
         cpus: _builtins.float = ...,
         memory_gb: _builtins.float = ...,
+        gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "memory_gb", b"memory_gb"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "gpus", b"gpus", "memory_gb", b"memory_gb"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Capacity: _TypeAlias = Capacity  # noqa: Y015
+
+@_typing.final
+class ApplyFleetRequest(_message.Message):
+    """The request of ApplyFleet."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    YAML_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The fleet's project."""
+    request_id: _builtins.str
+    """Makes the call safe to repeat: the same ID changes nothing a second time, and is refused with
+    another configuration. Up to 128 characters; a UUID is best.
+    """
+    yaml: _builtins.str
+    """The text of a configuration file with one document."""
+    @_builtins.property
+    def spec(self) -> _spec_pb2.FleetSpec:
+        """A typed spec."""
+
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        spec: _spec_pb2.FleetSpec | None = ...,
+        yaml: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "spec", b"spec", "yaml", b"yaml"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "project", b"project", "request_id", b"request_id", "spec", b"spec", "yaml", b"yaml"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_configuration: _TypeAlias = _typing.Literal["spec", "yaml"]  # noqa: Y015
+    _WhichOneofArgType_configuration: _TypeAlias = _typing.Literal["configuration", b"configuration"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_configuration) -> _WhichOneofReturnType_configuration | None: ...
+
+Global___ApplyFleetRequest: _TypeAlias = ApplyFleetRequest  # noqa: Y015
+
+@_typing.final
+class WatchFleetRequest(_message.Message):
+    """The request of WatchFleet."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The fleet's project."""
+    name: _builtins.str
+    """The fleet's name or ID. An ID also finds a fleet that has been deleted."""
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "project", b"project"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchFleetRequest: _TypeAlias = WatchFleetRequest  # noqa: Y015
+
+@_typing.final
+class DeleteFleetRequest(_message.Message):
+    """The request of DeleteFleet."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    INSTANCE_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The fleet's project."""
+    name: _builtins.str
+    """The fleet's name or ID."""
+    instance: _builtins.str
+    """The name of the one instance to delete. Empty means the whole fleet."""
+    force: _builtins.bool
+    """Declare hosts that are unreachable gone: their attempts end as interrupted, their GPUs are no
+    longer held, and their agent is left where it is.
+    """
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        name: _builtins.str = ...,
+        instance: _builtins.str = ...,
+        force: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "instance", b"instance", "name", b"name", "project", b"project"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteFleetRequest: _TypeAlias = DeleteFleetRequest  # noqa: Y015
 
 @_typing.final
 class GetFleetRequest(_message.Message):

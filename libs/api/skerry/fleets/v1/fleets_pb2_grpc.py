@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class FleetServiceStub:
-    """Shows fleets and their instances. An empty `project` means `main`.
+    """Makes, shows and deletes fleets. An empty `project` means `main`.
     """
 
     def __init__(self, channel):
@@ -35,6 +35,21 @@ class FleetServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ApplyFleet = channel.unary_unary(
+                '/skerry.fleets.v1.FleetService/ApplyFleet',
+                request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ApplyFleetRequest.SerializeToString,
+                response_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.FromString,
+                _registered_method=True)
+        self.WatchFleet = channel.unary_stream(
+                '/skerry.fleets.v1.FleetService/WatchFleet',
+                request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.WatchFleetRequest.SerializeToString,
+                response_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.FromString,
+                _registered_method=True)
+        self.DeleteFleet = channel.unary_unary(
+                '/skerry.fleets.v1.FleetService/DeleteFleet',
+                request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.DeleteFleetRequest.SerializeToString,
+                response_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.FromString,
+                _registered_method=True)
         self.GetFleet = channel.unary_unary(
                 '/skerry.fleets.v1.FleetService/GetFleet',
                 request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.GetFleetRequest.SerializeToString,
@@ -48,8 +63,32 @@ class FleetServiceStub:
 
 
 class FleetServiceServicer:
-    """Shows fleets and their instances. An empty `project` means `main`.
+    """Makes, shows and deletes fleets. An empty `project` means `main`.
     """
+
+    def ApplyFleet(self, request, context):
+        """Makes a fleet or changes it in place: new hosts are enrolled, and hosts that are no longer
+        named are drained. An unchanged spec changes nothing. It returns at once; WatchFleet follows.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchFleet(self, request, context):
+        """Sends the fleet now and after each change to it or to an instance's status. It ends once the
+        fleet is deleted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteFleet(self, request, context):
+        """Begins to delete a fleet or one of its instances. Hosts take no new work, and once their jobs
+        have ended their agent is removed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def GetFleet(self, request, context):
         """Returns one fleet.
@@ -68,6 +107,21 @@ class FleetServiceServicer:
 
 def add_FleetServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ApplyFleet': grpc.unary_unary_rpc_method_handler(
+                    servicer.ApplyFleet,
+                    request_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ApplyFleetRequest.FromString,
+                    response_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.SerializeToString,
+            ),
+            'WatchFleet': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchFleet,
+                    request_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.WatchFleetRequest.FromString,
+                    response_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.SerializeToString,
+            ),
+            'DeleteFleet': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteFleet,
+                    request_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.DeleteFleetRequest.FromString,
+                    response_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.SerializeToString,
+            ),
             'GetFleet': grpc.unary_unary_rpc_method_handler(
                     servicer.GetFleet,
                     request_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.GetFleetRequest.FromString,
@@ -87,8 +141,89 @@ def add_FleetServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class FleetService:
-    """Shows fleets and their instances. An empty `project` means `main`.
+    """Makes, shows and deletes fleets. An empty `project` means `main`.
     """
+
+    @staticmethod
+    def ApplyFleet(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.fleets.v1.FleetService/ApplyFleet',
+            skerry_dot_fleets_dot_v1_dot_fleets__pb2.ApplyFleetRequest.SerializeToString,
+            skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchFleet(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/skerry.fleets.v1.FleetService/WatchFleet',
+            skerry_dot_fleets_dot_v1_dot_fleets__pb2.WatchFleetRequest.SerializeToString,
+            skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteFleet(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.fleets.v1.FleetService/DeleteFleet',
+            skerry_dot_fleets_dot_v1_dot_fleets__pb2.DeleteFleetRequest.SerializeToString,
+            skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def GetFleet(request,

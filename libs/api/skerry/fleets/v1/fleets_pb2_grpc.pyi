@@ -27,12 +27,24 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class FleetServiceStub:
-    """Shows fleets and their instances. An empty `project` means `main`."""
+    """Makes, shows and deletes fleets. An empty `project` means `main`."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> FleetServiceAsyncStub: ...
+    ApplyFleet: _grpc.UnaryUnaryMultiCallable[_fleets_pb2.ApplyFleetRequest, _fleets_pb2.Fleet]
+    """Makes a fleet or changes it in place: new hosts are enrolled, and hosts that are no longer
+    named are drained. An unchanged spec changes nothing. It returns at once; WatchFleet follows.
+    """
+    WatchFleet: _grpc.UnaryStreamMultiCallable[_fleets_pb2.WatchFleetRequest, _fleets_pb2.Fleet]
+    """Sends the fleet now and after each change to it or to an instance's status. It ends once the
+    fleet is deleted.
+    """
+    DeleteFleet: _grpc.UnaryUnaryMultiCallable[_fleets_pb2.DeleteFleetRequest, _fleets_pb2.Fleet]
+    """Begins to delete a fleet or one of its instances. Hosts take no new work, and once their jobs
+    have ended their agent is removed.
+    """
     GetFleet: _grpc.UnaryUnaryMultiCallable[_fleets_pb2.GetFleetRequest, _fleets_pb2.Fleet]
     """Returns one fleet."""
     ListFleets: _grpc.UnaryUnaryMultiCallable[_fleets_pb2.ListFleetsRequest, _fleets_pb2.ListFleetsResponse]
@@ -40,16 +52,58 @@ class FleetServiceStub:
 
 @_typing.type_check_only
 class FleetServiceAsyncStub(FleetServiceStub):
-    """Shows fleets and their instances. An empty `project` means `main`."""
+    """Makes, shows and deletes fleets. An empty `project` means `main`."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ApplyFleet: _aio.UnaryUnaryMultiCallable[_fleets_pb2.ApplyFleetRequest, _fleets_pb2.Fleet]  # type: ignore[assignment]
+    """Makes a fleet or changes it in place: new hosts are enrolled, and hosts that are no longer
+    named are drained. An unchanged spec changes nothing. It returns at once; WatchFleet follows.
+    """
+    WatchFleet: _aio.UnaryStreamMultiCallable[_fleets_pb2.WatchFleetRequest, _fleets_pb2.Fleet]  # type: ignore[assignment]
+    """Sends the fleet now and after each change to it or to an instance's status. It ends once the
+    fleet is deleted.
+    """
+    DeleteFleet: _aio.UnaryUnaryMultiCallable[_fleets_pb2.DeleteFleetRequest, _fleets_pb2.Fleet]  # type: ignore[assignment]
+    """Begins to delete a fleet or one of its instances. Hosts take no new work, and once their jobs
+    have ended their agent is removed.
+    """
     GetFleet: _aio.UnaryUnaryMultiCallable[_fleets_pb2.GetFleetRequest, _fleets_pb2.Fleet]  # type: ignore[assignment]
     """Returns one fleet."""
     ListFleets: _aio.UnaryUnaryMultiCallable[_fleets_pb2.ListFleetsRequest, _fleets_pb2.ListFleetsResponse]  # type: ignore[assignment]
     """Lists fleets by name."""
 
 class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Shows fleets and their instances. An empty `project` means `main`."""
+    """Makes, shows and deletes fleets. An empty `project` means `main`."""
+
+    @_abc_1.abstractmethod
+    def ApplyFleet(
+        self,
+        request: _fleets_pb2.ApplyFleetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleets_pb2.Fleet, _abc.Awaitable[_fleets_pb2.Fleet]]:
+        """Makes a fleet or changes it in place: new hosts are enrolled, and hosts that are no longer
+        named are drained. An unchanged spec changes nothing. It returns at once; WatchFleet follows.
+        """
+
+    @_abc_1.abstractmethod
+    def WatchFleet(
+        self,
+        request: _fleets_pb2.WatchFleetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_fleets_pb2.Fleet], _abc.AsyncIterator[_fleets_pb2.Fleet]]:
+        """Sends the fleet now and after each change to it or to an instance's status. It ends once the
+        fleet is deleted.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteFleet(
+        self,
+        request: _fleets_pb2.DeleteFleetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleets_pb2.Fleet, _abc.Awaitable[_fleets_pb2.Fleet]]:
+        """Begins to delete a fleet or one of its instances. Hosts take no new work, and once their jobs
+        have ended their agent is removed.
+        """
 
     @_abc_1.abstractmethod
     def GetFleet(

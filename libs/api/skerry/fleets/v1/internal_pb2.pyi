@@ -33,6 +33,12 @@ class AllocationRequest(_message.Message):
     RUN_NAME_FIELD_NUMBER: _builtins.int
     RESOURCES_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    FLEETS_FIELD_NUMBER: _builtins.int
+    INSTANCES_FIELD_NUMBER: _builtins.int
+    BY_ADMIN_FIELD_NUMBER: _builtins.int
+    CONTAINER_KEY_FIELD_NUMBER: _builtins.int
+    PYTHON_FIELD_NUMBER: _builtins.int
+    NVCC_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The allocation's ID, which is its attempt's."""
     project: _builtins.str
@@ -43,6 +49,14 @@ class AllocationRequest(_message.Message):
     """The run that it is for."""
     run_name: _builtins.str
     """That run's name."""
+    by_admin: _builtins.bool
+    """Whether an admin of the installation asks, as the local fleet requires."""
+    container_key: _builtins.str
+    """The key of the spec that only a container can honour, such as `image`, if there is one."""
+    python: _builtins.str
+    """The version of Python that it needs, if any."""
+    nvcc: _builtins.bool
+    """Whether it needs `nvcc`."""
     @_builtins.property
     def resources(self) -> _resources_pb2.Resources:
         """What it needs."""
@@ -50,6 +64,14 @@ class AllocationRequest(_message.Message):
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it began to wait. Older requests are placed first."""
+
+    @_builtins.property
+    def fleets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The fleets that may hold it. Empty means any."""
+
+    @_builtins.property
+    def instances(self) -> _containers.RepeatedCompositeFieldContainer[Global___InstanceChoice]:
+        """The instances that may hold it. Empty means any."""
 
     def __init__(
         self,
@@ -61,14 +83,50 @@ class AllocationRequest(_message.Message):
         run_name: _builtins.str = ...,
         resources: _resources_pb2.Resources | None = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        fleets: _abc.Iterable[_builtins.str] | None = ...,
+        instances: _abc.Iterable[Global___InstanceChoice] | None = ...,
+        by_admin: _builtins.bool = ...,
+        container_key: _builtins.str = ...,
+        python: _builtins.str = ...,
+        nvcc: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "resources", b"resources"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "project", b"project", "resources", b"resources", "run_id", b"run_id", "run_name", b"run_name", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_admin", b"by_admin", "container_key", b"container_key", "create_time", b"create_time", "fleets", b"fleets", "id", b"id", "instances", b"instances", "nvcc", b"nvcc", "project", b"project", "python", b"python", "resources", b"resources", "run_id", b"run_id", "run_name", b"run_name", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AllocationRequest: _TypeAlias = AllocationRequest  # noqa: Y015
+
+@_typing.final
+class InstanceChoice(_message.Message):
+    """Picks out instances. What is empty matches any."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    HOSTNAME_FIELD_NUMBER: _builtins.int
+    FLEET_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The instance's name."""
+    hostname: _builtins.str
+    """Its host name, in the fleet's spec or by its own account."""
+    fleet: _builtins.str
+    """Its fleet's name."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        hostname: _builtins.str = ...,
+        fleet: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fleet", b"fleet", "hostname", b"hostname", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InstanceChoice: _TypeAlias = InstanceChoice  # noqa: Y015
 
 @_typing.final
 class CheckAllocationsRequest(_message.Message):
@@ -234,6 +292,7 @@ class AllocationUpdate(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     GRANTED_FIELD_NUMBER: _builtins.int
     WITHDRAWN_FIELD_NUMBER: _builtins.int
+    LOST_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The allocation's ID."""
     waiting: _builtins.str
@@ -244,6 +303,10 @@ class AllocationUpdate(_message.Message):
     def granted(self) -> Global___Grant:
         """It holds capacity."""
 
+    @_builtins.property
+    def lost(self) -> Global___Loss:
+        """With `granted`: its host has since been lost."""
+
     def __init__(
         self,
         *,
@@ -251,16 +314,45 @@ class AllocationUpdate(_message.Message):
         waiting: _builtins.str = ...,
         granted: Global___Grant | None = ...,
         withdrawn: _builtins.bool = ...,
+        lost: Global___Loss | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "lost", b"lost", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "id", b"id", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "id", b"id", "lost", b"lost", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_state: _TypeAlias = _typing.Literal["waiting", "granted", "withdrawn"]  # noqa: Y015
     _WhichOneofArgType_state: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_state) -> _WhichOneofReturnType_state | None: ...
 
 Global___AllocationUpdate: _TypeAlias = AllocationUpdate  # noqa: Y015
+
+@_typing.final
+class Loss(_message.Message):
+    """The end of an allocation whose host cannot say how its attempt ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    message: _builtins.str
+    """What happened, for people to read."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """When it stopped accruing cost."""
+
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Loss: _TypeAlias = Loss  # noqa: Y015
 
 @_typing.final
 class Grant(_message.Message):
@@ -272,15 +364,32 @@ class Grant(_message.Message):
     INSTANCE_ID_FIELD_NUMBER: _builtins.int
     INSTANCE_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
+    CONTAINER_FIELD_NUMBER: _builtins.int
+    WHOLE_HOST_FIELD_NUMBER: _builtins.int
+    CPU_MILLI_FIELD_NUMBER: _builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
     fleet: _builtins.str
     """The fleet's name."""
     instance_id: _builtins.str
     """The instance's ID, by which the gateway knows the host."""
     instance: _builtins.str
     """The instance's name."""
+    container: _builtins.bool
+    """Whether the job runs in a container."""
+    whole_host: _builtins.bool
+    """Whether it has the host to itself."""
+    cpu_milli: _builtins.int
+    """The CPU that it holds, in thousandths of a core."""
+    memory_bytes: _builtins.int
+    """The memory that it holds."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it began to be held."""
+
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The IDs of the GPUs that the job may see."""
 
     def __init__(
         self,
@@ -289,10 +398,15 @@ class Grant(_message.Message):
         instance_id: _builtins.str = ...,
         instance: _builtins.str = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
+        container: _builtins.bool = ...,
+        whole_host: _builtins.bool = ...,
+        cpu_milli: _builtins.int = ...,
+        memory_bytes: _builtins.int = ...,
+        gpus: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fleet", b"fleet", "instance", b"instance", "instance_id", b"instance_id", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "cpu_milli", b"cpu_milli", "fleet", b"fleet", "gpus", b"gpus", "instance", b"instance", "instance_id", b"instance_id", "memory_bytes", b"memory_bytes", "start_time", b"start_time", "whole_host", b"whole_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

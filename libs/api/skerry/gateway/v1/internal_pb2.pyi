@@ -43,6 +43,12 @@ class _ExitCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ExitCause.V
     """Its runner was killed, or the agent or the host went down."""
     EXIT_CAUSE_START_FAILED: _ExitCause.ValueType  # 6
     """Its commands could not be started."""
+    EXIT_CAUSE_PULL_FAILED: _ExitCause.ValueType  # 7
+    """Its image could not be pulled."""
+    EXIT_CAUSE_OUT_OF_MEMORY: _ExitCause.ValueType  # 8
+    """The kernel killed it at its memory limit."""
+    EXIT_CAUSE_INACTIVE: _ExitCause.ValueType  # 9
+    """It had no SSH session for too long."""
 
 class ExitCause(_ExitCause, metaclass=_ExitCauseEnumTypeWrapper):
     """Why a host says that an attempt ended."""
@@ -61,6 +67,12 @@ EXIT_CAUSE_INTERRUPTED: ExitCause.ValueType  # 5
 """Its runner was killed, or the agent or the host went down."""
 EXIT_CAUSE_START_FAILED: ExitCause.ValueType  # 6
 """Its commands could not be started."""
+EXIT_CAUSE_PULL_FAILED: ExitCause.ValueType  # 7
+"""Its image could not be pulled."""
+EXIT_CAUSE_OUT_OF_MEMORY: ExitCause.ValueType  # 8
+"""The kernel killed it at its memory limit."""
+EXIT_CAUSE_INACTIVE: ExitCause.ValueType  # 9
+"""It had no SSH session for too long."""
 Global___ExitCause: _TypeAlias = ExitCause  # noqa: Y015
 
 @_typing.final
@@ -107,29 +119,133 @@ class HostAccess(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class EnvEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     INSTANCE_ID_FIELD_NUMBER: _builtins.int
     LOCAL_FIELD_NUMBER: _builtins.int
+    SSH_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    ENV_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """The instance's ID."""
+    label: _builtins.str
+    """What to call it in messages, such as `gpus-0 in fleet gpus`."""
+    version: _builtins.int
+    """Grows with each change. A change makes the gateway connect anew, and report on the host again."""
     @_builtins.property
     def local(self) -> Global___LocalTransport:
         """The gateway's own machine."""
+
+    @_builtins.property
+    def ssh(self) -> Global___SshTransport:
+        """A host's sshd."""
+
+    @_builtins.property
+    def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Variables for the agent's search for GPUs and Docker, and for every job, whose own win."""
 
     def __init__(
         self,
         *,
         instance_id: _builtins.str = ...,
         local: Global___LocalTransport | None = ...,
+        ssh: Global___SshTransport | None = ...,
+        label: _builtins.str = ...,
+        env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["local", b"local", "transport", b"transport"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["local", b"local", "ssh", b"ssh", "transport", b"transport"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance_id", b"instance_id", "local", b"local", "transport", b"transport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "instance_id", b"instance_id", "label", b"label", "local", b"local", "ssh", b"ssh", "transport", b"transport", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_transport: _TypeAlias = _typing.Literal["local"]  # noqa: Y015
+    _WhichOneofReturnType_transport: _TypeAlias = _typing.Literal["local", "ssh"]  # noqa: Y015
     _WhichOneofArgType_transport: _TypeAlias = _typing.Literal["transport", b"transport"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_transport) -> _WhichOneofReturnType_transport | None: ...
 
 Global___HostAccess: _TypeAlias = HostAccess  # noqa: Y015
+
+@_typing.final
+class SshTransport(_message.Message):
+    """Reaches the agent over SSH."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    JUMP_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def host(self) -> Global___SshLogin:
+        """The host."""
+
+    @_builtins.property
+    def jump(self) -> Global___SshLogin:
+        """A host to connect through, if any."""
+
+    def __init__(
+        self,
+        *,
+        host: Global___SshLogin | None = ...,
+        jump: Global___SshLogin | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "jump", b"jump"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "jump", b"jump"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SshTransport: _TypeAlias = SshTransport  # noqa: Y015
+
+@_typing.final
+class SshLogin(_message.Message):
+    """How to log in to one sshd."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOSTNAME_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    PRIVATE_KEY_FIELD_NUMBER: _builtins.int
+    hostname: _builtins.str
+    """Its name or address."""
+    port: _builtins.int
+    """Its port."""
+    user: _builtins.str
+    """The user."""
+    private_key: _builtins.str
+    """The private key, with no passphrase."""
+    def __init__(
+        self,
+        *,
+        hostname: _builtins.str = ...,
+        port: _builtins.int = ...,
+        user: _builtins.str = ...,
+        private_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hostname", b"hostname", "port", b"port", "private_key", b"private_key", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SshLogin: _TypeAlias = SshLogin  # noqa: Y015
 
 @_typing.final
 class LocalTransport(_message.Message):
@@ -263,6 +379,13 @@ class Start(_message.Message):
     LOG_LIMIT_BYTES_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
     UNPACK_LIMIT_BYTES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    SHELL_FIELD_NUMBER: _builtins.int
+    CONTAINER_FIELD_NUMBER: _builtins.int
+    PYTHON_FIELD_NUMBER: _builtins.int
+    NVCC_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    INACTIVITY_DURATION_FIELD_NUMBER: _builtins.int
     script: _builtins.str
     """The shell script."""
     working_dir: _builtins.str
@@ -271,6 +394,12 @@ class Start(_message.Message):
     """How much output is kept."""
     unpack_limit_bytes: _builtins.int
     """How much one upload may unpack to."""
+    shell: _builtins.str
+    """The shell that runs the script. Empty means bash, or sh where there is none."""
+    python: _builtins.str
+    """For a plain process: the version of the host's Python to make a virtual environment from."""
+    nvcc: _builtins.bool
+    """For a plain process: whether to put the host's `nvcc` on the PATH."""
     @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The environment."""
@@ -287,6 +416,22 @@ class Start(_message.Message):
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Input]:
         """What to put in place before the script runs, in order."""
 
+    @_builtins.property
+    def labels(self) -> Global___AttemptLabels:
+        """Whose it is, for the SSH front door."""
+
+    @_builtins.property
+    def container(self) -> Global___Container:
+        """The container to run in. Unset means a plain process."""
+
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The IDs of the GPUs that it may see."""
+
+    @_builtins.property
+    def inactivity_duration(self) -> _duration_pb2.Duration:
+        """How long it may go without an SSH session. Unset means no limit."""
+
     def __init__(
         self,
         *,
@@ -298,14 +443,153 @@ class Start(_message.Message):
         log_limit_bytes: _builtins.int = ...,
         inputs: _abc.Iterable[Global___Input] | None = ...,
         unpack_limit_bytes: _builtins.int = ...,
+        labels: Global___AttemptLabels | None = ...,
+        shell: _builtins.str = ...,
+        container: Global___Container | None = ...,
+        python: _builtins.str = ...,
+        nvcc: _builtins.bool = ...,
+        gpus: _abc.Iterable[_builtins.str] | None = ...,
+        inactivity_duration: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["max_duration", b"max_duration", "stop_duration", b"stop_duration"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "inactivity_duration", b"inactivity_duration", "labels", b"labels", "max_duration", b"max_duration", "stop_duration", b"stop_duration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "inputs", b"inputs", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "script", b"script", "stop_duration", b"stop_duration", "unpack_limit_bytes", b"unpack_limit_bytes", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "env", b"env", "gpus", b"gpus", "inactivity_duration", b"inactivity_duration", "inputs", b"inputs", "labels", b"labels", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "nvcc", b"nvcc", "python", b"python", "script", b"script", "shell", b"shell", "stop_duration", b"stop_duration", "unpack_limit_bytes", b"unpack_limit_bytes", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Start: _TypeAlias = Start  # noqa: Y015
+
+@_typing.final
+class AttemptLabels(_message.Message):
+    """Which job an attempt is of."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    RUN_NAME_FIELD_NUMBER: _builtins.int
+    REPLICA_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The run's project."""
+    run_name: _builtins.str
+    """The run's name."""
+    replica: _builtins.int
+    """The job's replica."""
+    node: _builtins.int
+    """The job's node."""
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        run_name: _builtins.str = ...,
+        replica: _builtins.int = ...,
+        node: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "project", b"project", "replica", b"replica", "run_name", b"run_name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AttemptLabels: _TypeAlias = AttemptLabels  # noqa: Y015
+
+@_typing.final
+class Container(_message.Message):
+    """A container for an attempt."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMAGE_FIELD_NUMBER: _builtins.int
+    REGISTRY_USERNAME_FIELD_NUMBER: _builtins.int
+    REGISTRY_PASSWORD_FIELD_NUMBER: _builtins.int
+    ENTRYPOINT_FIELD_NUMBER: _builtins.int
+    ARGS_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    PRIVILEGED_FIELD_NUMBER: _builtins.int
+    SHM_BYTES_FIELD_NUMBER: _builtins.int
+    CPU_MILLI_FIELD_NUMBER: _builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    HOST_NETWORK_FIELD_NUMBER: _builtins.int
+    VOLUMES_FIELD_NUMBER: _builtins.int
+    image: _builtins.str
+    """The image."""
+    registry_username: _builtins.str
+    """The user name for its registry, if that needs one."""
+    registry_password: _builtins.str
+    """The password for its registry."""
+    user: _builtins.str
+    """`user[:group]`. Empty means the image's."""
+    privileged: _builtins.bool
+    """Whether it is privileged."""
+    shm_bytes: _builtins.int
+    """The size of /dev/shm. 0 means the engine's default."""
+    cpu_milli: _builtins.int
+    """The CPU limit in thousandths of a core. 0 means none."""
+    memory_bytes: _builtins.int
+    """The memory limit. 0 means none."""
+    host_network: _builtins.bool
+    """Whether it uses the host's network, and not a bridge."""
+    @_builtins.property
+    def entrypoint(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With no script: what replaces the image's entrypoint. Empty leaves that."""
+
+    @_builtins.property
+    def args(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With no script: the entrypoint's arguments. With neither, the image's own command runs."""
+
+    @_builtins.property
+    def volumes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Volume]:
+        """The host's folders to mount."""
+
+    def __init__(
+        self,
+        *,
+        image: _builtins.str = ...,
+        registry_username: _builtins.str = ...,
+        registry_password: _builtins.str = ...,
+        entrypoint: _abc.Iterable[_builtins.str] | None = ...,
+        args: _abc.Iterable[_builtins.str] | None = ...,
+        user: _builtins.str = ...,
+        privileged: _builtins.bool = ...,
+        shm_bytes: _builtins.int = ...,
+        cpu_milli: _builtins.int = ...,
+        memory_bytes: _builtins.int = ...,
+        host_network: _builtins.bool = ...,
+        volumes: _abc.Iterable[Global___Volume] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "cpu_milli", b"cpu_milli", "entrypoint", b"entrypoint", "host_network", b"host_network", "image", b"image", "memory_bytes", b"memory_bytes", "privileged", b"privileged", "registry_password", b"registry_password", "registry_username", b"registry_username", "shm_bytes", b"shm_bytes", "user", b"user", "volumes", b"volumes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Container: _TypeAlias = Container  # noqa: Y015
+
+@_typing.final
+class Volume(_message.Message):
+    """A folder of the host's in a container."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INSTANCE_PATH_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    instance_path: _builtins.str
+    """Where it is on the host."""
+    path: _builtins.str
+    """Where it is in the container."""
+    def __init__(
+        self,
+        *,
+        instance_path: _builtins.str = ...,
+        path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance_path", b"instance_path", "path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Volume: _TypeAlias = Volume  # noqa: Y015
 
 @_typing.final
 class Input(_message.Message):
@@ -519,11 +803,17 @@ class AttemptReport(_message.Message):
     INSTANCE_ID_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     EXIT_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    WORKING_DIR_FIELD_NUMBER: _builtins.int
     RECEIVE_TIME_FIELD_NUMBER: _builtins.int
     attempt_id: _builtins.str
     """The attempt's ID, which is also its allocation's."""
     instance_id: _builtins.str
     """The instance that reported it."""
+    progress: _builtins.str
+    """What the host is doing before the commands run, such as pulling the image."""
+    working_dir: _builtins.str
+    """Where its commands started, as the job sees it."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When its commands began to run. Unset if they never did."""
@@ -543,11 +833,13 @@ class AttemptReport(_message.Message):
         instance_id: _builtins.str = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         exit: Global___Exit | None = ...,
+        progress: _builtins.str = ...,
+        working_dir: _builtins.str = ...,
         receive_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit", "receive_time", b"receive_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "exit", b"exit", "instance_id", b"instance_id", "receive_time", b"receive_time", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "exit", b"exit", "instance_id", b"instance_id", "progress", b"progress", "receive_time", b"receive_time", "start_time", b"start_time", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -697,12 +989,18 @@ class HostState(_message.Message):
     CONNECTED_FIELD_NUMBER: _builtins.int
     UNREACHABLE_FIELD_NUMBER: _builtins.int
     REMOVED_FIELD_NUMBER: _builtins.int
+    LOST_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """The instance's ID."""
     unreachable: _builtins.str
     """It cannot be reached, for this reason."""
     removed: _builtins.bool
     """Its agent has been removed."""
+    lost: _builtins.bool
+    """With `unreachable`: this gateway has failed to connect for the whole grace period."""
+    version: _builtins.int
+    """The version of the HostAccess that this comes from."""
     @_builtins.property
     def connected(self) -> Global___HostFacts:
         """It is connected, and says this of itself."""
@@ -714,10 +1012,12 @@ class HostState(_message.Message):
         connected: Global___HostFacts | None = ...,
         unreachable: _builtins.str = ...,
         removed: _builtins.bool = ...,
+        lost: _builtins.bool = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "removed", b"removed", "state", b"state", "unreachable", b"unreachable"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "instance_id", b"instance_id", "removed", b"removed", "state", b"state", "unreachable", b"unreachable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "instance_id", b"instance_id", "lost", b"lost", "removed", b"removed", "state", b"state", "unreachable", b"unreachable", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_state: _TypeAlias = _typing.Literal["connected", "unreachable", "removed"]  # noqa: Y015
     _WhichOneofArgType_state: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015
@@ -735,6 +1035,13 @@ class HostFacts(_message.Message):
     CPU_ARCH_FIELD_NUMBER: _builtins.int
     CPUS_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    HOST_ID_FIELD_NUMBER: _builtins.int
+    DISK_BYTES_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    GPU_PROBLEM_FIELD_NUMBER: _builtins.int
+    DOCKER_PROBLEM_FIELD_NUMBER: _builtins.int
+    PYTHONS_FIELD_NUMBER: _builtins.int
+    NVCC_FIELD_NUMBER: _builtins.int
     hostname: _builtins.str
     """The name that it gives itself."""
     cpu_arch: _resources_pb2.CpuArch.ValueType
@@ -743,6 +1050,24 @@ class HostFacts(_message.Message):
     """Its CPU cores."""
     memory_bytes: _builtins.int
     """Its memory."""
+    host_id: _builtins.str
+    """The identity that its agent's folder holds. A new one means that the journal was lost."""
+    disk_bytes: _builtins.int
+    """The size of the agent's disk."""
+    gpu_problem: _builtins.str
+    """Why it could not look for GPUs, if it could not."""
+    docker_problem: _builtins.str
+    """Why it has no usable Docker engine, and the remedy. Empty if it has one."""
+    nvcc: _builtins.bool
+    """Whether it has `nvcc`."""
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedCompositeFieldContainer[_resources_pb2.GpuDevice]:
+        """The GPUs that it finds now."""
+
+    @_builtins.property
+    def pythons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The versions of Python that it can make virtual environments from, such as `3.11`."""
+
     def __init__(
         self,
         *,
@@ -750,10 +1075,17 @@ class HostFacts(_message.Message):
         cpu_arch: _resources_pb2.CpuArch.ValueType = ...,
         cpus: _builtins.int = ...,
         memory_bytes: _builtins.int = ...,
+        host_id: _builtins.str = ...,
+        disk_bytes: _builtins.int = ...,
+        gpus: _abc.Iterable[_resources_pb2.GpuDevice] | None = ...,
+        gpu_problem: _builtins.str = ...,
+        docker_problem: _builtins.str = ...,
+        pythons: _abc.Iterable[_builtins.str] | None = ...,
+        nvcc: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_arch", b"cpu_arch", "cpus", b"cpus", "hostname", b"hostname", "memory_bytes", b"memory_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_arch", b"cpu_arch", "cpus", b"cpus", "disk_bytes", b"disk_bytes", "docker_problem", b"docker_problem", "gpu_problem", b"gpu_problem", "gpus", b"gpus", "host_id", b"host_id", "hostname", b"hostname", "memory_bytes", b"memory_bytes", "nvcc", b"nvcc", "pythons", b"pythons"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -176,6 +176,12 @@ class _AttemptReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Attempt
     """A user stopped it with no grace period."""
     ATTEMPT_REASON_MAX_DURATION: _AttemptReason.ValueType  # 7
     """It ran for its whole `max_duration`."""
+    ATTEMPT_REASON_PULL_FAILED: _AttemptReason.ValueType  # 8
+    """Its image could not be pulled."""
+    ATTEMPT_REASON_OUT_OF_MEMORY: _AttemptReason.ValueType  # 9
+    """It was killed at its memory limit."""
+    ATTEMPT_REASON_INACTIVE: _AttemptReason.ValueType  # 10
+    """It had no SSH session for its whole `inactivity_duration`."""
 
 class AttemptReason(_AttemptReason, metaclass=_AttemptReasonEnumTypeWrapper):
     """Why an attempt ended."""
@@ -196,6 +202,12 @@ ATTEMPT_REASON_ABORTED: AttemptReason.ValueType  # 6
 """A user stopped it with no grace period."""
 ATTEMPT_REASON_MAX_DURATION: AttemptReason.ValueType  # 7
 """It ran for its whole `max_duration`."""
+ATTEMPT_REASON_PULL_FAILED: AttemptReason.ValueType  # 8
+"""Its image could not be pulled."""
+ATTEMPT_REASON_OUT_OF_MEMORY: AttemptReason.ValueType  # 9
+"""It was killed at its memory limit."""
+ATTEMPT_REASON_INACTIVE: AttemptReason.ValueType  # 10
+"""It had no SSH session for its whole `inactivity_duration`."""
 Global___AttemptReason: _TypeAlias = AttemptReason  # noqa: Y015
 
 @_typing.final
@@ -349,6 +361,8 @@ class Attempt(_message.Message):
     PROCESS_START_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
     COST_USD_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    WORKING_DIR_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for all time."""
     number: _builtins.int
@@ -367,6 +381,8 @@ class Attempt(_message.Message):
     """The instance that it was placed on."""
     cost_usd: _builtins.str
     """What it has cost so far, as an exact decimal. Empty when that is not known."""
+    working_dir: _builtins.str
+    """Where its commands started, as the job sees it. Empty until they run."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it began to wait for capacity."""
@@ -382,6 +398,10 @@ class Attempt(_message.Message):
     @_builtins.property
     def end_time(self) -> _timestamp_pb2.Timestamp:
         """When it really ended, however late Skerry heard of that."""
+
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The IDs of the GPUs that it may see."""
 
     def __init__(
         self,
@@ -399,10 +419,12 @@ class Attempt(_message.Message):
         process_start_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
         cost_usd: _builtins.str = ...,
+        gpus: _abc.Iterable[_builtins.str] | None = ...,
+        working_dir: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "create_time", b"create_time", "end_time", b"end_time", "exit_code", b"exit_code", "process_start_time", b"process_start_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "cost_usd", b"cost_usd", "create_time", b"create_time", "end_time", b"end_time", "exit_code", b"exit_code", "fleet", b"fleet", "id", b"id", "instance", b"instance", "message", b"message", "number", b"number", "process_start_time", b"process_start_time", "reason", b"reason", "start_time", b"start_time", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "cost_usd", b"cost_usd", "create_time", b"create_time", "end_time", b"end_time", "exit_code", b"exit_code", "fleet", b"fleet", "gpus", b"gpus", "id", b"id", "instance", b"instance", "message", b"message", "number", b"number", "process_start_time", b"process_start_time", "reason", b"reason", "start_time", b"start_time", "status", b"status", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

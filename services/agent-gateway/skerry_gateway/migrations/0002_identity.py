@@ -1,13 +1,12 @@
-"""Users, projects, signing keys and hosts."""
+"""Users, projects and signing keys."""
 
-from skerry_chassis.revisions import create_chassis_tables, execute_script
+from skerry_chassis.revisions import execute_script
 
-revision = "0001"
-down_revision = None
+revision = "0002"
+down_revision = "0001"
 
 
 def upgrade() -> None:
-    create_chassis_tables()
     execute_script("""
         CREATE TABLE users (
             name text PRIMARY KEY,
@@ -21,5 +20,4 @@ def upgrade() -> None:
             sealed_private_key bytea NOT NULL,
             create_time timestamptz NOT NULL
         );
-        CREATE TABLE hosts (instance_id uuid PRIMARY KEY, sealed_access bytea NOT NULL);
     """)

@@ -1,0 +1,58 @@
+"""Committing a change to an instance or an allocation, with all that must follow from it."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from skerry.fleets.v1.internal_pb2 import AllocationUpdate, Grant, Loss
+from skerry_chassis.ids import new_id
+from skerry_chassis.times import to_timestamp
+from skerry_chassis.transaction import Transaction
+from skerry_fleets import allocations, store
+from skerry_fleets.model import Allocation, AllocationPhase, Fleet, Instance, InstancePhase
+from skerry_fleets.queues import INSTANCES, fleet_topic, tell_metering, tell_runs, wake_scheduler
+from skerry_fleets.usage import allocation_span, instance_span
+
+
+def commit_instance(
+    tx: Transaction, fleet: Fleet, old: Instance | None, new: Instance, now: datetime
+) -> None:
+    if new == old:
+        return
+    gone = new.phase is InstancePhase.TERMINATED
+    # A span's rate is frozen, so a new rate begins a new span.
+    if old and old.span_id and (gone or new.rate_nanos != old.rate_nanos):
+        tell_metering(tx, instance_span(fleet, old, end_time=now))
+        new = replace(new, span_id=None, span_start=None)
+    if new.has_enrolled and not new.span_id and not gone:
+        new = replace(new, span_id=new_id(), span_start=now)
+        tell_metering(tx, instance_span(fleet, new))
+    (store.save_instance if old else store.add_instance)(tx, new)
+    tx.wake(INSTANCES, new.id)
+    tx.announce([fleet_topic(fleet.id)])
+    wake_scheduler(tx)
+
+
+def commit_allocation(tx: Transaction, old: Allocation, new: Allocation) -> None:
+    if new == old:
+        return
+    store.save_allocation(tx, new)
+    if new.span_version != old.span_version:
+        tell_metering(tx, allocation_span(new))
+    if new.phase is AllocationPhase.RELEASED and new.instance_id:
+        store.free_gpus(tx, new.id)
+
+
+async def lose_attempts(
+    tx: Transaction, instance: Instance, why: str, now: datetime, *, release: bool
+) -> None:
+    """End the instance's attempts. Their capacity stays held unless `release` says otherwise."""
+    for old in await store.allocations_on(tx, [instance.id]):
+        new = allocations.lost(old, now)
+        if new is not old:
+            loss = Loss(time=to_timestamp(new.end_time), message=why)
+            tell_runs(
+                tx,
+                AllocationUpdate(id=new.id, granted=Grant.FromString(new.packed_grant), lost=loss),
+            )
+        commit_allocation(tx, old, new.advance(AllocationPhase.RELEASED) if release else new)
+    tx.wake(INSTANCES, instance.id)

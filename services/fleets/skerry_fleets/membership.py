@@ -1,0 +1,121 @@
+"""Deciding which instances a fleet has, from the hosts that its spec names."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from skerry.fleets.v1.spec_pb2 import BlockMode, Blocks, FleetSpec, ProxyJump, Runtime, SshHost
+from skerry.gateway.v1.internal_pb2 import HostAccess, LocalTransport, SshLogin, SshTransport
+from skerry.money import parse_usd
+from skerry_fleets.instances import drain
+from skerry_fleets.model import AUTO, LEAVING, SHARED, Fleet, Instance, InstancePhase
+
+SSH_PORT = 22
+
+
+@dataclass(frozen=True)
+class Member:
+    """One host, as a spec describes it. Its address tells it from the others."""
+
+    address: str
+    hostname: str
+    blocks: int
+    runtime: int
+    rate_nanos: int
+    access: HostAccess
+
+
+def local_member(rate_nanos: int) -> Member:
+    return Member(
+        "", "", SHARED, Runtime.RUNTIME_PROCESS, rate_nanos, HostAccess(local=LocalTransport())
+    )
+
+
+def members_of(spec: FleetSpec) -> list[Member]:
+    return [_member(spec, host) for host in spec.ssh_config.hosts]
+
+
+def reconcile(
+    fleet: Fleet,
+    current: Sequence[Instance],
+    members: Sequence[Member],
+    now: datetime,
+    new_id: Callable[[], str],
+    digest: Callable[[bytes], bytes],
+) -> list[Instance]:
+    """Every instance as it should now be: those of the members, in order, and then the rest."""
+    unclaimed = {instance.address: instance for instance in current}
+    taken = {instance.name for instance in current}
+    names = (name for n in itertools.count() if (name := f"{fleet.name}-{n}") not in taken)
+    wanted = []
+    for member in members:
+        instance = unclaimed.pop(member.address, None) or Instance(
+            new_id(), fleet.id, next(names), InstancePhase.ENROLLING, now
+        )
+        wanted.append(
+            _conform(
+                instance, member, digest(member.access.SerializeToString(deterministic=True)), now
+            )
+        )
+    return [*wanted, *(drain(instance, now) for instance in unclaimed.values())]
+
+
+def _conform(instance: Instance, member: Member, access_digest: bytes, now: datetime) -> Instance:
+    # Applying again is how a user retries a host that has never worked.
+    never_worked = instance.phase is InstancePhase.UNREACHABLE and not instance.has_enrolled
+    if access_digest != instance.access_digest or instance.phase in LEAVING or never_worked:
+        instance = replace(
+            instance.advance(InstancePhase.ENROLLING, now),
+            access_digest=access_digest,
+            access_version=instance.access_version + 1,
+            problem="",
+        )
+    return replace(
+        instance,
+        address=member.address,
+        hostname=member.hostname,
+        blocks=member.blocks,
+        runtime=member.runtime,
+        rate_nanos=member.rate_nanos,
+    )
+
+
+def _member(spec: FleetSpec, host: SshHost) -> Member:
+    shared = spec.ssh_config
+    login = SshLogin(
+        hostname=host.hostname.lower(),
+        port=host.port or shared.port or SSH_PORT,
+        user=host.user or shared.user,
+        private_key=host.ssh_key.private or shared.ssh_key.private,
+    )
+    jump = _jump(host.proxy_jump) or _jump(shared.proxy_jump)
+    return Member(
+        address=" via ".join(_address(one) for one in (login, jump) if one is not None),
+        hostname=login.hostname,
+        blocks=_blocks(host.blocks if host.HasField("blocks") else spec.blocks),
+        runtime=spec.runtime,
+        rate_nanos=parse_usd(spec.price_usd or "0"),
+        access=HostAccess(ssh=SshTransport(host=login, jump=jump), env=spec.env),
+    )
+
+
+def _jump(jump: ProxyJump) -> SshLogin | None:
+    if not jump.hostname:
+        return None
+    return SshLogin(
+        hostname=jump.hostname.lower(),
+        port=jump.port or SSH_PORT,
+        user=jump.user,
+        private_key=jump.ssh_key.private,
+    )
+
+
+def _address(login: SshLogin) -> str:
+    host = f"[{login.hostname}]" if ":" in login.hostname else login.hostname
+    return f"{login.user}@{host}:{login.port}"
+
+
+def _blocks(blocks: Blocks) -> int:
+    modes = {BlockMode.BLOCK_MODE_AUTO: AUTO, BlockMode.BLOCK_MODE_SHARED: SHARED}
+    return modes.get(blocks.mode, blocks.count or 1)
