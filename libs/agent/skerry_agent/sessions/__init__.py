@@ -1,0 +1,1 @@
+"""Shells, SFTP and forwards into a running attempt."""
