@@ -1,9 +1,12 @@
 """Files to read, and shortcuts for reading them."""
 
+from pathlib import Path
+
 import pytest
+from hypothesis import HealthCheck, settings
 
 from skerry.runs.v1.spec_pb2 import RunSpec
-from skerry_spec import Problem, SpecError, read_specs
+from skerry_spec import Problem, SpecError, read_text
 
 TASK = "type: task\ncommands: [echo hi]\n"
 
@@ -43,16 +46,44 @@ FULL_SPEC = RunSpec(
 
 
 def spec_of(text: str, environ: dict[str, str] | None = None) -> RunSpec:
-    (spec,) = read_specs(text, "t.yml", environ)
-    return spec
+    (document,) = read_text(text, "t.yml", environ)
+    return document.spec
 
 
 def problems_of(text: str, environ: dict[str, str] | None = None) -> tuple[Problem, ...]:
     with pytest.raises(SpecError) as raised:
-        read_specs(text, "t.yml", environ)
+        read_text(text, "t.yml", environ)
     return raised.value.problems
 
 
 def problem_of(text: str, environ: dict[str, str] | None = None) -> Problem:
     (problem,) = problems_of(text, environ)
     return problem
+
+
+FILES = Path(__file__).parent / "files"
+SERVICE = "type: service\ncommands: [serve]\nport: 80\n"
+DEV = "type: dev-environment\n"
+CLOUD_FLEET = "type: fleet\nnodes: 1\n"
+SSH_FLEET = "type: fleet\nssh_config:\n  user: me\n  identity_file: key\n"
+
+
+def private_key(body: str) -> str:
+    """Text in the shape of a key file."""
+    label = "OPENSSH PRIVATE KEY"
+    return f"-----BEGIN {label}-----\n{body}\n-----END {label}-----\n"
+
+
+def warning_of(text: str, environ: dict[str, str] | None = None) -> Problem:
+    (document,) = read_text(text, "t.yml", environ)
+    (warning,) = document.warnings
+    return warning
+
+
+def seeded(examples: int) -> settings:
+    return settings(
+        derandomize=True,
+        max_examples=examples,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )

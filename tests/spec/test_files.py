@@ -20,7 +20,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX pipes")
 def test_encodings_and_line_ends_give_the_same_spec(tmp_path, encoding, mark, newline):
     path = tmp_path / "données.yml"
     path.write_bytes((mark + FULL.replace("\n", newline)).encode(encoding))
-    assert read_file(path, {}) == [FULL_SPEC]
+    assert [document.spec for document in read_file(path, {})] == [FULL_SPEC]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_an_empty_file_is_refused(tmp_path, text):
 def test_the_size_limit_is_exact_and_counts_bytes(tmp_path):
     path = tmp_path / "t.yml"
     path.write_bytes(TASK.encode().ljust(MAX_FILE_BYTES, b"#"))
-    assert read_file(path, {})[0].commands == ["echo hi"]
+    assert read_file(path, {})[0].spec.commands == ["echo hi"]
 
     path.write_bytes(TASK.encode().ljust(MAX_FILE_BYTES + 1, b"#"))
     with pytest.raises(SpecError, match="limit of 1 MiB"):
@@ -81,7 +81,9 @@ def test_the_size_limit_is_exact_and_counts_bytes(tmp_path):
 @posix_only
 def test_a_pipe_is_read_and_an_endless_one_is_cut_off():
     with subprocess.Popen(["echo", TASK], stdout=subprocess.PIPE) as echo:
-        assert read_file(Path(f"/dev/fd/{echo.stdout.fileno()}"), {})[0].commands == ["echo hi"]
+        assert read_file(Path(f"/dev/fd/{echo.stdout.fileno()}"), {})[0].spec.commands == [
+            "echo hi"
+        ]
     with (
         subprocess.Popen(["yes"], stdout=subprocess.PIPE) as yes,
         pytest.raises(SpecError, match="limit of 1 MiB"),
@@ -93,7 +95,7 @@ def test_imports_stay_light():
     script = (
         "import sys, skerry_spec.units\n"
         "print(*{'yaml', 'google.protobuf'} & sys.modules.keys(), end='|')\n"
-        "from skerry_spec import read_specs, validate\n"
+        "from skerry_spec import read_text, validate\n"
         "print(*{'grpc', 'sqlalchemy', 'redis'} & sys.modules.keys(), end='|')\n"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "||"

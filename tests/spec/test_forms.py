@@ -5,7 +5,7 @@ import pytest
 from skerry.common.v1.resources_pb2 import Cpu, SizeRange
 from skerry.runs.v1.runs_pb2 import ListRunsRequest
 from skerry.runs.v1.spec_pb2 import RunSpec
-from skerry_spec import SpecError, read_specs
+from skerry_spec import SpecError, read_text
 from skerry_spec.nodes import compose
 from skerry_spec.problems import Report
 from skerry_spec.reader import DocumentReader
@@ -192,7 +192,7 @@ def test_own_keys_win_over_merged_ones_and_earlier_merges_over_later():
 
 def test_documents_come_in_order_and_empty_ones_are_skipped():
     text = f"---\n{TASK}name: one\n---\n# nothing\n---\n{TASK}name: two\n---\n"
-    assert [spec.name for spec in read_specs(text, "t.yml", None)] == ["one", "two"]
+    assert [each.spec.name for each in read_text(text, "t.yml", None)] == ["one", "two"]
 
 
 def test_any_message_can_be_read_by_its_descriptor():

@@ -4,7 +4,7 @@ import traceback
 
 import pytest
 
-from skerry_spec import Problem, SpecError, read_specs
+from skerry_spec import Problem, SpecError, read_text
 from skerry_spec.nodes import MAX_DEPTH, MAX_NODES, compose
 from skerry_spec.problems import MAX_PROBLEMS
 from tests.spec.samples import TASK, problem_of, problems_of, spec_of
@@ -26,19 +26,18 @@ def test_a_problem_prints_the_parts_that_it_has():
         ("Max-Duration: 1", 3, "Max-Duration", "did you mean `max_duration`?"),
         ("timeout: 1", 3, "timeout", "did you mean `max_duration`?"),
         ("resources:\n  mem: 1", 4, "resources.mem", "did you mean `memory`?"),
-        ("zebra: 1", 3, "zebra", "the keys here are `type`, `name`"),
+        ("zebra: 1", 3, "zebra", "docs/configuration.md"),
+        ("resources:\n  zebra: 1", 4, "resources.zebra", "the keys here are `cpu`, `memory`"),
         ("cpu: 2", 3, "cpu", "`cpu` belongs under `resources`"),
         ("resources:\n  name: x", 4, "resources.name", "belongs at the top level"),
-        ("image: python", 3, "image", "does not support dstack's `image`"),
-        ("imgae: python", 3, "imgae", "does not support dstack's `image`"),
-        ("gpu: 1", 3, "gpu", "does not support dstack's `gpu`"),
-        ("resources:\n  gpu: 1", 4, "resources.gpu", "does not support dstack's `gpu`"),
+        ("imgae: python", 3, "imgae", "did you mean `image`?"),
+        ("gpu: 1", 3, "gpu", "`gpu` belongs under `resources`"),
         ("commands: x", 3, "commands", "repeated, first on line 2"),
         ("name: my_run", 3, "name", "such as `my-run`"),
         ("name: [a]", 3, "name", "not a list"),
         ("working_dir: ~/src", 3, "working_dir", "not an absolute path"),
         ('working_dir: "/a\\0"', 3, "working_dir", "NUL"),
-        ("resources: 4", 3, "resources", "the keys are `cpu`, `memory`"),
+        ("resources: 4", 3, "resources", "the keys here are `cpu`, `memory`"),
         ("resources:\n  cpu: 8..2", 4, "resources.cpu", "the minimum, 8, is above the maximum, 2"),
         ("resources:\n  cpu: 0", 4, "resources.cpu", "at least 0.001"),
         ("resources:\n  cpu: -1", 4, "resources.cpu", "negative"),
@@ -100,7 +99,7 @@ def test_one_mistake_is_one_located_problem(rest, line, field, phrase):
     [
         ("# hi\ncommands: a", 2, "type", "add `type: task`"),
         ("type: taks\ncommands: a", 1, "type", "did you mean `task`?"),
-        ("type: Service\nport: 80", 1, "type", "does not support dstack's type `service`"),
+        ("type: Gateway\ndomain: x", 1, "type", "does not support dstack's type `gateway`"),
         ("type: task", 1, "commands", "needs a command"),
         ("type: task\ncommands: []", 2, "commands", "needs a command"),
         ("type: task\ncommand: a", 2, "command", "did you mean `commands`?"),
@@ -161,7 +160,7 @@ def test_curly_quotes_that_are_meant_are_kept():
 def test_users_text_is_shortened_and_escaped():
     nasty = '"\\e[2J\\n\\u202e' + "x" * 500 + '"'
     with pytest.raises(SpecError) as raised:
-        read_specs(f"{TASK}name: {nasty}\n{nasty}: 1\nmax_duration: {nasty}", "\x1b.yml", None)
+        read_text(f"{TASK}name: {nasty}\n{nasty}: 1\nmax_duration: {nasty}", "\x1b.yml", None)
     assert len(raised.value.problems) == 3
     for line in map(str, raised.value.problems):
         assert line.isprintable()
@@ -196,7 +195,7 @@ def test_users_text_is_shortened_and_escaped():
 )
 def test_an_env_value_is_never_shown_not_even_in_a_traceback(entry):
     with pytest.raises(SpecError) as raised:
-        read_specs(f"{TASK}env:\n  {entry}\n", "t.yml", {})
+        read_text(f"{TASK}env:\n  {entry}\n", "t.yml", {})
     assert "hunter2" not in "".join(traceback.format_exception(raised.value))
 
 

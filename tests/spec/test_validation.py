@@ -87,5 +87,5 @@ def test_a_field_from_a_newer_client_is_refused_rather_than_ignored():
 
 
 def test_all_problems_come_at_once_up_to_a_bound():
-    assert [p.field for p in problems_of(RunSpec(name="!"))] == ["type", "name", "commands"]
+    assert [p.field for p in problems_of(task(name="!", commands=[]))] == ["name", "commands"]
     assert len(problems_of(task(commands=[""] * 100_000))) == MAX_PROBLEMS + 1

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-_COMMAND_KEYS: Final = ("commands",)
+_COMMAND_KEYS: Final = ("commands", "command", "init", "setup")
 
 _CONTENT_LINE: Final = re.compile(r"^( *)[^ #\n].*", re.MULTILINE)
 _COMMAND_KEY: Final = re.compile(rf"(?:- +)?((?:{'|'.join(_COMMAND_KEYS)}) *:)(?!\S)")

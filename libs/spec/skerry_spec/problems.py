@@ -7,7 +7,9 @@ from typing import Final, NoReturn
 
 MAX_PROBLEMS: Final = 50
 _MAX_QUOTED: Final = 60
-_INSIDE_ENV_ENTRY: Final = re.compile(r"(?:^|\.)env[.\[]")
+_INSIDE_SENSITIVE: Final = re.compile(
+    r"(?:^|\.)env[.\[]|\.(?:username|password|body|value|private)(?:$|[.\[])"
+)
 _KEY_BEFORE_VALUE: Final = re.compile(r"([^=: ]*[=: ]).+", re.DOTALL)
 
 
@@ -42,14 +44,25 @@ class Report:
     """Collects one source's problems, and stops the work when there are too many to read."""
 
     def __init__(self, source: str = "") -> None:
-        self._source = source
+        self.source = source
         self._problems: list[Problem] = []
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._problems
+
     def add(self, field: str, message: str, line: int | None = None) -> None:
+        self.include(Problem(field, message, self.source, line))
+
+    def include(self, problem: Problem) -> None:
+        # A flag is wrong only once, however many documents it changes.
+        if problem in self._problems:
+            return
         if len(self._problems) == MAX_PROBLEMS:
             more = f"there are more than {MAX_PROBLEMS} problems; fix these to see the rest"
-            raise SpecError([*self._in_order(), Problem("", more, self._source, line)]) from None
-        self._problems.append(Problem(field, message, self._source, line))
+            last = Problem("", more, self.source, problem.line)
+            raise SpecError([*self._in_order(), last]) from None
+        self._problems.append(problem)
 
     def abort(self, field: str, message: str, line: int | None = None) -> NoReturn:
         """Add a problem that leaves nothing more to read."""
@@ -70,8 +83,8 @@ def quote(text: str) -> str:
 
 
 def key_path(parent: str, key: str) -> str:
-    """The path of `key` in the mapping at `parent`, without anything that may be an env value."""
-    if _INSIDE_ENV_ENTRY.search(parent):
+    """The path of `key` in the mapping at `parent`, without anything that may be sensitive."""
+    if _INSIDE_SENSITIVE.search(parent):
         return parent
     if not (key.isidentifier() and key.isascii() and len(key) <= _MAX_QUOTED):
         # A mistyped `TOKEN=value` or `TOKEN:value` can end up as a key.

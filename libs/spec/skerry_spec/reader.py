@@ -4,7 +4,6 @@ A new field needs no code here: its type decides what its text means (`scalars`)
 with a one-line form has an entry in `shorthands`.
 """
 
-import re
 from collections.abc import Mapping
 from typing import Any, Final
 
@@ -12,25 +11,46 @@ import yaml
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
-from skerry_spec import env
-from skerry_spec.keys import advise, fields_by_key, listing
+from skerry_spec.advice import advise, keys_here
+from skerry_spec.dstack import DSTACK_KEYS, REPLICA_GROUPS, DstackKey
+from skerry_spec.env import list_entry
+from skerry_spec.keys import fields_by_key, is_map, is_sensitive, key_of
 from skerry_spec.nodes import is_null, line_of
-from skerry_spec.problems import Report, key_path
-from skerry_spec.scalars import parse_scalar
+from skerry_spec.places import Places, lineage
+from skerry_spec.problems import Problem, Report, key_path
+from skerry_spec.scalars import find_enum, parse_scalar
 from skerry_spec.shorthands import MAIN_FIELDS, SHORTHANDS
 from skerry_spec.syntax import QUOTE_IT
+from skerry_spec.variables import inherited_value
 
-_LAST_STEP: Final = re.compile(r"[.\[]?[^.\[]*$")
+# `{}` for one of these says nothing. For any other, such as `retry` or `gpu`, it asks for one.
+_NOTHING_WHEN_EMPTY: Final = {"Resources", "Cpu", "Disk", "CoreRange", "CountRange", "SizeRange"}
 
 
 class DocumentReader:
-    """Reads one document into `root`, and remembers where each field was."""
+    """Reads one document into `root`, and remembers where each field was.
 
-    def __init__(self, root: Message, report: Report, environ: Mapping[str, str] | None) -> None:
+    `kind` is the document's `type`, if that is known. `given` has values for bare names in `env`.
+    """
+
+    def __init__(
+        self,
+        root: Message,
+        report: Report,
+        environ: Mapping[str, str] | None,
+        kind: str | None = None,
+        given: Mapping[str, str] | None = None,
+    ) -> None:
+        self.places = Places(report.source)
+        self.warnings: list[Problem] = []
+        self.empty_lists: set[str] = set()
+        self.inherited: set[str] = set()  # The bare names in `env`.
         self._root: Any = root
         self._report = report
         self._environ = environ
-        self._lines: dict[str, int] = {}
+        self._kind = kind
+        self._given = given or {}
+        self._lines = self.places.lines
         self._refused: set[str] = set()
 
     def read(self, document: yaml.Node) -> None:
@@ -38,21 +58,16 @@ class DocumentReader:
         try:
             self._message(self._root, document, "")
         except ValueError as error:
-            self._refuse("", str(error))
+            self.refuse("", str(error))
 
-    def locate(self, field: str, message: str) -> None:
-        """Report a problem of the finished message, unless it follows from one already reported."""
-        lineage = [field]
-        while lineage[-1]:
-            lineage.append(_LAST_STEP.sub("", lineage[-1], count=1))
-        if self._refused.isdisjoint(lineage):
-            # A shorthand or a single value stands for fields that the file never names.
-            written = next(path for path in lineage if path in self._lines)
-            self._report.add(written or field, message, self._lines[written])
-
-    def _refuse(self, path: str, message: str) -> None:
+    def refuse(self, path: str, message: str) -> None:
         self._refused.add(path)
-        self._report.add(path, message, self._lines[path])
+        self._report.include(self.places.locate(path, message))
+
+    def refuse_unless_explained(self, path: str, message: str) -> None:
+        """Report a problem of the finished message, unless it follows from one already reported."""
+        if self._refused.isdisjoint(lineage(path)):
+            self._report.include(self.places.locate(path, message))
 
     def _message(self, message: Any, node: yaml.Node, path: str) -> None:
         descriptor = message.DESCRIPTOR
@@ -60,37 +75,73 @@ class DocumentReader:
         # A Duration's seconds and nanos are not part of the file format.
         has_keys = descriptor.file.package != "google.protobuf"
         if isinstance(node, yaml.MappingNode) and has_keys:
-            inner = _abbreviated_field(descriptor, node)
+            if descriptor.name not in _NOTHING_WHEN_EMPTY:
+                message.SetInParent()
+            if inner := _abbreviated_field(descriptor, node):
+                self.places.abbreviated.add(path)
             for key, value in node.value:
                 self._key(getattr(message, inner) if inner else message, key, value, path)
+        elif path == "replicas" and _is_list_of_mappings(node):
+            self._refused.update(("commands", "scaling"))
+            raise ValueError(REPLICA_GROUPS)
         elif shorthand is not None:
-            shorthand(_text(node), message)
+            self.places.abbreviated.add(path)
+            if warning := shorthand(_text(node), message):
+                self.warnings.append(self.places.locate(path, warning))
         else:
-            keys = listing(fields_by_key(descriptor))
-            raise ValueError(
-                f"expected `key: value` lines, with a space after each colon; the keys are {keys}"
-            )
+            keys = keys_here(fields_by_key(descriptor))
+            raise ValueError(f"expected `key: value` lines, with a space after each colon; {keys}")
 
     def _key(self, message: Any, key: yaml.Node, value: yaml.Node, parent: str) -> None:
         path = key_path(parent, key.value)
         field = fields_by_key(message.DESCRIPTOR).get(key.value)
         if field is None:
-            advice = advise(key.value, parent, message.DESCRIPTOR, self._root.DESCRIPTOR)
-            self._report.add(path, advice.message, line_of(key))
-            if advice.meant is not None and advice.meant not in self._lines:
-                self._refused.add(advice.meant)
+            self._unknown_key(message.DESCRIPTOR, key, value, parent)
             return
         self._lines[path] = line_of(key)
         self._refused.discard(path)  # An unknown key that was taken for this one was not.
-        if not is_null(value):
-            try:
+        if is_null(value):
+            return
+        try:
+            if path == "type" and isinstance(value, yaml.ScalarNode) and field.enum_type:
+                # The caller has judged the word, to choose the message.
+                message.type = find_enum(field.enum_type, value.value) or 0
+                self._refused.add(path)
+            else:
                 self._field(message, field, value, path)
-            except ValueError as error:
-                self._refuse(path, str(error))
+        except ValueError as error:
+            self.refuse(path, str(error))
+
+    def _unknown_key(
+        self, message: Descriptor, key: yaml.Node, value: yaml.Node, parent: str
+    ) -> None:
+        path, line = key_path(parent, key.value), line_of(key)
+        if known := DSTACK_KEYS.get(message.full_name, {}).get(key.value):
+            if not _is_harmless(known, value):
+                text = f"Skerry does not support dstack's `{key.value}`; {known.remedy}"
+                self._report.add(path, text, line)
+                self._refused.update(key_path(parent, other) for other in known.stands_for)
+            elif not is_null(value):
+                text = f"dstack's `{key.value}` is ignored, and changes nothing here; remove it"
+                self.warnings.append(Problem(path, text, self.places.source, line))
+            return
+        if is_null(value) and any(map(is_sensitive, message.fields)) and parent:
+            # In braces a comma cuts a password in two, and its tail becomes a key.
+            self._report.add(parent, f"has a key with no value; if it is text, {QUOTE_IT}", line)
+            return
+        advice = advise(key.value, parent, message, self._root.DESCRIPTOR, self._kind)
+        self._report.add(path, advice.message, line)
+        if advice.meant is not None and advice.meant not in self._lines:
+            self._refused.add(advice.meant)
 
     def _field(self, message: Any, field: FieldDescriptor, node: yaml.Node, path: str) -> None:
+        oneof = field.containing_oneof
+        if oneof is not None and (rival := message.WhichOneof(oneof.name)):
+            raise ValueError(f"cannot go with `{rival}`; keep only one")
         if field.name == "env":
             self._env(message.env, node, path)
+        elif is_map(field):
+            self._map(getattr(message, field.name), node, path)
         elif field.is_repeated:
             self._list(getattr(message, field.name), field, node, path)
         elif field.message_type is not None:
@@ -102,37 +153,55 @@ class DocumentReader:
         for item, item_path in self._items(node, path):
             try:
                 if field.message_type is not None:
-                    self._message(values.add(), item, item_path)
+                    entry = values.add()
+                    if is_null(item):
+                        raise ValueError(
+                            f"is empty; fill it in, or remove it from `{key_of(field)}`"
+                        )
+                    self._message(entry, item, item_path)
                 else:
                     # A refused item keeps its place, so that later ones keep their index.
                     values.append("" if field.type == FieldDescriptor.TYPE_STRING else 0)
                     values[-1] = parse_scalar(field, _text(item))
             except ValueError as error:
-                self._refuse(item_path, str(error))
+                self.refuse(item_path, str(error))
 
     def _items(self, node: yaml.Node, path: str) -> list[tuple[yaml.Node, str]]:
         """A list's items with their paths. A single value is a list of one."""
-        if isinstance(node, yaml.SequenceNode):
-            items = [(item, f"{path}[{index}]") for index, item in enumerate(node.value)]
-            self._lines.update((item_path, line_of(item)) for item, item_path in items)
-            return items
-        unquoted = isinstance(node, yaml.ScalarNode) and node.style is None
-        if unquoted and node.end_mark.line > node.start_mark.line:
-            raise ValueError("YAML would join these lines into one; start each item with `- `")
-        return [(node, path)]
+        if isinstance(node, yaml.ScalarNode):
+            if node.style is None and node.end_mark.line > node.start_mark.line:
+                raise ValueError("YAML would join these lines into one; start each item with `- `")
+            self.places.abbreviated.add(path)
+            return [(node, path)]
+        nodes = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        if not nodes:
+            self.empty_lists.add(path)
+        items = [(item, f"{path}[{index}]") for index, item in enumerate(nodes)]
+        self._lines.update((item_path, line_of(item)) for item, item_path in items)
+        return items
+
+    def _map(self, values: Any, node: yaml.Node, parent: str) -> None:
+        if not isinstance(node, yaml.MappingNode):
+            raise ValueError("expected `key: value` lines, with a space after each colon")
+        for key, value in node.value:
+            path = key_path(parent, key.value)
+            self._lines[path] = line_of(key)
+            try:
+                values[key.value] = _text(value)
+            except ValueError as error:
+                self.refuse(path, str(error))
 
     def _env(self, values: Any, node: yaml.Node, path: str) -> None:
         if isinstance(node, yaml.MappingNode):
-            for key, value in node.value:
-                self._variable(values, key.value, value, path, line_of(key))
+            self._map(values, node, path)
             return
         if isinstance(node, yaml.ScalarNode) and node.style in ("|", ">"):
             raise ValueError("expected a list or a mapping; start each `NAME=value` with `- `")
         for item, item_path in self._items(node, path):
             try:
-                name, value = env.list_entry(item)
+                name, value = list_entry(item)
             except ValueError as error:
-                self._refuse(item_path, str(error))
+                self.refuse(item_path, str(error))
             else:
                 self._variable(values, name, value, path, line_of(item))
 
@@ -145,10 +214,16 @@ class DocumentReader:
             self._report.add(path, message, line)
             return
         self._lines[path] = line
+        values[name] = ""  # So that a reference to a refused one is not refused as well.
         try:
-            values[name] = env.inherited_value(name, self._environ) if node is None else _text(node)
+            if node is not None:
+                values[name] = _text(node)
+            else:
+                self.inherited.add(name)
+                given = self._given.get(name)
+                values[name] = inherited_value(name, self._environ) if given is None else given
         except ValueError as error:
-            self._refuse(path, str(error))
+            self.refuse(path, str(error))
 
 
 def _abbreviated_field(message: Descriptor, node: yaml.MappingNode) -> str | None:
@@ -158,6 +233,17 @@ def _abbreviated_field(message: Descriptor, node: yaml.MappingNode) -> str | Non
     if inner and all(key.value in fields_by_key(inner) for key, _ in node.value):
         return name
     return None
+
+
+def _is_list_of_mappings(node: yaml.Node) -> bool:
+    items = node.value if isinstance(node, yaml.SequenceNode) else ()
+    return any(isinstance(item, yaml.MappingNode) for item in items)
+
+
+def _is_harmless(key: DstackKey, value: yaml.Node) -> bool:
+    if key.harmless is None or is_null(value) or not value.value:
+        return True
+    return isinstance(value, yaml.ScalarNode) and value.value.lower() in key.harmless
 
 
 def _text(node: yaml.Node) -> str:

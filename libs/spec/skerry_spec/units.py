@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from decimal import Decimal
 from typing import Final
 
 from skerry_spec.problems import quote
@@ -40,6 +41,22 @@ def parse_number(text: str) -> float:
     return float(amount[1])
 
 
+def parse_integer(text: str) -> int:
+    """A whole number that is not negative."""
+    # Nine digits fit every integer type, and no count in a spec needs more.
+    if not re.fullmatch(r"[0-9]{1,9}", text.strip()):
+        raise _not_a("whole number", text, "write one of up to 9 digits, such as `4`")
+    return int(text.strip())
+
+
+def parse_money(text: str) -> str:
+    """An amount in USD as a decimal string, with the digits that were typed."""
+    amount = text.strip().removeprefix("$")
+    if not re.fullmatch(_NUMBER, amount):
+        raise _not_a("sum of money", text, "write the USD as a number, such as `2.50`")
+    return f"0{amount}" if amount.startswith(".") else amount
+
+
 def parse_size_gb(text: str) -> float:
     """A size in GB, which is also the unit of a bare number. Every unit is 1024 of the last."""
     amount = _AMOUNT.fullmatch(text.strip().lower())
@@ -58,6 +75,11 @@ def parse_duration(text: str) -> timedelta:
         return timedelta(seconds=seconds)
     except OverflowError:
         raise ValueError(f"{quote(text)} is too long a time; write a shorter one") from None
+
+
+def format_number(number: float) -> str:
+    """`4`, `0.5`: exact, and with no exponent."""
+    return f"{Decimal(repr(number)):f}".removesuffix(".0")
 
 
 def format_size(gb: float) -> str:
