@@ -415,7 +415,7 @@ Global___SshConfig: _TypeAlias = SshConfig  # noqa: Y015
 
 @_typing.final
 class SshHost(_message.Message):
-    """One of your own hosts. In a file: its host name."""
+    """One of your own hosts. In a file: its host name, or `user@host:port`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
