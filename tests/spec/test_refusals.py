@@ -45,6 +45,7 @@ HOST = SSH_FLEET + "  hosts: [a]\n"
         ("H100-80GB,A100", "a size of its own"),
         ("H100,", "not a GPU's name"),
         ("..0", "write `0`"),
+        pytest.param("a," * 64 + "a", "at most 64", id="many names"),
         ("{compute_capability: sm_80}", "such as `7.5`"),
     ],
 )
@@ -139,6 +140,7 @@ def test_a_bad_gpu_gets_its_likely_meaning(text, phrase):
         (DEV, "ide: windsurf\nversion: 1.2", "version", "`version@commit`"),
         ("", "type: dev\nide: zed", "type", "did you mean `dev-environment`?"),
         ("", "type: flet\nnodes: 0..2", "type", "did you mean `fleet`?"),
+        ("", "type: cluster\nnodes: 0..2\nblocks: 2", "type", "choose from `task`"),
         ("", "nodes: 1\nblocks: 2", "type", "add `type: fleet`"),
         ("", "type: fleet", "nodes", "or `ssh_config`"),
         ("", "type: fleet\nnodes: {max: 2, target: 3}", "nodes.target", "from 0 to 2"),

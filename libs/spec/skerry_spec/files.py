@@ -73,6 +73,7 @@ def read_text(
 def _kind(document: yaml.Node, report: Report) -> str | None:
     """The `type` to read a document as, which is a guess if that is reported as wrong."""
     pairs = document.value if isinstance(document, yaml.MappingNode) else ()
+    like_a_fleet = any(key.value in ("ssh_config", "placement", "blocks") for key, _ in pairs)
     for key, value in pairs:
         if key.value == "type" and isinstance(value, yaml.ScalarNode) and not is_null(value):
             word = enum_word(value.value)
@@ -84,8 +85,8 @@ def _kind(document: yaml.Node, report: Report) -> str | None:
             meant = "dev-environment" if word.startswith("dev") else closest(word, KEYS_BY_TYPE)
             remedy = f"did you mean `{meant}`?" if meant else f"choose from {listing(KEYS_BY_TYPE)}"
             report.add("type", f"{quote(value.value)} is not a known type; {remedy}", line_of(key))
-            return meant
-    if any(key.value in ("ssh_config", "placement", "blocks") for key, _ in pairs):
+            return meant or ("fleet" if like_a_fleet else None)
+    if like_a_fleet:
         report.add("type", "is missing; add `type: fleet`", line_of(document))
         return "fleet"
     return None

@@ -9,7 +9,7 @@ from skerry_spec.gpus import BOARD_WORD, MEMORY_WORD, canonical_name, model_numb
 from skerry_spec.problems import Problem, SpecError, quote
 from skerry_spec.ranges import fill_counts, fill_sizes
 from skerry_spec.scalars import BOOLEANS, find_enum
-from skerry_spec.validation.resources import gpu_violations
+from skerry_spec.validation.resources import MAX_GPU_NAMES, gpu_violations
 
 _EXAMPLES: Final = "write, for example, `1`, `A100:2`, `24GB..` or `H100:80GB:8`"
 _COUNT_FIRST: Final = re.compile(r"([0-9]{1,3}) ?[x*] ?(?P<name>.+)", re.IGNORECASE)
@@ -52,6 +52,9 @@ def normalise_names(gpu: Gpu) -> None:
     A name that cannot be treated so is left for validation to refuse.
     """
     names = [name.strip() for entry in gpu.name for name in entry.split(",")]
+    if len(names) > MAX_GPU_NAMES:
+        gpu.name[:] = names
+        return
     stated = [_memory_in(name) for name in names]
     if stated and stated[0] is not None and stated.count(stated[0]) == len(stated):
         agrees = not gpu.HasField("memory") or gpu.memory == stated[0]

@@ -56,7 +56,7 @@ class Report:
 
     def include(self, problem: Problem) -> None:
         # A flag is wrong only once, however many documents it changes.
-        if problem in self._problems:
+        if problem.line is None and problem in self._problems:
             return
         if len(self._problems) == MAX_PROBLEMS:
             more = f"there are more than {MAX_PROBLEMS} problems; fix these to see the rest"

@@ -11,6 +11,7 @@ from skerry_spec.units import format_size
 from skerry_spec.validation.rules import Check, Quantity, Violations, each, fields, matching
 
 MAX_GPUS: Final = 64  # On one host.
+MAX_GPU_NAMES: Final = 64
 
 _CORES: Final = Quantity(0.001, 1_000_000)
 _SIZE: Final = Quantity(1 / 1024, 1024 * 1024, format_size)
@@ -24,7 +25,7 @@ def resource_violations(path: str, resources: Resources) -> Violations:
 def gpu_violations(path: str, gpu: Gpu) -> Violations:
     yield from fields(path, gpu, _GPU)
     vendor = word_of(GpuVendor, gpu.vendor)
-    for name in gpu.name[:MAX_GPUS] if vendor else ():
+    for name in gpu.name[:MAX_GPU_NAMES] if vendor else ():
         if (maker := vendor_of(name)) not in (None, vendor):
             message = f"{quote(name)} is made by `{maker}`, not `{vendor}`; remove the vendor"
             yield key_path(path, "vendor"), message
@@ -56,7 +57,7 @@ def _gpu_count(path: str, count: CountRange) -> Violations:
 
 
 _GPU: Final[dict[str, Check]] = {
-    "name": each(_gpu_name, most=MAX_GPUS),
+    "name": each(_gpu_name, most=MAX_GPU_NAMES),
     "count": _gpu_count,
     "memory": _SIZE.range,
     "total_memory": _SIZE.range,
