@@ -40,6 +40,9 @@ class Attempt:
         anchor = journal.anchor.read()
         self._received_us = anchor["now_us"] if anchor else None
         self._started_us: int | None = None
+        self._labels = journal.labels.read()
+        self._working_dir = ""
+        self._progress = ""
         self._link: socket.socket | None = None
         self._stop: StopOrder | None = None
         self._is_interrupted = False
@@ -50,6 +53,7 @@ class Attempt:
         self.log.load()
         self._stop = self.journal.stop.read()
         if (ending := self.journal.ending.read()) is not None:
+            self._working_dir = self.journal.working_dir.read() or ""
             self._end(ending)
         elif self.journal.claim.read() == {"started_us": None}:
             self.decided.set()
@@ -59,11 +63,11 @@ class Attempt:
     def state(self) -> State | None:
         """None until there is something to report."""
         ending = self.ending
-        if ending is None and not self._is_running:
+        if ending is None and not self._is_running and not self._progress:
             return None
         return {
             "attempt_id": self.id,
-            "phase": "exited" if ending else "running",
+            "phase": "exited" if ending else "running" if self._is_running else "starting",
             "received_us": self._received_us,
             "started_us": ending["started_us"] if ending else self._started_us,
             "ended_us": ending["ended_us"] if ending else None,
@@ -73,6 +77,9 @@ class Attempt:
             "end_estimated": ending["end_estimated"] if ending else False,
             "log_size": self.log.size,
             "log_acked": self.log.acked,
+            "labels": self._labels,
+            "working_dir": self._working_dir,
+            "progress": "" if ending or self._is_running else self._progress,
         }
 
     def stop(self, order: StopOrder) -> None:
@@ -136,6 +143,9 @@ class Attempt:
             self.decided.set()
         elif name == link.RUNNING and not self._is_running:
             self._run()
+        elif name == link.PROGRESS:
+            self._progress = arguments[0]
+            self._on_change(self.id)
         elif name == link.GREW:
             self.log.size = max(self.log.size, arguments[0])
             self._on_change(self.id)
@@ -146,6 +156,7 @@ class Attempt:
         with contextlib.suppress(OSError):
             claim = self.journal.claim.read()
             self._started_us = claim["started_us"] if claim else None
+            self._working_dir = self.journal.working_dir.read() or ""
         self._is_running = True
         self.decided.set()
         self._on_change(self.id)

@@ -15,13 +15,13 @@ from typing import Generic, TypedDict, TypeVar
 
 from skerry_agent import folder
 from skerry_agent.clock import Anchor
-from skerry_agent.protocol import Cause
+from skerry_agent.protocol import Cause, Labels
 
 Record = TypeVar("Record")
 
 _SECTOR = 512
 _BLANK_SECTOR = b" " * (_SECTOR - 1) + b"\n"
-_SECTORS = 8
+_SECTORS = 12
 _MESSAGE_BYTES = 1200
 
 
@@ -36,6 +36,19 @@ class Heartbeat(TypedDict):
     alive_us: int
     shell_pid: int
     shell_birth: int
+
+
+class ContainerRecord(TypedDict):
+    """Durable before a container is created, and withdrawn once nothing is left of it."""
+
+    socket: str
+    image_id: str
+    # Whether the engine is known to have finished creating it.
+    is_created: bool
+    # Whether the job may have begun in it.
+    may_run: bool
+    # The pid and birth of its first process, where the agent can see that.
+    process: list[int] | None
 
 
 class StopOrder(TypedDict):
@@ -122,11 +135,26 @@ class Journal:
         self.claim: Slot[Claim] = Slot(path, 3)
         self.heartbeat: Slot[Heartbeat] = Slot(path, 4)
         self.ending: Slot[Ending] = Slot(path, 5, sectors=3)
+        self.container: Slot[ContainerRecord | None] = Slot(path, 8, sectors=2)
+        # Written by the shim, before there is a runner.
+        self.labels: Slot[Labels] = Slot(path, 10, sectors=2)
+        # Written by the runner. It is last, and takes disk space only then.
+        self.working_dir: Slot[str] = Slot(path, 12, sectors=9)
 
-    def create(self, anchor: Anchor) -> None:
+    def create(self, anchor: Anchor, labels: Labels | None = None) -> None:
         self.directory.mkdir()
         self._path.write_bytes(_BLANK_SECTOR * _SECTORS)
         self.anchor.write(anchor)
+        if labels:
+            # Field by field: unknown ones are ignored, and might not fit.
+            self.labels.write(
+                {
+                    "project": labels["project"],
+                    "run_name": labels["run_name"],
+                    "replica": labels["replica"],
+                    "node": labels["node"],
+                }
+            )
 
     def sync(self) -> None:
         folder.sync(self._path, self.directory, self.directory.parent)

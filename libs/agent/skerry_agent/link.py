@@ -21,6 +21,7 @@ WATCH: Final = "watch"  # with a size: say GREW, once, when the output is longer
 # To the shim. A runner tells of its end by journaling it and closing the link.
 REFUSED: Final = "refused"  # with the reason why no claim could be made
 CLAIMED: Final = "claimed"
+PROGRESS: Final = "progress"  # with what the runner is busy with before the job runs
 RUNNING: Final = "running"
 GREW: Final = "grew"  # with the size
 

@@ -12,6 +12,8 @@ VERSION: Final = 1
 BUNDLE_NAME: Final = "agent.pyz"
 SOCKET_NAME: Final = "shim.sock"
 PID_NAME: Final = "shim.pid"
+# In `attempts/ID`, while the attempt is running.
+SESSION_SOCKET_NAME: Final = "session.sock"
 
 HOST_PATH: Final = "/v1/host"
 COMMANDS_PATH: Final = "/v1/commands"
@@ -35,8 +37,28 @@ MAX_UPLOAD_ENTRIES: Final = 200_000
 DEFAULT_UNPACK_LIMIT_BYTES: Final = 256 * 1024 * 1024
 
 IfExists = Literal["replace", "error", "skip"]
-Phase = Literal["running", "exited"]
-Cause = Literal["exited", "stopped", "aborted", "max_duration", "interrupted", "start_failed"]
+Phase = Literal["starting", "running", "exited"]
+Cause = Literal[
+    "exited",
+    "stopped",
+    "aborted",
+    "max_duration",
+    "interrupted",
+    "start_failed",
+    "pull_failed",
+    "out_of_memory",
+    "inactive",
+]
+
+
+class Gpu(TypedDict):
+    # An NVIDIA UUID (`GPU-...`), or an AMD card's PCI address.
+    id: str
+    vendor: Literal["nvidia", "amd"]
+    name: str
+    memory_gb: float | None
+    compute_capability: str
+    problem: str
 
 
 class Host(TypedDict):
@@ -48,6 +70,12 @@ class Host(TypedDict):
     cpus: int
     memory_bytes: int
     disk_bytes: int
+    gpus: list[Gpu]
+    gpu_problem: str
+    # Empty if the host can run containers.
+    docker_problem: str
+    pythons: list[str]
+    nvcc: bool
 
 
 class Input(TypedDict):
@@ -61,10 +89,48 @@ class Input(TypedDict):
     hash: str
 
 
+class Labels(TypedDict):
+    project: str
+    run_name: str
+    replica: int
+    node: int
+
+
+class Volume(TypedDict):
+    instance_path: str
+    path: str
+
+
+class Container(TypedDict):
+    """Empty and 0 mean the image's or the engine's default."""
+
+    image: str
+    registry_username: str
+    registry_password: str
+    # These two count only where the script is empty.
+    entrypoint: list[str]
+    args: list[str]
+    user: str
+    privileged: bool
+    shm_bytes: int
+    cpu_milli: int
+    memory_bytes: int
+    host_network: bool
+    volumes: list[Volume]
+
+
 class _OptionalInStart(TypedDict, total=False):
     inputs: list[Input]
     # For each upload, the most that its files may add up to.
     unpack_limit_bytes: int
+    labels: Labels | None
+    shell: str
+    container: Container | None
+    # These two are for plain processes.
+    python: str
+    nvcc: bool
+    gpus: list[str]
+    inactivity_ms: int | None
 
 
 class Start(_OptionalInStart):
@@ -110,9 +176,19 @@ class State(TypedDict):
     end_estimated: bool
     log_size: int
     log_acked: int
+    labels: Labels | None
+    # As the job sees it. Empty until it runs.
+    working_dir: str
+    # What a starting attempt is busy with.
+    progress: str
 
 
-class Events(TypedDict):
+class _OptionalInEvents(TypedDict, total=False):
+    # Sent when it has changed.
+    host: Host
+
+
+class Events(_OptionalInEvents):
     attempts: list[State]
 
 

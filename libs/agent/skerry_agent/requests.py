@@ -11,6 +11,8 @@ from skerry_agent import protocol
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DIGEST = re.compile(r"[0-9a-f]{64}")
+_GPU = re.compile(r"GPU-[\w-]{1,64}|[0-9a-fA-F]{4,8}(:[0-9a-fA-F]{2}){2}\.[0-7]", re.ASCII)
+_MAX_LABEL_BYTES = 200
 _NUMBER = re.compile(r"[0-9]{1,18}")
 
 Check = Callable[[object, str], None]
@@ -68,6 +70,10 @@ def _list(check_item: Check, limit: int) -> Check:
     return check
 
 
+def _or_null(check_value: Check) -> Check:
+    return lambda value, where: None if value is None else check_value(value, where)
+
+
 _ID = _must_be("a UUID in lower case, with hyphens", is_attempt_id)
 _TEXT = _must_be("a string", lambda value: isinstance(value, str))
 _FLAG = _must_be("true or false", lambda value: isinstance(value, bool))
@@ -94,6 +100,43 @@ _INPUT = _object(
         "hash": _TEXT,
     }
 )
+_LABEL = _must_be(
+    f"a string of at most {_MAX_LABEL_BYTES} bytes",
+    lambda value: isinstance(value, str) and len(json.dumps(value)) - 2 <= _MAX_LABEL_BYTES,
+)
+_GPU_ID = _must_be(
+    "an NVIDIA UUID or a PCI address",
+    lambda value: isinstance(value, str) and _GPU.fullmatch(value) is not None,
+)
+_CONTAINER = _object(
+    {
+        "image": _TEXT,
+        "registry_username": _TEXT,
+        "registry_password": _TEXT,
+        "entrypoint": _list(_TEXT, 10_000),
+        "args": _list(_TEXT, 10_000),
+        "user": _TEXT,
+        "privileged": _FLAG,
+        "shm_bytes": _COUNT,
+        "cpu_milli": _COUNT,
+        "memory_bytes": _COUNT,
+        "host_network": _FLAG,
+        "volumes": _list(_object({"instance_path": _TEXT, "path": _TEXT}), 1000),
+    }
+)
+_OPTIONAL_IN_START = {
+    "inputs": _list(_INPUT, protocol.MAX_INPUTS),
+    "unpack_limit_bytes": _COUNT,
+    "labels": _or_null(
+        _object({"project": _LABEL, "run_name": _LABEL, "replica": _COUNT, "node": _COUNT})
+    ),
+    "shell": _TEXT,
+    "container": _or_null(_CONTAINER),
+    "python": _TEXT,
+    "nvcc": _FLAG,
+    "gpus": _list(_GPU_ID, 1024),
+    "inactivity_ms": _DURATION,
+}
 _START = _object(
     {
         "attempt_id": _ID,
@@ -103,10 +146,9 @@ _START = _object(
         "max_duration_ms": _DURATION,
         "stop_duration_ms": _DURATION,
         "log_limit_bytes": _COUNT,
-        "inputs": _list(_INPUT, protocol.MAX_INPUTS),
-        "unpack_limit_bytes": _COUNT,
+        **_OPTIONAL_IN_START,
     },
-    optional=("inputs", "unpack_limit_bytes"),
+    optional=_OPTIONAL_IN_START,
 )
 _COMMANDS = _object(
     {

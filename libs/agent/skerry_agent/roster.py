@@ -13,7 +13,7 @@ from skerry_agent.clock import Anchor
 from skerry_agent.folder import Folder
 from skerry_agent.journal import Journal, StopOrder
 from skerry_agent.launcher import Launcher
-from skerry_agent.protocol import Start, Stop
+from skerry_agent.protocol import Labels, Start, Stop
 from skerry_agent.requests import is_attempt_id
 from skerry_agent.shimlog import note
 from skerry_agent.tombstones import Tombstones
@@ -138,7 +138,7 @@ class Roster:
             raise OSError("the agent is stopping")
         if not self.uploads.has_all(start):
             raise LacksUploads
-        attempt = self._create(start["attempt_id"], anchor)
+        attempt = self._create(start["attempt_id"], anchor, start.get("labels"))
         try:
             connection = self.launcher.launch(attempt.id)
         except OSError:
@@ -148,10 +148,10 @@ class Roster:
         self._follow(attempt, attempt.follow(connection, [link.encode(link.START, start, anchor)]))
         return attempt
 
-    def _create(self, attempt_id: str, anchor: Anchor) -> Attempt:
+    def _create(self, attempt_id: str, anchor: Anchor, labels: Labels | None = None) -> Attempt:
         # The folder appears with its journal in it, so a missing journal always means damage.
         draft, directory = self._trash.draft(), self._folder.attempts / attempt_id
-        Journal(draft).create(anchor)
+        Journal(draft).create(anchor, labels)
         if directory.exists():
             self._trash.discard(directory)  # Of a void start, which a full disk kept in place.
         draft.rename(directory)
