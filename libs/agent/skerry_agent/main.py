@@ -30,7 +30,7 @@ def _run(command: str, folder: Folder, bundle: Path) -> None:
     if command == "start":
         from skerry_agent import startup
 
-        startup.start(folder, bundle.read_bytes())
+        print(startup.start(folder, bundle.read_bytes()))
     elif command == "stop":
         from skerry_agent import shutdown
 

@@ -10,8 +10,9 @@ import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
-from skerry_agent import processes, protocol, shimlog
+from skerry_agent import processes, shimlog
 from skerry_agent.folder import Folder, open_lock, replace_file, try_lock
 from skerry_agent.host import STANDARD_PATH
 
@@ -19,9 +20,12 @@ _ANSWER_SECONDS = 10.0
 _EXIT_SECONDS = 3.0
 _START_SECONDS = 30.0
 _POLL_SECONDS = 0.005
+# For finding tools and the engine; some interpreters need the last. Jobs inherit none of them.
+_KEPT_VARIABLES = ("PATH", "DOCKER_HOST", "LD_LIBRARY_PATH")
 
 
-def start(folder: Folder, bundle: bytes) -> None:
+def start(folder: Folder, bundle: bytes) -> int:
+    """Return the shim's pid."""
     if importlib.util.find_spec("_ctypes") is None:
         raise OSError("this Python was built without ctypes. Use the system's python3.")
     folder.root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -34,7 +38,9 @@ def start(folder: Folder, bundle: bytes) -> None:
     deadline = time.monotonic() + _ANSWER_SECONDS
     while is_current and not try_lock(shim_lock) and time.monotonic() < deadline:
         if _answers(folder):
-            return
+            if (pid := _pid_if_in_this_environment(folder)) is not None:
+                return pid
+            break
         time.sleep(_POLL_SECONDS)
 
     # Written before the old shim is ended, so that a full disk leaves that one serving.
@@ -45,7 +51,9 @@ def start(folder: Folder, bundle: bytes) -> None:
     take_over(folder, shim_lock, signal.SIGTERM, _EXIT_SECONDS)
     if not is_current:
         staged.replace(folder.live_bundle)
-    _await_answer(folder, _spawn_shim(folder, shim_lock))
+    shim = _spawn_shim(folder, shim_lock)
+    _await_answer(folder, shim)
+    return shim.pid
 
 
 def take_over(folder: Folder, shim_lock: int, request: signal.Signals, patience: float) -> None:
@@ -61,11 +69,23 @@ def take_over(folder: Folder, shim_lock: int, request: signal.Signals, patience:
         raise OSError(f"a process that is not its shim holds {folder.shim_lock}. End that process.")
 
 
+def _shim_environment() -> dict[str, str]:
+    kept = {name: os.environ[name] for name in _KEPT_VARIABLES if os.environ.get(name)}
+    return {"PATH": STANDARD_PATH, "LANG": "C.UTF-8", **kept}
+
+
+def _pid_if_in_this_environment(folder: Folder) -> int | None:
+    try:
+        pid = int(folder.pid.read_text())
+        entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+    except (OSError, ValueError):
+        return None
+    live = {name: value for name, _, value in (entry.partition("=") for entry in entries)}
+    wanted = _shim_environment()
+    return pid if all(live.get(name) == wanted.get(name) for name in _KEPT_VARIABLES) else None
+
+
 def _spawn_shim(folder: Folder, shim_lock: int) -> subprocess.Popen[bytes]:
-    environment = {"PATH": STANDARD_PATH, "LANG": "C.UTF-8"}
-    # Some interpreters cannot start without it. Jobs do not inherit it.
-    if "LD_LIBRARY_PATH" in os.environ:
-        environment["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
     log = os.open(folder.log, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
     shimlog.trim(log)
     return subprocess.Popen(
@@ -73,7 +93,7 @@ def _spawn_shim(folder: Folder, shim_lock: int) -> subprocess.Popen[bytes]:
         stdin=shim_lock,
         stdout=log,
         stderr=log,
-        env=environment,
+        env=_shim_environment(),
         start_new_session=True,
     )
 
@@ -94,6 +114,7 @@ def _answers(folder: Folder) -> bool:
     with socket.socket(socket.AF_UNIX) as connection, contextlib.suppress(OSError):
         connection.settimeout(_ANSWER_SECONDS)
         connection.connect(folder.socket.name)
-        connection.sendall(f"GET {protocol.HOST_PATH} HTTP/1.1\r\nHost: shim\r\n\r\n".encode())
-        return connection.recv(4096).startswith(b"HTTP/1.1 200 ")
+        # Any reply will do. Asking for the host's facts might wait for a slow nvidia-smi.
+        connection.sendall(b"GET / HTTP/1.1\r\nHost: shim\r\n\r\n")
+        return connection.recv(4096).startswith(b"HTTP/1.1 ")
     return False

@@ -9,7 +9,7 @@ from skerry.gateway.v1 import internal_pb2 as internal
 from skerry.gateway.v1.internal_pb2_grpc import HostServiceServicer
 from skerry_gateway.links import Links
 from skerry_gateway.outlets import Outlets
-from skerry_gateway.shim import printable
+from skerry_gateway.transport import printable
 
 
 class HostServicer(HostServiceServicer):

@@ -7,8 +7,9 @@ from skerry.gateway.v1.internal_pb2 import HostReports, HostState
 from skerry_chassis.outages import keep_running
 from skerry_gateway.outlets import Outlets
 from skerry_gateway.replay import Replay
-from skerry_gateway.shim import Shim, printable
-from skerry_gateway.transport import HostError, Transport
+from skerry_gateway.running_attempts import RunningAttempt
+from skerry_gateway.shim import News, Shim
+from skerry_gateway.transport import HostError, Streams, Transport, printable
 
 RECONNECT_WAIT_SECONDS = 2
 
@@ -41,13 +42,30 @@ class Link:
             raise HostError(self._state.unreachable or "The gateway is connecting to the host.")
         return self._shim
 
+    async def open_session(self, attempt_id: str) -> Streams:
+        try:
+            return await self._transport.open(f"attempts/{attempt_id}/session.sock")
+        except OSError as error:
+            raise HostError(f"The job takes no session: {error}") from error
+
+    def _note(self, news: News) -> None:
+        if news.facts:
+            self._set_state(HostState(instance_id=self._instance_id, connected=news.facts))
+        for entry in news.entries:
+            attempt = RunningAttempt(self._instance_id, entry.report.attempt_id, True)
+            if entry.running_as:
+                started = entry.report.start_time.ToMicroseconds()
+                self._outlets.running.add(attempt, entry.running_as, started)
+            else:
+                self._outlets.running.discard(attempt)
+
     async def _connect(self) -> None:
-        shim = Shim(self._instance_id, self._transport)
+        shim = Shim(self._instance_id, self._transport, {})
         try:
             await self._greet(shim)
             self._shim = shim
             self._connected.set()
-            await self._replay(Replay(shim, self._outlets))
+            await self._replay(Replay(shim, self._outlets, self._note))
         finally:
             self._connected.clear()
             self._shim = None

@@ -12,9 +12,10 @@ from skerry_chassis.database import Database
 from skerry_chassis.sealing import Sealer
 from skerry_gateway.link import Link
 from skerry_gateway.outlets import Outlets
+from skerry_gateway.running_attempts import RunningAttempt
 from skerry_gateway.shim import Shim
 from skerry_gateway.tables import hosts
-from skerry_gateway.transport import HostError, Transport
+from skerry_gateway.transport import HostError, Streams, Transport
 
 
 class Links:
@@ -58,6 +59,16 @@ class Links:
         if instance_id not in self._links:
             raise HostError("The gateway does not know the host.")
         return await self._links[instance_id].shim()
+
+    def find_attempt(
+        self, project: str, run_name: str, replica: int = 0, node: int = 0
+    ) -> RunningAttempt | None:
+        return self._outlets.running.find((project, run_name, replica, node))
+
+    async def open_session(self, attempt: RunningAttempt) -> Streams:
+        if attempt.instance_id not in self._links:
+            raise HostError("The gateway does not know the host.")
+        return await self._links[attempt.instance_id].open_session(attempt.attempt_id)
 
     async def run(self) -> NoReturn:
         running: dict[Link, asyncio.Task[None]] = {}

@@ -23,7 +23,7 @@ class LocalTransport:
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.PIPE,
-            env={"PATH": os.defpath},
+            env={name: os.environ[name] for name in ("PATH", "DOCKER_HOST") if name in os.environ},
             start_new_session=True,
         )
         try:
@@ -34,11 +34,11 @@ class LocalTransport:
         if starter.returncode:
             raise HostError(f"The agent did not start: {complaint.decode(errors='replace')[-400:]}")
 
-    async def open(self) -> Streams:
+    async def open(self, socket: str) -> Streams:
         # Through a descriptor, since a socket's path holds 107 bytes and a home may be deeper.
         folder = os.open(self._folder, os.O_PATH)
         try:
-            path = f"/proc/self/fd/{folder}/shim.sock"
+            path = f"/proc/self/fd/{folder}/{socket}"
             return await asyncio.open_unix_connection(path, limit=READ_BUFFER_BYTES)
         finally:
             os.close(folder)

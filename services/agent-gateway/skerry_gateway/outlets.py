@@ -10,6 +10,7 @@ from skerry.gateway.v1.internal_pb2 import AttemptReports, HostReports, LogPiece
 from skerry_chassis.batching import Batcher
 from skerry_chassis.feed import Feed
 from skerry_chassis.outages import backoff, report
+from skerry_gateway.running_attempts import RunningAttempts
 
 M = TypeVar("M", bound=Message)
 
@@ -51,4 +52,5 @@ class Outlets:
         self.attempts: Outlet[AttemptReports] = Outlet("attempt reports", REPORT_BATCH_BYTES)
         self.hosts: Outlet[HostReports] = Outlet("host reports", REPORT_BATCH_BYTES)
         self.logs: Outlet[LogPieces] = Outlet("logs", LOG_BATCH_BYTES)
+        self.running = RunningAttempts()
         self.log_reads = asyncio.Semaphore(LOG_READS_HELD)

@@ -6,12 +6,13 @@ output, and fleets has its end; until then every new connection replays it.
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from skerry.gateway.v1.internal_pb2 import AttemptReports, HostReports, LogPiece, LogPieces
 from skerry_gateway.backlog import Backlog
 from skerry_gateway.outlets import Outlets
-from skerry_gateway.shim import Entry, Shim
+from skerry_gateway.shim import Entry, News, Shim
 from skerry_gateway.transport import HostError
 
 BATCH = 200
@@ -35,7 +36,8 @@ class _Attempt:
 
 
 class Replay:
-    def __init__(self, shim: Shim, outlets: Outlets) -> None:
+    def __init__(self, shim: Shim, outlets: Outlets, on_news: Callable[[News], None]) -> None:
+        self._on_news = on_news
         self._shim = shim
         self._outlets = outlets
         self._attempts: dict[str, _Attempt] = {}
@@ -58,9 +60,10 @@ class Replay:
             raise errors.exceptions[0] from None
 
     async def _follow(self) -> None:
-        async with contextlib.aclosing(self._shim.entries()) as entries:
+        async with contextlib.aclosing(self._shim.news()) as entries:
             async for line in entries:
-                for entry in line:
+                self._on_news(line)
+                for entry in line.entries:
                     self._note(entry)
                 self._check_if_empty()
         raise HostError("The agent closed the connection.")

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 
 import h11
 
+from skerry_agent.protocol import SOCKET_NAME
 from skerry_gateway.transport import HostError, Streams, Transport
 
 CALL_SECONDS = 15
@@ -47,7 +48,7 @@ class _Connection:
 
     @property
     def closed(self) -> bool:
-        return self._reader.at_eof()
+        return self._reader.at_eof() or self._writer.is_closing()
 
     def close(self) -> None:
         self._writer.close()
@@ -67,22 +68,30 @@ class ShimHttp:
         self._idle: list[_Connection] = []
         self._closed = False
 
-    async def call(self, path: str, request: bytes | Mapping[str, object] | None = None) -> bytes:
+    async def call(
+        self,
+        path: str,
+        request: bytes | Mapping[str, object] | None = None,
+        seconds: float | None = None,
+    ) -> bytes:
         """GET, or with a request, POST it: bytes as they are, and anything else as JSON."""
         body = (
             json.dumps(request, ensure_ascii=False).encode()
             if isinstance(request, Mapping)
             else request
         )
+        seconds = seconds or CALL_SECONDS
         try:
-            async with asyncio.timeout(CALL_SECONDS):
+            async with asyncio.timeout(seconds):
                 return await self._call(await self._connection(), path, body)
         except TimeoutError:
-            raise HostError(f"The agent did not answer within {CALL_SECONDS} seconds.") from None
+            raise HostError(
+                f"The agent did not answer within {seconds:g} seconds. Check the host's load."
+            ) from None
 
     async def lines(self, path: str) -> AsyncGenerator[bytes]:
         """Follow an endless reply."""
-        connection = _Connection(await self._transport.open())
+        connection = _Connection(await self._transport.open(SOCKET_NAME))
         partial = b""
         try:
             async for data in connection.exchange(path, None):
@@ -103,7 +112,7 @@ class ShimHttp:
             if not (connection := self._idle.pop()).closed:
                 return connection
             connection.close()
-        return _Connection(await self._transport.open())
+        return _Connection(await self._transport.open(SOCKET_NAME))
 
     async def _call(self, connection: _Connection, path: str, body: bytes | None) -> bytes:
         reply = bytearray()

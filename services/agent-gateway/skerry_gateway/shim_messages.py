@@ -1,0 +1,135 @@
+"""Translating between the shim's JSON and the gateway's own messages."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from skerry.common.v1.resources_pb2 import CpuArch, GpuDevice, GpuVendor
+from skerry.gateway.v1.internal_pb2 import (
+    AttemptLabels,
+    AttemptReport,
+    Command,
+    Container,
+    Exit,
+    ExitCause,
+    HostFacts,
+    Start,
+)
+from skerry_gateway.transport import printable
+
+MAX_PATH = 4096
+MAX_GPUS = 256
+MAX_PYTHONS = 64
+ARCHES = {"x86": CpuArch.CPU_ARCH_X86, "arm": CpuArch.CPU_ARCH_ARM}
+VENDORS = {"nvidia": GpuVendor.GPU_VENDOR_NVIDIA, "amd": GpuVendor.GPU_VENDOR_AMD}
+
+Json = Mapping[str, Any]
+
+
+def start(command: Command, host_env: Mapping[str, str]) -> Json:
+    order = command.start
+    return {
+        "attempt_id": command.attempt_id,
+        "script": order.script,
+        "env": {**host_env, **order.env},
+        "working_dir": order.working_dir,
+        "max_duration_ms": _milliseconds(order, "max_duration"),
+        "stop_duration_ms": _milliseconds(order, "stop_duration"),
+        "inactivity_ms": _milliseconds(order, "inactivity_duration"),
+        "log_limit_bytes": order.log_limit_bytes,
+        "inputs": [_fields(one) for one in order.inputs],
+        "unpack_limit_bytes": order.unpack_limit_bytes,
+        "shell": order.shell,
+        "python": order.python,
+        "nvcc": order.nvcc,
+        "gpus": list(order.gpus),
+        "container": _container(order.container) if order.HasField("container") else None,
+        **({"labels": _fields(order.labels)} if order.HasField("labels") else {}),
+    }
+
+
+def facts(host: Json) -> HostFacts:
+    return HostFacts(
+        hostname=printable(host["hostname"]),
+        cpu_arch=ARCHES.get(host["arch"], CpuArch.CPU_ARCH_UNSPECIFIED),
+        cpus=host["cpus"],
+        memory_bytes=host["memory_bytes"],
+        host_id=printable(host["host_id"]),
+        disk_bytes=host["disk_bytes"],
+        gpus=map(_gpu, host.get("gpus", [])[:MAX_GPUS]),
+        gpu_problem=printable(host.get("gpu_problem", "")),
+        docker_problem=printable(
+            host.get("docker_problem", "The agent has not looked for Docker.")
+        ),
+        pythons=map(printable, host.get("pythons", [])[:MAX_PYTHONS]),
+        nvcc=host.get("nvcc", False),
+    )
+
+
+def report(state: Json, instance_id: str) -> AttemptReport:
+    return AttemptReport(
+        attempt_id=state["attempt_id"],
+        instance_id=instance_id,
+        receive_time=_timestamp(state["received_us"]),
+        start_time=_timestamp(state["started_us"]),
+        exit=_exit(state) if state["phase"] == "exited" else None,
+        progress=printable(state.get("progress") or ""),
+        working_dir=printable(state.get("working_dir") or "", MAX_PATH),
+    )
+
+
+def labels(state: Json) -> AttemptLabels | None:
+    if not (given := state.get("labels")):
+        return None
+    return AttemptLabels(
+        project=given["project"],
+        run_name=given["run_name"],
+        replica=given["replica"],
+        node=given["node"],
+    )
+
+
+def _milliseconds(order: Start, name: Any) -> int | None:
+    return int(getattr(order, name).ToMilliseconds()) if order.HasField(name) else None
+
+
+def _fields(message: Any) -> dict[str, object]:
+    return {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
+
+
+def _container(container: Container) -> Json:
+    return _fields(container) | {
+        "entrypoint": list(container.entrypoint),
+        "args": list(container.args),
+        "volumes": [_fields(volume) for volume in container.volumes],
+    }
+
+
+def _gpu(gpu: Json) -> GpuDevice:
+    return GpuDevice(
+        id=printable(gpu["id"]),
+        vendor=VENDORS.get(gpu["vendor"], GpuVendor.GPU_VENDOR_UNSPECIFIED),
+        name=printable(gpu["name"]),
+        memory_gb=gpu["memory_gb"],
+        compute_capability=printable(gpu["compute_capability"]),
+        problem=printable(gpu["problem"]),
+    )
+
+
+def _exit(state: Json) -> Exit:
+    return Exit(
+        time=_timestamp(state["ended_us"] or time.time_ns() // 1000),
+        time_estimated=state["end_estimated"] or not state["ended_us"],
+        cause=ExitCause.Value(f"EXIT_CAUSE_{state['cause'].upper()}"),
+        code=state["exit_code"],
+        message=printable(state["message"]),
+        log_size=state["log_size"],
+    )
+
+
+def _timestamp(micros: int | None) -> Timestamp | None:
+    if micros is None:
+        return None
+    return Timestamp(seconds=micros // 10**6, nanos=micros % 10**6 * 1000)
