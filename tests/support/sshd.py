@@ -202,7 +202,7 @@ class Sshd:
         accounts = Path("/etc/passwd").read_text().splitlines()
         accounts = [line for line in accounts if not line.startswith(f"{self.user}:")]
         accounts.insert(0, f"{self.user}:*:{uid}:{uid}::{self.home}:{self._shell}")
-        for name, lines in (("passwd", accounts), ("shadow", [])):
+        for name, lines in (("passwd", accounts), ("shadow", [f"{self.user}:*:::::::"])):
             (self.folder / name).write_text("".join(f"{line}\n" for line in lines))
             self._mounts += [self.folder / name, f"/etc/{name}"]
 
