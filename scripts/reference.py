@@ -8,7 +8,7 @@ from pathlib import Path
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
 from skerry_spec import nodes
-from skerry_spec.applicable import _APPLIED, _any
+from skerry_spec.applicable import APPLIED, always
 from skerry_spec.keys import MONEY_SUFFIX, SIZE_SUFFIX, fields_by_key, is_map
 from skerry_spec.kinds import KEYS_BY_RUN_TYPE, KEYS_BY_TYPE
 from skerry_spec.problems import MAX_PROBLEMS
@@ -68,8 +68,8 @@ def _shared_keys() -> str:
     kinds = ", ".join(f"[`{kind}`](#type-{kind})" for kind in KEYS_BY_RUN_TYPE)
     lead = (
         f"These keys are for every type of run: {kinds}. The last column says whether `apply` acts "
-        'on a key in a task. With "in part" it accepts just the values that change nothing, '
-        "such as `nodes: 1` or `gpu: 0`."
+        'on a key. With "in part" it accepts just the values that change nothing, '
+        "such as `nodes: 1`."
     )
     return f"## Every run\n\n{lead}\n\n{_keys(message_of('task'), _shared(), '')}"
 
@@ -79,15 +79,16 @@ def _type(kind: str) -> str:
     if kind in KEYS_BY_RUN_TYPE:
         lead += " It has the keys of [every run](#every-run), and these."
         keys -= _shared()
-    if kind != "task":
+    if kind == "service":
         lead += " `apply` does not act on this type yet."
-    table = _keys(message_of(kind), keys, "" if kind == "task" else None)
+    if kind == "fleet":
+        lead += " `apply` acts on fleets with `ssh_config`, and not yet on those with `nodes`."
+    table = _keys(message_of(kind), keys, None if kind in ("service", "fleet") else "")
     return f"## `type: {kind}`\n\n{lead}\n\n{table}"
 
 
 def _message(message: Descriptor) -> str:
-    prefix = "resources." if message.name == "Resources" else None
-    table = _keys(message, frozenset(fields_by_key(message)), prefix)
+    table = _keys(message, frozenset(fields_by_key(message)), None)
     return f"### {message.name}\n\n{comments()[message.full_name]}\n\n{table}"
 
 
@@ -108,9 +109,9 @@ def _keys(message: Descriptor, keys: frozenset[str], applied_under: str | None) 
 
 
 def _applied(path: str) -> str:
-    if path not in _APPLIED:
+    if path not in APPLIED:
         return "not yet"
-    return "yes" if _APPLIED[path] is _any else "in part"
+    return "yes" if APPLIED[path] is always else "in part"
 
 
 def _type_of(field: FieldDescriptor) -> str:

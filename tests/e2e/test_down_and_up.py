@@ -55,7 +55,7 @@ def test_the_local_fleet_follows_the_configuration_and_old_costs_stand(tmp_path)
         system.down()
         system.configure("local_fleet: off")
         system.up()
-        assert list(system.client.list_fleets()) == []
+        until(lambda: list(system.client.list_fleets()) == [])
         with pytest.raises(FailedPreconditionError, match="no fleet"):
             system.client.apply_run(task("true"))
         assert system.client.get_run(dear.id).cost_usd == dear.cost_usd

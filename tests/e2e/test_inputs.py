@@ -133,10 +133,10 @@ def test_the_server_reads_nothing_of_its_own_machine_for_a_caller(system, text):
 
 
 @pytest.mark.parametrize("path", ["../out", "/tmp/out", "a/../../out"])
-def test_a_destination_outside_the_jobs_folder_is_refused(system, path):
+def test_a_destination_outside_the_jobs_folder_needs_a_container(system, path):
     entry = {**Archive(system, b"x").send(), "path": path}
 
-    with pytest.raises(InvalidArgumentError, match=r"files\[0\]"):
+    with pytest.raises(FailedPreconditionError, match="no Docker engine, which `files` needs"):
         system.client.apply_run(task("true", files=[entry]))
 
 

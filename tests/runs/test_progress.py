@@ -46,9 +46,9 @@ def stop(abort=False):
     return lambda task: progress.stop(task, NOW, user="admin", abort=abort)
 
 
-granted = update(
-    granted=Grant(fleet="f", instance="n", instance_id="i", start_time=to_timestamp(NOON))
-)
+GRANT = Grant(fleet="f", instance="n", instance_id="i", start_time=to_timestamp(NOON))
+granted = update(granted=GRANT)
+lost = update(granted=GRANT, lost={"time": to_timestamp(LATER), "message": "Gone."})
 waiting, withdrawn = update(waiting="No room."), update(withdrawn=True)
 
 
@@ -71,6 +71,10 @@ def after(*steps):
         ([granted, report("START_FAILED", began=False)], Status.FAILED, Reason.START_FAILED, None),
         ([granted, report("INTERRUPTED")], Status.FAILED, Reason.INTERRUPTED, None),
         ([granted, report("MAX_DURATION", 0)], Status.STOPPED, Reason.MAX_DURATION, None),
+        ([lost], Status.FAILED, Reason.INTERRUPTED, None),
+        ([granted, report(), lost, report("EXITED", 0)], Status.FAILED, Reason.INTERRUPTED, None),
+        ([granted, report("OUT_OF_MEMORY", 137)], Status.FAILED, Reason.OUT_OF_MEMORY, None),
+        ([granted, report("INACTIVE", 143)], Status.STOPPED, Reason.INACTIVE, None),
         ([stop()], Status.STOPPING, None, Queue.CAPACITY),
         ([stop(), withdrawn], Status.STOPPED, Reason.STOPPED_BY_USER, None),
         ([stop(), granted], Status.STOPPING, None, Queue.DISPATCH),
@@ -96,7 +100,7 @@ def test_a_signal_is_named():
 
 
 CAUSES = [name.removeprefix("EXIT_CAUSE_") for name in ExitCause.keys()[1:]]
-STEPS = [granted, waiting, withdrawn, stop(), stop(True), report()] + [
+STEPS = [granted, lost, waiting, withdrawn, stop(), stop(True), report()] + [
     report(cause, code, began) for cause in CAUSES for code in (None, 0) for began in (True, False)
 ]
 

@@ -3,31 +3,35 @@
 import pytest
 
 from skerry_spec import check_applicable
-from skerry_spec.inputs import destination
-from tests.spec.samples import CLOUD_FLEET, DEV, FULL, SERVICE, TASK, spec_of
+from skerry_spec.inputs import destination, stays_in_job_folder
+from tests.spec.samples import CLOUD_FLEET, FULL, SERVICE, TASK, spec_of
+
+SSH_FLEET = "type: fleet\nprice: 2\nssh_config: {user: me, identity_file: key, hosts: [a]}\n"
 
 
 @pytest.mark.parametrize(
     "text",
     [
         FULL,
+        SSH_FLEET,
+        "type: dev-environment\nide: vscode\nimage: a\nresources: {gpu: A100, shm_size: 1}",
         TASK + "files: [a, ../b:b]\nrepos: ..",
         TASK + "nodes: 1\nretry: false\nprivileged: false\nspot_policy: on-demand\npriority: 0",
         TASK + "resources: {gpu: 0}\nports: []\nstartup_order: any\nstop_criteria: all-done",
         TASK + "resources: {gpu: 0..}\nshell: bash\ncreation_policy: reuse-or-create",
     ],
 )
-def test_a_plain_task_and_values_that_ask_for_nothing_pass(text):
+def test_what_is_built_and_values_that_ask_for_nothing_pass(text):
     assert check_applicable(spec_of(text)) == []
 
 
 @pytest.mark.parametrize(
     ("text", "fields"),
     [
-        *((text, ["type"]) for text in (SERVICE, DEV, CLOUD_FLEET)),
-        (TASK + "image: a\nmax_price: 1\nretry: true", ["image", "max_price", "retry"]),
+        (SERVICE, ["type"]),
+        (CLOUD_FLEET, ["nodes"]),
+        (TASK + "image: a\nmax_price: 1\nretry: true", ["max_price", "retry"]),
         (TASK + "spot_policy: spot\nnodes: 2", ["spot_policy", "nodes"]),
-        (TASK + "resources: {gpu: A100, shm_size: 1}", ["resources.gpu", "resources.shm_size"]),
     ],
 )
 def test_the_rest_is_refused_by_name(text, fields):
@@ -51,7 +55,7 @@ def test_the_rest_is_refused_by_name(text, fields):
 def test_a_destination_is_relative_to_the_working_directory(text, path):
     spec = spec_of(f"{TASK}working_dir: /srv/job\n{text}")
     assert destination(spec, [*spec.files, *spec.repos][0]) == path
-    assert check_applicable(spec) == []
+    assert stays_in_job_folder(spec, [*spec.files, *spec.repos][0])
 
 
 @pytest.mark.parametrize("folder", ["", "working_dir: /srv/job\n"])
@@ -62,7 +66,11 @@ def test_a_destination_is_relative_to_the_working_directory(text, path):
         "repos: .:/srv/job/../a",
     ],
 )
-def test_a_destination_outside_the_jobs_folder_is_refused(folder, text):
-    (problem,) = check_applicable(spec_of(TASK + folder + text))
-    assert problem.field == f"{text[:5]}[0]"
-    assert "give a relative `path`" in problem.message
+def test_a_destination_outside_the_jobs_folder_is_known_for_one(folder, text):
+    spec = spec_of(TASK + folder + text)
+    assert not stays_in_job_folder(spec, [*spec.files, *spec.repos][0])
+
+
+def test_a_fleet_cannot_refer_to_a_secret():
+    (problem,) = check_applicable(spec_of(SSH_FLEET + "env: ['A=${{ secrets.x }}']"))
+    assert problem.field == "env.A"

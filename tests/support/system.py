@@ -21,6 +21,8 @@ from tests.support.waiting import PATIENCE, until
 SKERRY = Path(sys.executable).with_name("skerry")
 # A dollar a second for the whole host.
 PRICED = "local_fleet: {price: 3600}\n"
+# The local fleet must not find an engine that the machine happens to have.
+NO_DOCKER = {"DOCKER_HOST": "unix:///dev/null"}
 
 _names = itertools.count()
 
@@ -43,7 +45,7 @@ class System:
         self.home.mkdir(parents=True, exist_ok=True)
         self.configure(config)
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SKERRY_")}
-        self.environment = {**inherited, "SKERRY_HOME": str(self.home)}
+        self.environment = {**inherited, "SKERRY_HOME": str(self.home), **NO_DOCKER}
         self.client = None
 
     def __enter__(self):

@@ -8,12 +8,12 @@ import json
 import socket
 from http import HTTPStatus
 
-from skerry_agent import clock, host, output, protocol, requests, wire
+from skerry_agent import clock, output, protocol, requests, wire
 from skerry_agent.attempt import Attempt
 from skerry_agent.events import EventStreams
-from skerry_agent.folder import Folder
 from skerry_agent.roster import LacksUploads, Roster
 from skerry_agent.shimlog import note
+from skerry_agent.survey import Survey
 
 _COMMAND_SECONDS = 20
 _JSON = "application/json"
@@ -24,9 +24,8 @@ def _encode(message: object) -> bytes:
 
 
 class Api:
-    def __init__(self, folder: Folder, roster: Roster, events: EventStreams) -> None:
-        self._folder = folder
-        self._host_id = host.identity(folder)
+    def __init__(self, survey: Survey, roster: Roster, events: EventStreams) -> None:
+        self._survey = survey
         self._roster = roster
         self._events = events
 
@@ -66,7 +65,7 @@ class Api:
             return await self._store(requests.parse_piece(request.query, request.body))
         reply: object = {}
         if route == ("GET", protocol.HOST_PATH):
-            reply = host.describe(self._folder, self._host_id)
+            reply = await self._survey.facts()
         elif route == ("POST", protocol.COMMANDS_PATH):
             reply = await self._apply(requests.parse_commands(request.body))
         elif route == ("POST", protocol.FORGET_PATH):

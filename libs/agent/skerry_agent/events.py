@@ -17,6 +17,7 @@ class _Backlog:
         # A dict, as a set that keeps its order: no attempt can be passed over for ever.
         self.ids = dict.fromkeys(attempts)
         self.has_news = asyncio.Event()
+        self.host: object = None
 
     def take(self) -> list[protocol.State]:
         states = []
@@ -41,6 +42,11 @@ class EventStreams:
             else:
                 backlog.ids.pop(attempt_id, None)
 
+    def note_host(self, facts: object) -> None:
+        for backlog in self._backlogs:
+            backlog.host = facts
+            backlog.has_news.set()
+
     async def stream(
         self, attempts: Mapping[str, Attempt], send: Callable[[bytes], Awaitable[None]]
     ) -> None:
@@ -51,14 +57,15 @@ class EventStreams:
         backlog.has_news.set()
         self._backlogs.add(backlog)
         try:
-            await send(_line(backlog.take()))
+            await send(_line(backlog.take(), None))
             while await backlog.has_news.wait():
-                if states := backlog.take():
-                    await send(_line(states))
+                states, host, backlog.host = backlog.take(), backlog.host, None
+                if states or host:
+                    await send(_line(states, host))
         finally:
             self._backlogs.discard(backlog)
 
 
-def _line(states: list[protocol.State]) -> bytes:
-    events: protocol.Events = {"attempts": states}
+def _line(states: list[protocol.State], host: object) -> bytes:
+    events = {"attempts": states, "host": host} if host else {"attempts": states}
     return json.dumps(events, separators=(",", ":")).encode() + b"\n"

@@ -20,6 +20,7 @@ from skerry_agent.events import EventStreams
 from skerry_agent.folder import Folder
 from skerry_agent.roster import Roster
 from skerry_agent.shimlog import note
+from skerry_agent.survey import Survey
 
 _MAX_CONNECTIONS = 256
 _DISK_THREADS = 8
@@ -52,7 +53,9 @@ async def _serve(folder: Folder) -> None:
     roster.launcher.preload()
     raise_file_limit()
     roster.adopt()
-    api = Api(folder, roster, events)
+    survey = Survey(folder, events.note_host)
+    surveying = asyncio.create_task(survey.run())
+    api = Api(survey, roster, events)
     _write_pid(folder)
     accepting = asyncio.create_task(_accept_forever(_listen(folder), api))
     note(f"Serving, with {len(roster.attempts)} attempts on record.")
@@ -62,6 +65,7 @@ async def _serve(folder: Folder) -> None:
         await roster.interrupt_all()
     note("Exiting.")
     accepting.cancel()
+    surveying.cancel()
     roster.launcher.close()
     folder.socket.unlink(missing_ok=True)
     folder.pid.unlink(missing_ok=True)

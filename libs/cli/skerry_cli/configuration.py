@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import skerry_spec
 from skerry.errors import InputError
 from skerry.runs.v1.spec_pb2 import RunSpec
+from skerry_cli.identity_files import with_keys
 from skerry_spec import Problem
 from skerry_spec.text import MAX_FILE_BYTES, decode
 
 if TYPE_CHECKING:
-    from skerry_spec import Document, Overrides
+    from skerry_spec import Document, Overrides, Spec
 
 STANDARD_INPUT = "-"
 
@@ -42,13 +43,14 @@ def obstacles(document: "Document", base: Path) -> list[Problem]:
     return [document.locate(each.field, each.message) for each in problems]
 
 
-def _bad_inputs(spec: object, base: Path) -> list[Problem]:
-    if not isinstance(spec, RunSpec) or not (spec.files or spec.repos):
-        return []
-    from skerry.inputs import check_inputs
-
+def _bad_inputs(spec: "Spec", base: Path) -> list[Problem]:
     try:
-        check_inputs(spec, base)
+        if not isinstance(spec, RunSpec):
+            with_keys(spec, base)
+        elif spec.files or spec.repos:
+            from skerry.inputs import check_inputs
+
+            check_inputs(spec, base)
     except InputError as error:
         return [Problem(error.field, error.message)]
     return []

@@ -1,8 +1,9 @@
 """Reads a home's config.yml."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from difflib import get_close_matches
 from pathlib import Path
@@ -30,6 +31,8 @@ class Config:
     log_limit_bytes: int | None = None
     upload_limit_bytes: int | None = None
     upload_retention_seconds: int | None = None
+    host_grace_seconds: int | None = None
+    images: Mapping[str, str] = field(default_factory=dict)
 
     def limits(self) -> dict[str, str]:
         """Those that are stated, as the services' settings."""
@@ -37,6 +40,8 @@ class Config:
             "SKERRY_LOG_LIMIT_BYTES": self.log_limit_bytes,
             "SKERRY_UPLOAD_LIMIT_BYTES": self.upload_limit_bytes,
             "SKERRY_UPLOAD_RETENTION_SECONDS": self.upload_retention_seconds,
+            "SKERRY_HOST_GRACE_SECONDS": self.host_grace_seconds,
+            **{f"SKERRY_{kind.upper()}_IMAGE": image for kind, image in self.images.items()},
         }
         return {name: str(value) for name, value in limits.items() if value is not None}
 
@@ -63,7 +68,7 @@ def _config(report: Report, document: yaml.Node) -> Config:
     if not isinstance(document, yaml.MappingNode):
         remedy = "write settings as `key: value`, such as `log_limit: 256MB`"
         report.abort("", f"this is not a mapping; {remedy}", line_of(document))
-    known = ["local_fleet", "log_limit", "upload_limit", "upload_retention"]
+    known = ["local_fleet", "log_limit", "upload_limit", "upload_retention", "host_grace", "images"]
     settings = _entries(report, document, "", known)
 
     def number(key: str, parse: Callable[[str], int]) -> int | None:
@@ -73,7 +78,9 @@ def _config(report: Report, document: yaml.Node) -> Config:
         local_fleet_price=_local_fleet(report, settings.get("local_fleet")),
         log_limit_bytes=number("log_limit", _size_limit),
         upload_limit_bytes=number("upload_limit", _size_limit),
-        upload_retention_seconds=number("upload_retention", _retention),
+        upload_retention_seconds=number("upload_retention", _seconds),
+        host_grace_seconds=number("host_grace", _seconds),
+        images=_images(report, settings.get("images")),
     )
 
 
@@ -119,7 +126,27 @@ def _local_fleet(report: Report, node: yaml.Node | None) -> str | None:
     return FREE
 
 
-def _retention(value: str) -> int:
+def _images(report: Report, node: yaml.Node | None) -> dict[str, str]:
+    if node is None:
+        return {}
+    if not isinstance(node, yaml.MappingNode):
+        report.add(
+            "images", "this is not a mapping; write `images: {default: NAME}`", line_of(node)
+        )
+        return {}
+    stated = _entries(report, node, "images", known=["default", "python", "nvcc"])
+    return {
+        kind: _scalar(report, one, f"images.{kind}", _image) or "" for kind, one in stated.items()
+    }
+
+
+def _image(value: str) -> str:
+    if not re.fullmatch(r"\w[\w.:/@-]*", value.replace("{python}", "3"), re.ASCII):
+        raise ValueError(f"{quote(value)} is not an image's name; write one like `python:3.12`")
+    return value
+
+
+def _seconds(value: str) -> int:
     length = parse_duration(value)
     if not timedelta(seconds=1) <= length <= timedelta(days=3650):
         raise ValueError(f"{quote(value)} is out of range; use a time from 1s to 3650d")

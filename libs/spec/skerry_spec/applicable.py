@@ -5,35 +5,27 @@ from typing import Any, Final
 
 from skerry.common.v1.policies_pb2 import SPOT_POLICY_SPOT
 from skerry.runs.v1 import spec_pb2 as runs
-from skerry_spec.inputs import stated_path, stays_in_job_folder
 from skerry_spec.keys import key_of
 from skerry_spec.kinds import Spec
-from skerry_spec.problems import Problem, quote
-from skerry_spec.scalars import word_of
+from skerry_spec.problems import Problem
+from skerry_spec.references import secret_names
 
 
-def _any(value: Any) -> bool:
+def always(value: Any) -> bool:
     return True
 
 
-# The fields that are applied, each with a test of its value. A field that is not acted on is here
-# only for the values that ask for nothing.
-_APPLIED: Final[Mapping[str, Callable[[Any], bool]]] = {
-    "type": _any,
-    "name": _any,
-    "commands": _any,
-    "env": _any,
-    "working_dir": _any,
-    "resources": _any,
-    "resources.cpu": _any,
-    "resources.memory": _any,
-    "max_duration": _any,
-    "stop_duration": _any,
-    "files": _any,
-    "repos": _any,
-    "resources.gpu": lambda gpu: gpu.count.HasField("min") and not gpu.count.min,
+_ACTED_ON: Final = """
+    type name commands env working_dir resources max_duration stop_duration files repos image
+    registry_auth python nvcc entrypoint shell user privileged volumes ports fleets instances ide
+    version init inactivity_duration placement blocks runtime ssh_config price
+"""
+
+# The keys of runs and fleets that are applied, each with a test of its value. A key that is not
+# acted on is here only for the values that ask for nothing.
+APPLIED: Final[Mapping[str, Callable[[Any], bool]]] = {
+    **dict.fromkeys(_ACTED_ON.split(), always),
     "nodes": lambda count: count == 1,
-    "shell": lambda shell: shell == "bash",
     "single_branch": lambda single: not single,
     "spot_policy": lambda policy: policy != SPOT_POLICY_SPOT,
     "creation_policy": lambda policy: policy == runs.CREATION_POLICY_REUSE_OR_CREATE,
@@ -44,29 +36,22 @@ _APPLIED: Final[Mapping[str, Callable[[Any], bool]]] = {
 
 def check_applicable(spec: Spec) -> list[Problem]:
     """Why a valid spec cannot be applied. Empty if it can."""
-    if not isinstance(spec, runs.RunSpec) or spec.type != runs.RUN_TYPE_TASK:
-        kind = word_of(runs.RunType, spec.type) if isinstance(spec, runs.RunSpec) else "fleet"
-        message = f"this version of Skerry validates `type: {kind}` but applies only `type: task`"
+    if isinstance(spec, runs.RunSpec) and spec.type == runs.RUN_TYPE_SERVICE:
+        message = "this version of Skerry validates `type: service` but cannot apply it"
         return [Problem("type", f"{message}; check the file with `skerry validate`")]
-    return [*_fields("", spec), *_fields("resources.", spec.resources), *_inputs(spec)]
+    if not isinstance(spec, runs.RunSpec) and not spec.HasField("ssh_config"):
+        message = "this version of Skerry validates `nodes` but cannot rent machines"
+        return [Problem("nodes", f"{message}; name your own hosts in `ssh_config`")]
+    if not isinstance(spec, runs.RunSpec) and (fields := secret_names(spec)):
+        message = "a fleet cannot refer to a secret; put the variable in a run's `env`"
+        return [Problem(field, message) for field in fields.values()]
+    return list(_unapplied(spec))
 
 
-def _fields(prefix: str, message: Any) -> Iterator[Problem]:
-    for field, value in message.ListFields():
+def _unapplied(spec: Spec) -> Iterator[Problem]:
+    for field, value in spec.ListFields():
         key = key_of(field)
-        accepts = _APPLIED.get(prefix + key)
-        if accepts is None or not accepts(value):
-            text = f"this version of Skerry validates `{key}` but cannot apply it; remove it"
-            yield Problem(prefix + key, text)
-
-
-def _inputs(spec: runs.RunSpec) -> Iterator[Problem]:
-    for key in ("files", "repos"):
-        for index, entry in enumerate(getattr(spec, key)):
-            if not stays_in_job_folder(spec, entry):
-                yield Problem(
-                    f"{key}[{index}]",
-                    f"{quote(stated_path(entry))} is outside the job's folder, and a job that is a "
-                    "plain process gets its inputs only there; give a relative `path`, as in "
-                    "`source:data`, or one below `working_dir`",
-                )
+        if key not in APPLIED or not APPLIED[key](value):
+            yield Problem(
+                key, f"this version of Skerry validates `{key}` but cannot apply it; remove it"
+            )

@@ -13,7 +13,7 @@ from skerry_spec.units import parse_integer, parse_money, parse_number, parse_si
 
 BOOLEANS: Final = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
-_ENUM_SYNONYMS: Final = {
+ENUM_SYNONYMS: Final = {
     "skerry.common.v1.CpuArch": {"x86-64": "x86", "amd64": "x86", "arm64": "arm", "aarch64": "arm"},
     "skerry.common.v1.GpuVendor": {"tpu": "google", "tt": "tenstorrent"},
 }
@@ -45,7 +45,7 @@ def parse_enum(enum: EnumDescriptor, text: str) -> int:
 
 def find_enum(enum: EnumDescriptor, text: str) -> int | None:
     word = enum_word(text)
-    return enum_words(enum).get(_ENUM_SYNONYMS.get(enum.full_name, {}).get(word, word))
+    return enum_words(enum).get(ENUM_SYNONYMS.get(enum.full_name, {}).get(word, word))
 
 
 def word_of(enum: Any, number: int) -> str:

@@ -16,7 +16,7 @@ from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_spec.dstack import DSTACK_KEYS, DstackKey
 from skerry_spec.keys import fields_by_key, is_map
 from skerry_spec.kinds import KEYS_BY_RUN_TYPE, KEYS_BY_TYPE
-from skerry_spec.scalars import _ENUM_SYNONYMS, BOOLEANS, enum_words
+from skerry_spec.scalars import BOOLEANS, ENUM_SYNONYMS, enum_words
 from skerry_spec.shorthands import MAIN_FIELDS, SHORTHANDS
 
 Schema = dict[str, Any]
@@ -123,7 +123,7 @@ def _value(field: FieldDescriptor) -> Schema:
         keys = _keys(message)
         return {"type": ["object", *others], "properties": keys, "additionalProperties": False}
     if enum := field.enum_type:
-        return _choice(meanings(enum), _ENUM_SYNONYMS.get(enum.full_name, {}), {"type": "null"})
+        return _choice(meanings(enum), ENUM_SYNONYMS.get(enum.full_name, {}), {"type": "null"})
     if field.type == FieldDescriptor.TYPE_BOOL:
         return {"anyOf": [{"type": ["boolean", "null"]}, _spelled(BOOLEANS)]}
     if field.type == FieldDescriptor.TYPE_STRING:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from skerry.gateway.v1.internal_pb2 import HostFacts, HostState
+from skerry_fleets.gpu_models import as_catalogued
 from skerry_fleets.model import ENROLLING_DEADLINE, LEAVING, Host, Instance, InstancePhase
 
 
@@ -20,7 +21,7 @@ def observe(instance: Instance, state: HostState, now: datetime) -> Instance:
             InstancePhase.READY if reachable else InstancePhase.UNREACHABLE, now
         )
     if reachable:
-        facts = _with_vanished_gpus(state.connected, instance.facts)
+        facts = _recorded_facts(state.connected, instance.facts)
         instance = replace(instance, packed_facts=facts.SerializeToString(deterministic=True))
     return replace(instance, reachable=reachable, problem=state.unreachable)
 
@@ -69,10 +70,12 @@ def _is_current(instance: Instance, state: HostState) -> bool:
     )
 
 
-def _with_vanished_gpus(found: HostFacts, known: HostFacts) -> HostFacts:
-    """Keep a GPU that is gone on record, so that the host's blocks stay as they were."""
+def _recorded_facts(found: HostFacts, known: HostFacts) -> HostFacts:
+    """A GPU that is gone stays on record, so that the host's blocks stay as they were."""
     facts = HostFacts()
     facts.CopyFrom(found)
+    for gpu in facts.gpus:
+        gpu.CopyFrom(as_catalogued(gpu))
     present = {gpu.id for gpu in found.gpus}
     for gpu in known.gpus if known.host_id == found.host_id else ():
         if gpu.id not in present:

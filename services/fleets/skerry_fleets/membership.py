@@ -10,6 +10,7 @@ from skerry.gateway.v1.internal_pb2 import HostAccess, LocalTransport, SshLogin,
 from skerry.money import parse_usd
 from skerry_fleets.instances import drain
 from skerry_fleets.model import AUTO, LEAVING, SHARED, Fleet, Instance, InstancePhase
+from skerry_spec.references import resolve_secrets
 
 SSH_PORT = 22
 
@@ -89,6 +90,7 @@ def _member(spec: FleetSpec, host: SshHost) -> Member:
         user=host.user or shared.user,
         private_key=host.ssh_key.private or shared.ssh_key.private,
     )
+    env = {name: resolve_secrets(text, {}) for name, text in spec.env.items()}  # It unescapes.
     jump = _jump(host.proxy_jump) or _jump(shared.proxy_jump)
     return Member(
         address=" via ".join(_address(one) for one in (login, jump) if one is not None),
@@ -96,7 +98,7 @@ def _member(spec: FleetSpec, host: SshHost) -> Member:
         blocks=_blocks(host.blocks if host.HasField("blocks") else spec.blocks),
         runtime=spec.runtime,
         rate_nanos=parse_usd(spec.price_usd or "0"),
-        access=HostAccess(ssh=SshTransport(host=login, jump=jump), env=spec.env),
+        access=HostAccess(ssh=SshTransport(host=login, jump=jump), env=env),
     )
 
 

@@ -8,7 +8,7 @@ from skerry.fleets.v1.internal_pb2 import Grant
 from skerry.gateway.v1.internal_pb2 import Container, Volume
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_runs.resolution import CannotStart, Resolver
-from skerry_spec.inputs import destination
+from skerry_spec.inputs import stays_in_job_folder
 
 GB = 2**30
 VERSION = "{python}"
@@ -31,8 +31,8 @@ def container_key(spec: RunSpec) -> str:
         "user": spec.user,
         "privileged": spec.privileged,
         "volumes": any(not mount.optional for mount in spec.volumes),
-        "repos": any(_is_outside(destination(spec, repo)) for repo in spec.repos),
-        "files": any(_is_outside(destination(spec, file)) for file in spec.files),
+        "repos": any(not stays_in_job_folder(spec, repo) for repo in spec.repos),
+        "files": any(not stays_in_job_folder(spec, file) for file in spec.files),
     }
     return next((key for key, needed in needs.items() if needed), "")
 
@@ -56,10 +56,6 @@ def container_of(spec: RunSpec, grant: Grant, secrets: Resolver, images: Images)
         host_network=grant.whole_host,
         volumes=[Volume(instance_path=one.instance_path, path=one.path) for one in spec.volumes],
     )
-
-
-def _is_outside(path: str) -> bool:
-    return path.startswith("/") or path.split("/")[0] in ("~", "..")
 
 
 def _default_image(spec: RunSpec, images: Images) -> str:

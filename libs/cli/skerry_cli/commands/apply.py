@@ -1,4 +1,4 @@
-"""`apply`: starts the runs in a file, and follows them."""
+"""`apply`: applies the runs and fleets in a file, and follows them."""
 
 import contextlib
 import sys
@@ -10,23 +10,27 @@ import click
 
 import skerry_spec
 from skerry.errors import InputError
+from skerry.fleets.v1.fleets_pb2 import Fleet
+from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.runs.v1.runs_pb2 import Run
 from skerry.runs.v1.spec_pb2 import RunSpec, RunType
 from skerry_cli import configuration, output
 from skerry_cli.arguments import FILE, json_option, yes_option
-from skerry_cli.exit_codes import FAILURE
+from skerry_cli.exit_codes import FAILURE, SUCCESS
+from skerry_cli.fleet_progress import failures, follow_fleet
 from skerry_cli.following import follow_all
+from skerry_cli.identity_files import with_keys
 from skerry_cli.output import Screen
 from skerry_cli.session import connect
 from skerry_cli.upload_progress import UploadProgress
 from skerry_cli.views.layout import fields
-from skerry_cli.views.specs import spec_fields
+from skerry_cli.views.specs import fleet_spec_fields, spec_fields
 from skerry_cli.views.values import word
 from skerry_spec import SpecError
 
 if TYPE_CHECKING:
     from skerry import Client
-    from skerry_spec import Document
+    from skerry_spec import Document, Spec
 
 
 class ApplyCommand(click.Command):
@@ -50,7 +54,7 @@ class ApplyCommand(click.Command):
     "-e", "--env", metavar="K[=V]", multiple=True, help="Set a variable; a bare K copies yours."
 )
 @yes_option
-@click.option("-d", "--detach", is_flag=True, help="Print the run's name and return.")
+@click.option("-d", "--detach", is_flag=True, help="Print the name and return.")
 @json_option
 @click.argument("args", metavar="[-- ARGS]", nargs=-1)
 @click.pass_context
@@ -65,9 +69,10 @@ def apply(
     as_json: bool,
     args: tuple[str, ...],
 ) -> None:
-    """Run what a file describes.
+    """Apply the runs and fleets in a file.
 
-    Follows the job's output and exits with its code. Ctrl-C detaches and leaves it running.
+    Follows a job's output and exits with its code, and a fleet until its hosts have enrolled.
+    Ctrl-C detaches and leaves the work going.
     ARGS replace ${{ run.args }} in the file's commands.
     """
     documents = configuration.read_documents(path, skerry_spec.Overrides(name, gpu, env, args))
@@ -77,14 +82,19 @@ def apply(
         output.require_terminal("apply")
     with connect() as client:
         for document in documents:
-            _summarise(_run_spec(document))
+            _summarise(document.spec)
         if not yes and not output.confirm("Apply?"):
             output.note("Nothing was applied.")
             ctx.exit(FAILURE)
-        specs = [_upload(client, document, base) for document in documents]
-        runs = [_start(client, spec, detach, as_json) for spec in specs]
-        if not detach:
-            ctx.exit(follow_all(client, runs, as_json))
+        runs: list[Run] = []
+        fleets_work = True
+        for spec in [_complete(client, document, base) for document in documents]:
+            if isinstance(spec, FleetSpec):
+                fleets_work &= _apply_fleet(client, spec, detach, as_json)
+            else:
+                runs.append(_start(client, spec, detach, as_json))
+        code = SUCCESS if detach else follow_all(client, runs, as_json)
+        ctx.exit(code or (SUCCESS if fleets_work else FAILURE))
 
 
 def _check(documents: "Sequence[Document]", base: Path) -> None:
@@ -95,21 +105,23 @@ def _check(documents: "Sequence[Document]", base: Path) -> None:
         raise SpecError(obstacles)
 
 
-def _run_spec(document: "Document") -> RunSpec:
-    assert isinstance(document.spec, RunSpec), "only runs are applicable"
-    return document.spec
+def _summarise(spec: "Spec") -> None:
+    shown = skerry_spec.redact(spec)
+    if isinstance(shown, FleetSpec):
+        kind, details = "Fleet", fleet_spec_fields(shown)
+    else:
+        kind, details = word(RunType, shown.type).capitalize(), spec_fields(shown)
+    title = (kind, spec.name or "(Skerry will name it)")
+    output.tell([*fields([title, *details], Screen.of(sys.stderr)), ""])
 
 
-def _summarise(spec: RunSpec) -> None:
-    title = (word(RunType, spec.type).capitalize(), spec.name or "(Skerry will name it)")
-    shown = spec_fields(skerry_spec.redact(spec))
-    output.tell([*fields([title, *shown], Screen.of(sys.stderr)), ""])
-
-
-def _upload(client: "Client", document: "Document", base: Path) -> RunSpec:
+def _complete(client: "Client", document: "Document", base: Path) -> "Spec":
+    """The spec, with all that it names on this machine."""
     try:
+        if isinstance(document.spec, FleetSpec):
+            return with_keys(document.spec, base)
         with UploadProgress() as progress:
-            return client.upload_inputs(_run_spec(document), base, progress)
+            return client.upload_inputs(document.spec, base, progress)
     except InputError as error:
         raise SpecError([document.locate(error.field, error.message)]) from None
 
@@ -120,10 +132,31 @@ def _start(client: "Client", spec: RunSpec, detach: bool, as_json: bool) -> Run:
         output.note(f"{run.name}: applied")
         return run
     output.note(f"{run.name}: applied. Follow it with `skerry logs -f {run.name}`.")
+    _print(run, as_json)
+    return run
+
+
+def _apply_fleet(client: "Client", spec: FleetSpec, detach: bool, as_json: bool) -> bool:
+    """Returns whether every host is fit for work, as far as is known."""
+    fleet = client.apply_fleet(spec)
+    output.note(f"{fleet.name}: applied")
+    if not detach:
+        fleet = follow_fleet(client, fleet)
+    if detach or as_json:
+        _print(fleet, as_json)
+    if detach or not (failed := failures(fleet)):
+        return True
+    output.error(
+        f"{len(failed)} of the {len(fleet.instances)} hosts of {fleet.name} cannot take work. "
+        f"Skerry keeps trying them; `skerry fleet get {fleet.name}` shows how they are."
+    )
+    return False
+
+
+def _print(applied: Run | Fleet, as_json: bool) -> None:
     # A reader that has gone is no reason to leave the rest of the file unapplied.
     with contextlib.suppress(BrokenPipeError):
         if as_json:
-            output.show_json(run)
+            output.show_json(applied)
         else:
-            output.show([run.name])
-    return run
+            output.show([applied.name])

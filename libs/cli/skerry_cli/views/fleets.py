@@ -6,13 +6,14 @@ from datetime import datetime
 from decimal import Decimal
 
 from skerry.fleets.v1.fleets_pb2 import Fleet, Instance, InstanceStatus
+from skerry.fleets.v1.spec_pb2 import Runtime
 from skerry_cli.output import Screen
 from skerry_cli.views.layout import Row, fields, table
 from skerry_cli.views.values import age, cost, local_time, status, word
 
 
 def fleets_table(fleets: Sequence[Fleet], now: datetime, screen: Screen) -> Iterator[str]:
-    headings = ["NAME", "INSTANCES", "JOBS", "CPUS", "MEMORY", "PRICE/H", "AGE"]
+    headings = ["NAME", "INSTANCES", "JOBS", "GPUS", "CPUS", "MEMORY", "PRICE/H", "AGE"]
     rows = [
         Row([each.name, _census(each), *_usage(each.instances), age(each.create_time, now)])
         for each in fleets
@@ -31,26 +32,46 @@ def fleet_details(fleet: Fleet, now: datetime, screen: Screen) -> Iterator[str]:
         screen,
     )
     rows = [
-        Row([each.name, status(InstanceStatus, each.status), *_usage([each])], each.message)
+        Row([each.name, status(InstanceStatus, each.status), *_usage([each])], _about(each))
         for each in fleet.instances
     ]
     if rows:
         yield ""
-        yield from table(["INSTANCE", "STATUS", "JOBS", "CPUS", "MEMORY", "PRICE/H"], rows, screen)
+        yield from table(
+            ["INSTANCE", "STATUS", "JOBS", "GPUS", "CPUS", "MEMORY", "PRICE/H"], rows, screen
+        )
+
+
+def instance_line(instance: Instance) -> str:
+    about = _about(instance)
+    return f"{instance.name}: {word(InstanceStatus, instance.status)}" + (
+        f" ({about})" if about else ""
+    )
+
+
+def _about(instance: Instance) -> str:
+    models = Counter(
+        f"{gpu.name} {gpu.memory_gb:g}GB" if gpu.memory_gb else gpu.name for gpu in instance.gpus
+    )
+    runtime = word(Runtime, instance.runtime) if instance.runtime and instance.address else ""
+    traits = [instance.address, *(f"{count} x {model}" for model, count in models.items()), runtime]
+    return ": ".join(filter(None, [", ".join(filter(None, traits)), instance.message]))
 
 
 def _census(fleet: Fleet) -> str:
     counts = Counter(word(InstanceStatus, instance.status) for instance in fleet.instances)
-    return ", ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "none"
+    census = ", ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "none"
+    return f"{census} (deleting)" if fleet.deleting else census
 
 
 def _usage(instances: Sequence[Instance]) -> list[str]:
-    """Jobs, CPUs and memory as held out of all, and the price."""
+    """Jobs, GPUs, CPUs and memory as held out of all, and the price."""
     cpus = [(each.allocated.cpus, each.total.cpus) for each in instances]
     memory = [(each.allocated.memory_gb, each.total.memory_gb) for each in instances]
     prices = [each.price_usd for each in instances]
     return [
         str(sum(each.job_count for each in instances)),
+        _share([(each.allocated.gpus, each.total.gpus) for each in instances]),
         _share(cpus),
         f"{_share(memory)}GB",
         cost(str(sum(map(Decimal, prices))) if all(prices) else ""),

@@ -3,19 +3,33 @@
 from google.protobuf.duration_pb2 import Duration
 
 import skerry_spec
+from skerry.fleets.v1.spec_pb2 import BlockMode, FleetSpec, Runtime
 from skerry.runs.v1.spec_pb2 import Repo, RunSpec
+from skerry_cli.views.values import word
 from skerry_spec.units import format_duration
 
-COMMAND_LINES_SHOWN = 10
+LINES_SHOWN = 10
 
 
 def spec_fields(spec: RunSpec) -> list[tuple[str, str]]:
     """Labelled values. Env values are left out, as they may be secret."""
-    lines = [line for command in spec.commands for line in command.split("\n") if line.strip()]
-    if (hidden := len(lines) - COMMAND_LINES_SHOWN) > 1:
-        lines[COMMAND_LINES_SHOWN:] = [f"... and {hidden} more lines"]
+    lines = [
+        line
+        for command in [*spec.commands, *spec.init]
+        for line in command.split("\n")
+        if line.strip()
+    ]
+    if (hidden := len(lines) - LINES_SHOWN) > 1:
+        lines[LINES_SHOWN:] = [f"... and {hidden} more lines"]
     return [
+        (
+            "Image",
+            spec.image
+            or " ".join([f"python {spec.python}"] * bool(spec.python) + ["nvcc"] * spec.nvcc),
+        ),
         *_under("Commands", lines),
+        *_under("Volumes", [_mapping(one.instance_path, one.path) for one in spec.volumes]),
+        ("Fleets", ", ".join(spec.fleets)),
         *_under("Repo", [_repo(repo) for repo in spec.repos]),
         *_under("Files", [_mapping(file.local_path, file.path) for file in spec.files]),
         ("Env", ", ".join(sorted(spec.env))),
@@ -23,6 +37,24 @@ def spec_fields(spec: RunSpec) -> list[tuple[str, str]]:
         ("Resources", skerry_spec.format_resources(spec.resources)),
         ("Max duration", _limit(spec.max_duration) if spec.HasField("max_duration") else ""),
         ("Stop duration", _limit(spec.stop_duration) if spec.HasField("stop_duration") else ""),
+    ]
+
+
+def fleet_spec_fields(spec: FleetSpec) -> list[tuple[str, str]]:
+    config = spec.ssh_config
+    hosts = [
+        f"{host.user or config.user}@{host.hostname}:{host.port or config.port or 22}"
+        for host in config.hosts
+    ]
+    if (hidden := len(hosts) - LINES_SHOWN) > 1:
+        hosts[LINES_SHOWN:] = [f"... and {hidden} more"]
+    blocks = word(BlockMode, spec.blocks.mode) if spec.blocks.mode else str(spec.blocks.count or 1)
+    return [
+        *_under("Hosts", hosts),
+        ("Blocks", blocks),
+        ("Runtime", word(Runtime, spec.runtime) if spec.runtime else ""),
+        ("Price", f"${spec.price_usd} an hour for each host" if spec.price_usd else ""),
+        ("Env", ", ".join(sorted(spec.env))),
     ]
 
 
