@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 from collections.abc import Callable
 
 from skerry_agent import docker, host, toolchains
@@ -12,7 +11,6 @@ from skerry_agent.gpus import GpuFinder
 from skerry_agent.shimlog import note
 
 INTERVAL_SECONDS = 10
-TOOLS_EVERY = 30  # Finding them starts processes, and they seldom change.
 
 
 class Survey:
@@ -29,11 +27,9 @@ class Survey:
         return self._facts
 
     async def run(self) -> None:
-        for turn in itertools.count():
+        while True:
             try:
-                facts = await asyncio.to_thread(
-                    self._look, turn % TOOLS_EVERY == 0 or not self._facts
-                )
+                facts = await asyncio.to_thread(self._look)
             except Exception as error:
                 note("Looking at the host failed.", error)
             else:
@@ -43,10 +39,13 @@ class Survey:
                 self._has_facts.set()
             await asyncio.sleep(INTERVAL_SECONDS)
 
-    def _look(self, with_tools: bool) -> dict[str, object]:
+    def _look(self) -> dict[str, object]:
         gpus, gpu_problem = self._finder.find()
-        facts = {**self._facts, **host.describe(self._folder, self._host_id)}
-        facts.update(gpus=gpus, gpu_problem=gpu_problem, docker_problem=docker.probe())
-        if with_tools:
-            facts.update(pythons=sorted(toolchains.pythons()), nvcc=bool(toolchains.nvcc()))
-        return facts
+        return {
+            **host.describe(self._folder, self._host_id),
+            "gpus": gpus,
+            "gpu_problem": gpu_problem,
+            "docker_problem": docker.probe(),
+            "pythons": sorted(toolchains.pythons()),
+            "nvcc": bool(toolchains.nvcc()),
+        }
