@@ -1,7 +1,10 @@
+import asyncio
 import importlib
+import time
 
 import grpc
 import jwt
+import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from skerry.common.v1.access_pb2 import ROLE_MEMBER, ROLE_VIEWER, AccessRule
@@ -11,8 +14,7 @@ from skerry.runs.v1.runs_pb2 import GetRunRequest
 from skerry_chassis.access import Access, current_user
 from skerry_chassis.errors import ApiError
 from skerry_chassis.guard import access_rule
-from skerry_chassis.times import utc_now
-from skerry_chassis.tokens import sign_token
+from skerry_chassis.tokens import Claims, sign_token
 from tests.support.tools import REPOSITORY
 
 KEY = Ed25519PrivateKey.generate()
@@ -21,13 +23,24 @@ POLICY = Policy(
     public_keys={"k": KEY.public_key().public_bytes_raw()},
     users=[User(name="admin", admin=True), User(name="viewer", roles={"main": ROLE_VIEWER})],
     projects=["main", "other"],
+    token_ids=["admin", "viewer", "stranger"],
+    version=5,
 )
 VIEW, CHANGE = AccessRule(project_role=ROLE_VIEWER), AccessRule(project_role=ROLE_MEMBER)
 INTERNAL = AccessRule(service=True)
 
 
-def token(user, key=KEY):
-    return sign_token(user, "k", key, utc_now())
+def token(user, key=KEY, expires=None, version=1, token_id=None):
+    return sign_token(Claims(token_id or user, user, version, 0, expires), "k", key)
+
+
+def changed(**fields):
+    policy = Policy()
+    policy.CopyFrom(POLICY)
+    for name in fields:
+        policy.ClearField(name)
+    policy.MergeFrom(Policy(**fields))
+    return policy
 
 
 def verdict(access, rule, bearer, project="main"):
@@ -53,12 +66,47 @@ async def test_who_may_call_what(open_database):
         (VIEW, token("viewer"), "other"),
         (VIEW, token("viewer"), "absent"),
         (INTERNAL, token("admin"), "main"),
+        (AccessRule(installation_admin=True), token("viewer"), "main"),
         (AccessRule(), token("admin"), "main"),
     ]:
         assert verdict(access, rule, bearer, project) == "PERMISSION_DENIED"
     forged = token("admin", Ed25519PrivateKey.generate())
     for bearer in ["", "é", "a.b.c", unsigned, forged, token("stranger"), SERVICE_TOKEN]:
         assert verdict(access, VIEW, bearer) == "UNAUTHENTICATED"
+
+
+async def test_a_token_that_was_verified_still_expires_and_is_revoked(open_database, monkeypatch):
+    access = Access(await open_database("runs"), SERVICE_TOKEN)
+    await access.adopt(POLICY)
+    end = int(time.time()) + 3600
+    brief, lasting = token("admin", expires=end), token("viewer")
+    assert verdict(access, VIEW, brief) == verdict(access, VIEW, lasting) == "OK"
+
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: end)
+        assert verdict(access, VIEW, brief) == "UNAUTHENTICATED"
+    await access.adopt(changed(token_ids=["admin"], version=6))
+    assert verdict(access, VIEW, lasting) == "UNAUTHENTICATED"
+
+
+async def test_a_token_that_is_newer_than_the_policy_waits_for_it(open_database, monkeypatch):
+    database = await open_database("runs")
+    access = Access(database, SERVICE_TOKEN)
+    await access.adopt(POLICY)
+    new = f"Bearer {token('viewer', version=6, token_id='new')}"
+
+    call = asyncio.create_task(access.admit_when_current(VIEW, new, GetRunRequest()))
+    await access.adopt(changed(token_ids=["new"], version=6))
+    await call
+
+    monkeypatch.setattr("skerry_chassis.access.CATCH_UP_SECONDS", 0)
+    cut_off = Access(database, SERVICE_TOKEN)
+    await cut_off.restore()
+    unheard_of = f"Bearer {token('viewer', version=7)}"
+    for service, reason in [(cut_off, "POLICY_BEHIND"), (access, "TOKEN_INVALID")]:
+        with pytest.raises(ApiError) as refusal:
+            await service.admit_when_current(VIEW, unheard_of, GetRunRequest())
+        assert refusal.value.reason == reason
 
 
 async def test_a_service_keeps_the_last_policy_and_starts_without_the_gateway(open_database):

@@ -6,17 +6,16 @@ import time
 import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Literal, Self
 
 import grpc
 
+from skerry.access_calls import AccessCalls
 from skerry.connection import Connection
 from skerry.errors import NeverRanError, UnavailableError, WaitTimeoutError
 from skerry.fleets.v1 import fleets_pb2
 from skerry.fleets.v1.fleets_pb2_grpc import FleetServiceStub
 from skerry.fleets.v1.spec_pb2 import FleetSpec
-from skerry.gateway.v1 import gateway_pb2
-from skerry.gateway.v1.gateway_pb2_grpc import AccessServiceStub
 from skerry.inputs import Progress, find_inputs
 from skerry.metering.v1 import metering_pb2
 from skerry.metering.v1.metering_pb2_grpc import CostServiceStub
@@ -33,19 +32,7 @@ _MOST_PER_CALL = 1000
 _LONGEST_TIMEOUT = 365 * 24 * 3600
 
 
-class _PageRequest(Protocol):
-    page_token: str
-
-
-class _Page(Protocol):
-    next_page_token: str
-
-
-PageRequest = TypeVar("PageRequest", bound=_PageRequest)
-Page = TypeVar("Page", bound=_Page)
-
-
-class Client:
+class Client(AccessCalls):
     """Talks to one project of one server, and may be shared between threads.
 
     What is not given comes from SKERRY_ADDRESS, SKERRY_TOKEN and SKERRY_PROJECT, and then from the
@@ -281,12 +268,6 @@ class Client:
             ).costs
         return costs
 
-    def current_user(self) -> gateway_pb2.User:
-        return self._connection.call(
-            lambda channel: AccessServiceStub(channel).GetCurrentUser,
-            gateway_pb2.GetCurrentUserRequest(),
-        )
-
     def _get_run(self, name: str, patience: float | None = None) -> Run:
         request = runs_pb2.GetRunRequest(project=self.project, name=name)
         return self._connection.call(
@@ -314,15 +295,3 @@ class Client:
                 if (job.replica, job.node) == (replica, node) and job.attempts:
                     return job.attempts[-1].number
         return 1
-
-    def _pages(
-        self,
-        method: "Callable[[grpc.Channel], grpc.UnaryUnaryMultiCallable[PageRequest, Page]]",
-        request: PageRequest,
-    ) -> Iterator[Page]:
-        while True:
-            page = self._connection.call(method, request)
-            yield page
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token

@@ -1,10 +1,12 @@
 """Deciding whether a call may be made, from its token and its method's `AccessRule`."""
 
 import asyncio
+import contextlib
 import hmac
+import time
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NoReturn, cast
 
 import grpc
 from sqlalchemy import select
@@ -13,15 +15,20 @@ from sqlalchemy.dialects.postgresql import insert
 from skerry.common.v1.access_pb2 import AccessRule, Role
 from skerry.gateway.v1.gateway_pb2 import User
 from skerry.gateway.v1.internal_pb2 import Policy
+from skerry.gateway.v1.internal_pb2_grpc import IdentityServiceStub
 from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError, quoted
+from skerry_chassis.peers import Peer
 from skerry_chassis.tables import last_policy
-from skerry_chassis.tokens import token_user
+from skerry_chassis.tokens import read_token
 
 FIRST_PROJECT = "main"
 FIRST_ADMIN = "admin"
 VERIFIED_TOKENS_KEPT = 1024
 MAX_TOKEN_LENGTH = 2048
+CATCH_UP_SECONDS = 2
+_MAY_BE_OUTDATED = ("PERMISSION_DENIED", "PROJECT_NOT_FOUND")
+_BEHIND = "POLICY_BEHIND"
 
 current_user: ContextVar[User] = ContextVar("current_user")
 
@@ -31,6 +38,8 @@ class Access:
         self._database = database
         self._service_token = service_token.encode()
         self.has_policy = asyncio.Event()
+        self._is_following = False
+        self._next_policy = asyncio.Event()
         self._use(Policy())
 
     async def restore(self) -> None:
@@ -48,6 +57,41 @@ class Access:
             )
             self._use(policy)
         self.has_policy.set()
+        self._is_following = True
+        self._next_policy.set()
+        self._next_policy = asyncio.Event()
+
+    async def follow(self, gateway: Peer) -> NoReturn:
+        """Adopt and acknowledge each policy, which the call that changed it is waiting for."""
+        method = IdentityServiceStub(gateway.channel).WatchPolicy
+
+        def note_end(_: object) -> None:
+            self._is_following = False
+
+        def watch(**options: Any) -> Any:
+            call = method(**options)
+            call.add_done_callback(note_end)
+            return call
+
+        await gateway.consume("policy", cast(Any, watch), self.adopt)
+
+    async def admit_when_current(self, rule: AccessRule, authorization: str, request: Any) -> None:
+        """As `admit`, but if the policy may be outdated, wait a moment for one before refusing."""
+        try:
+            return self.admit(rule, authorization, request)
+        except ApiError as refusal:
+            cut_off = not self._is_following and refusal.reason in _MAY_BE_OUTDATED
+            if not cut_off and refusal.reason != _BEHIND:
+                raise
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._next_policy.wait(), CATCH_UP_SECONDS)
+        try:
+            return self.admit(rule, authorization, request)
+        except ApiError as refusal:
+            if refusal.reason == _BEHIND and self._is_following:
+                # No such policy is coming, as when the database was restored from a backup.
+                raise _invalid_token() from None
+            raise
 
     def admit(self, rule: AccessRule, authorization: str, request: Any) -> None:
         """Raise unless the call is allowed. Sets `current_user`, and fills in an empty project."""
@@ -61,32 +105,42 @@ class Access:
         if rule.project_role:
             request.project = request.project or FIRST_PROJECT
             self._check_role(user, request.project, rule.project_role)
+        elif rule.installation_admin:
+            if not user.admin:
+                raise denied("Only the installation's admins may do this. Ask one of them.")
         elif not rule.any_user:
-            raise _denied("This call is not open to users.")
+            raise denied("This call is not open to users.")
         current_user.set(user)
 
     def _use(self, policy: Policy) -> None:
         self._policy = policy
         self._users = {user.name: user for user in policy.users}
         self._projects = set(policy.projects)
-        verify = partial(token_user, public_keys=dict(policy.public_keys))
-        self._token_user = lru_cache(VERIFIED_TOKENS_KEPT)(verify)
+        self._token_ids = set(policy.token_ids)
+        # Only the signature's check is cached. Expiry and revocation are judged at every call.
+        verify = partial(read_token, public_keys=dict(policy.public_keys))
+        self._read_token = lru_cache(VERIFIED_TOKENS_KEPT)(verify)
 
     def _authenticate(self, token: str) -> User:
         if not self.has_policy.is_set():
             message = "The server is still starting. Try again shortly."
             raise ApiError(grpc.StatusCode.UNAVAILABLE, "STARTING", message)
-        name = self._token_user(token) if len(token) <= MAX_TOKEN_LENGTH else None
-        if name is None or name not in self._users:
-            raise _unauthenticated("TOKEN_INVALID", "This token is not valid on this server.")
-        return self._users[name]
+        claims = self._read_token(token) if len(token) <= MAX_TOKEN_LENGTH else None
+        if claims is None:
+            raise _invalid_token()
+        if claims.expires is not None and claims.expires <= time.time():
+            raise _ended("TOKEN_EXPIRED", "This token has expired.")
+        if claims.id in self._token_ids and claims.user in self._users:
+            return self._users[claims.user]
+        if claims.policy_version > self._policy.version:
+            message = "This part of the server has not heard of this token yet. Try again shortly."
+            raise ApiError(grpc.StatusCode.UNAVAILABLE, _BEHIND, message)
+        raise _ended("TOKEN_REVOKED", "This token was revoked, or its user was deleted.")
 
     def _check_role(self, user: User, project: str, needed: Role.ValueType) -> None:
         if not user.admin and user.roles.get(project, Role.ROLE_UNSPECIFIED) < needed:
             role = Role.Name(needed).removeprefix("ROLE_").lower()
-            raise _denied(
-                f"This needs the {role} role in project {quoted(project)}. Ask its admin."
-            )
+            raise denied(f"This needs the {role} role in project {quoted(project)}. Ask its admin.")
         if project not in self._projects:
             message = f"There is no project {quoted(project)}. The first one is {FIRST_PROJECT!r}."
             raise ApiError(grpc.StatusCode.NOT_FOUND, "PROJECT_NOT_FOUND", message)
@@ -97,5 +151,14 @@ def _unauthenticated(reason: str, cause: str) -> ApiError:
     return ApiError(grpc.StatusCode.UNAUTHENTICATED, reason, f"{cause} {remedy}")
 
 
-def _denied(message: str) -> ApiError:
+def _invalid_token() -> ApiError:
+    return _unauthenticated("TOKEN_INVALID", "This token is not valid on this server.")
+
+
+def _ended(reason: str, cause: str) -> ApiError:
+    remedy = "Ask an admin for a new one. On the server, `skerry down` and `skerry up` issue one."
+    return ApiError(grpc.StatusCode.UNAUTHENTICATED, reason, f"{cause} {remedy}")
+
+
+def denied(message: str) -> ApiError:
     return ApiError(grpc.StatusCode.PERMISSION_DENIED, "PERMISSION_DENIED", message)

@@ -48,7 +48,7 @@ class Guard(grpc.aio.ServerInterceptor):
     def _guard_unary(self, path: str, rule: access_pb2.AccessRule, serve: Any) -> Any:
         async def guarded(request: Any, context: Any) -> Any:
             try:
-                self._access.admit(rule, _authorization(context), request)
+                await self._access.admit_when_current(rule, _authorization(context), request)
                 return await serve(request, context)
             except Exception as error:
                 await _abort(context, path, error)
@@ -58,9 +58,12 @@ class Guard(grpc.aio.ServerInterceptor):
     def _guard_stream(self, path: str, rule: access_pb2.AccessRule, serve: Any) -> Any:
         async def guarded(request: Any, context: Any) -> AsyncIterator[Any]:
             try:
-                self._access.admit(rule, _authorization(context), request)
+                authorization = _authorization(context)
+                await self._access.admit_when_current(rule, authorization, request)
                 async with contextlib.aclosing(serve(request, context)) as replies:
                     async for reply in replies:
+                        # A stream can outlive its caller's token or role.
+                        self._access.admit(rule, authorization, request)
                         yield reply
             except Exception as error:
                 await _abort(context, path, error)

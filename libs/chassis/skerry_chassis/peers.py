@@ -10,7 +10,6 @@ from skerry.common.v1.stream_pb2 import Ack
 from skerry_chassis.outages import keep_running
 from skerry_chassis.telemetry import client_tracing
 
-Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 DEADLINE_SECONDS = 20
@@ -78,25 +77,6 @@ class Peer:
                     await commit(batch)
                     if not call.done():
                         await call.write(Ack())
-            finally:
-                call.cancel()
-
-        await keep_running(activity, stream)
-
-    async def follow(
-        self,
-        activity: str,
-        method: "grpc.aio.UnaryStreamMultiCallable[Request, Reply]",
-        request: Request,
-        adopt: Callable[[Reply], Awaitable[None]],
-    ) -> NoReturn:
-        """Follow a stream that begins with the present state, and so needs no acknowledgement."""
-
-        async def stream() -> None:
-            call = method(request, metadata=(self._credential,), wait_for_ready=True)
-            try:
-                async for state in call:
-                    await adopt(state)
             finally:
                 call.cancel()
 

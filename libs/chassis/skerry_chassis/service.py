@@ -14,8 +14,6 @@ import structlog
 import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from skerry.gateway.v1.internal_pb2 import WatchPolicyRequest
-from skerry.gateway.v1.internal_pb2_grpc import IdentityServiceStub
 from skerry_chassis.access import Access
 from skerry_chassis.database import Database
 from skerry_chassis.guard import Guard
@@ -66,9 +64,7 @@ class Service:
         self._background.extend(tasks)
 
     def follow_policy(self) -> None:
-        gateway = self.peer("SKERRY_GATEWAY_ADDRESS")
-        watch = IdentityServiceStub(gateway.channel).WatchPolicy
-        self.background(gateway.follow("policy", watch, WatchPolicyRequest(), self.access.adopt))
+        self.background(self.access.follow(self.peer("SKERRY_GATEWAY_ADDRESS")))
 
     async def prepare(self, revisions: Path) -> None:
         """Wait for PostgreSQL, and bring the schema up to date."""

@@ -1,75 +1,157 @@
-"""Users, projects and the keys that sign tokens."""
+"""The policy that every service follows, and the installation's own keys."""
 
-from collections.abc import AsyncIterator
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from sqlalchemy import func, insert, select
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from sqlalchemy import func, insert, select, update
 
-from skerry.common.v1.access_pb2 import Role
+from skerry.common.v1.access_pb2 import ROLE_ADMIN
+from skerry.gateway.v1.gateway_pb2 import User
 from skerry.gateway.v1.internal_pb2 import Policy
+from skerry.public_keys import fingerprint
 from skerry_chassis.access import FIRST_ADMIN, FIRST_PROJECT
 from skerry_chassis.database import Database
 from skerry_chassis.ids import new_id
 from skerry_chassis.sealing import Sealer
-from skerry_chassis.times import utc_now
-from skerry_chassis.tokens import sign_token
-from skerry_gateway.identity_tables import projects, signing_keys, users
+from skerry_chassis.times import to_timestamp, utc_now
+from skerry_chassis.transaction import Transaction
+from skerry_gateway.identity_tables import (
+    installation,
+    members,
+    projects,
+    signing_keys,
+    ssh_keys,
+    tokens,
+    users,
+)
 
 POLICY_TOPIC = "policy"
+# A service that hangs delays a change's reply by this much, and catches up later.
+ADOPTION_SECONDS = 2
 
 
 class Identities:
     def __init__(self, database: Database, sealer: Sealer) -> None:
-        self._database = database
+        self.database = database
         self._sealer = sealer
+        self._policy = Policy()
+        self._adopted: dict[object, int] = {}
+        self._progress = asyncio.Event()
 
     async def bootstrap(self) -> None:
-        """On the first start, make the first admin, project and key."""
-        async with self._database.transaction() as tx:
+        """On the first start, make the first admin, project and keys."""
+        async with self.database.transaction() as tx:
             await tx.execute(select(func.pg_advisory_xact_lock(func.hashtext("skerry:bootstrap"))))
-            if not await tx.execute(select(signing_keys.c.id)):
-                now, key_id, key = utc_now(), new_id(), Ed25519PrivateKey.generate()
-                await tx.execute(
-                    insert(users).values(name=FIRST_ADMIN, admin=True, create_time=now)
-                )
-                await tx.execute(insert(projects).values(name=FIRST_PROJECT, create_time=now))
-                await tx.execute(
-                    insert(signing_keys).values(
-                        id=key_id,
-                        public_key=key.public_key().public_bytes_raw(),
-                        sealed_private_key=self._sealer.seal(key.private_bytes_raw(), key_id),
-                        create_time=now,
-                    )
-                )
+            if not await tx.execute(select(installation.c.id)):
+                first = {"create_time": utc_now(), "request_id": ""}
+                await tx.execute(insert(users).values(name=FIRST_ADMIN, admin=True, **first))
+                await tx.execute(insert(projects).values(name=FIRST_PROJECT, **first))
+                await self._make_keys(tx)
                 tx.announce([POLICY_TOPIC])
         # With the wrong encryption key, fail here and not at the first run.
-        await self._signing_key()
+        await self.signing_key()
+
+    @contextlib.asynccontextmanager
+    async def change(self) -> AsyncIterator[tuple[Transaction, int]]:
+        """A transaction, one at a time, and its policy's version. Ends once that is in force."""
+        counter = installation.c.policy_version
+        async with self.database.transaction() as tx:
+            bump = update(installation).values(policy_version=counter + 1).returning(counter)
+            ((version,),) = await tx.execute(bump)
+            yield tx, version
+            tx.announce([POLICY_TOPIC])
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(ADOPTION_SECONDS):
+                while any(adopted < version for adopted in self._adopted.values()):
+                    await self._progress.wait()
 
     async def policy(self) -> Policy:
-        policy = Policy()
-        async with self._database.transaction() as tx:
-            for key_id, public_key, *_ in await tx.execute(select(signing_keys)):
-                policy.public_keys[key_id] = public_key
-            for name, *_ in await tx.execute(select(projects).order_by(projects.c.name)):
-                policy.projects.append(name)
-            for name, admin, *_ in await tx.execute(select(users).order_by(users.c.name)):
-                roles = dict.fromkeys(policy.projects if admin else (), Role.ROLE_ADMIN)
-                policy.users.add(name=name, admin=admin, roles=roles)
-        return policy
+        """The present policy, which callers share and must not alter."""
+        async with self.database.transaction() as tx:
+            # The lock holds changes back, so that all the tables are read at one version.
+            counter = select(installation.c.policy_version).with_for_update(read=True)
+            ((version,),) = await tx.execute(counter)
+            if version != self._policy.version:
+                self._policy = await _read_policy(tx, version)
+            return self._policy
 
-    async def policies(self) -> AsyncIterator[Policy]:
-        """The policy now, and after each change."""
-        with self._database.signals.subscribe(POLICY_TOPIC) as changes:
-            sent = None
-            while True:
-                if (policy := await self.policy()) != sent:
-                    yield (sent := policy)
-                await changes.wait()
+    async def policies(self) -> AsyncGenerator[Policy, None]:
+        """The policy now, and after each change, which waits until the next one is asked for."""
+        follower = object()
+        self._adopted[follower] = 0
+        try:
+            with self.database.signals.subscribe(POLICY_TOPIC) as changes:
+                while True:
+                    if (policy := await self.policy()).version != self._adopted[follower]:
+                        yield policy
+                        self._adopted[follower] = policy.version
+                        self._note_progress()
+                    await changes.wait()
+        finally:
+            del self._adopted[follower]
+            self._note_progress()
 
-    async def issue_token(self, user: str) -> str:
-        return sign_token(user, *await self._signing_key(), utc_now())
+    async def user_of_key(self, public_key: bytes) -> User | None:
+        """The user who registered a key, given in SSH's wire format."""
+        owner = select(ssh_keys.c.user_name).where(
+            ssh_keys.c.fingerprint == fingerprint(public_key)
+        )
+        for (name,) in await self.database.execute(owner):
+            return next((user for user in (await self.policy()).users if user.name == name), None)
+        return None
 
-    async def _signing_key(self) -> tuple[str, Ed25519PrivateKey]:
+    async def host_key(self) -> bytes:
+        """The SSH front door's private key, in OpenSSH's form."""
+        ((owner, _, sealed),) = await self.database.execute(select(installation))
+        return self._sealer.open(sealed, owner)
+
+    async def signing_key(self) -> tuple[str, Ed25519PrivateKey]:
         newest = select(signing_keys).order_by(signing_keys.c.create_time.desc()).limit(1)
-        ((key_id, _, sealed, _),) = await self._database.execute(newest)
+        ((key_id, _, sealed, _),) = await self.database.execute(newest)
         return key_id, Ed25519PrivateKey.from_private_bytes(self._sealer.open(sealed, key_id))
+
+    def _note_progress(self) -> None:
+        self._progress.set()
+        self._progress = asyncio.Event()
+
+    async def _make_keys(self, tx: Transaction) -> None:
+        key_id, key = new_id(), Ed25519PrivateKey.generate()
+        await tx.execute(
+            insert(signing_keys).values(
+                id=key_id,
+                public_key=key.public_key().public_bytes_raw(),
+                sealed_private_key=self._sealer.seal(key.private_bytes_raw(), key_id),
+                create_time=utc_now(),
+            )
+        )
+        host_key = Ed25519PrivateKey.generate().private_bytes(
+            Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()
+        )
+        owner = new_id()
+        await tx.execute(
+            insert(installation).values(
+                id=owner, policy_version=1, sealed_host_key=self._sealer.seal(host_key, owner)
+            )
+        )
+
+
+async def _read_policy(tx: Transaction, version: int) -> Policy:
+    policy = Policy(version=version)
+    for key_id, public_key, *_ in await tx.execute(select(signing_keys)):
+        policy.public_keys[key_id] = public_key
+    policy.projects.extend(sorted(name for (name,) in await tx.execute(select(projects.c.name))))
+    by_name = {
+        name: policy.users.add(name=name, admin=admin, create_time=to_timestamp(created))
+        for name, admin, created, _ in sorted(map(tuple, await tx.execute(select(users))))
+    }
+    for project, name, role, _ in await tx.execute(select(members)):
+        by_name[name].roles[project] = role
+    for user in policy.users:
+        if user.admin:
+            user.roles.update(dict.fromkeys(policy.projects, ROLE_ADMIN))
+    unrevoked = select(tokens.c.id).where(tokens.c.revoke_time.is_(None)).order_by(tokens.c.id)
+    policy.token_ids.extend(token_id for (token_id,) in await tx.execute(unrevoked))
+    return policy

@@ -1,31 +1,38 @@
 """The public AccessService and the internal IdentityService."""
 
+import contextlib
 from collections.abc import AsyncIterator
 
-from skerry.gateway.v1 import gateway_pb2 as api
+from skerry.common.v1.stream_pb2 import Ack
 from skerry.gateway.v1 import internal_pb2 as internal
 from skerry.gateway.v1.gateway_pb2_grpc import AccessServiceServicer
 from skerry.gateway.v1.internal_pb2_grpc import IdentityServiceServicer
-from skerry_chassis.access import FIRST_ADMIN, current_user
 from skerry_gateway.identity import Identities
+from skerry_gateway.identity_directory import DirectoryCalls
+from skerry_gateway.identity_ssh_keys import SshKeyCalls
+from skerry_gateway.identity_tokens import TokenCalls, issue_admin_token
 
 
-class AccessServicer(AccessServiceServicer):
-    async def GetCurrentUser(self, request: api.GetCurrentUserRequest, context: object) -> api.User:
-        return current_user.get()
+class AccessServicer(DirectoryCalls, TokenCalls, SshKeyCalls, AccessServiceServicer):
+    def __init__(self, identities: Identities) -> None:
+        self._identities = identities
 
 
 class IdentityServicer(IdentityServiceServicer):
     def __init__(self, identities: Identities) -> None:
         self._identities = identities
 
-    def WatchPolicy(
-        self, request: internal.WatchPolicyRequest, context: object
+    async def WatchPolicy(
+        self, request_iterator: AsyncIterator[Ack], context: object
     ) -> AsyncIterator[internal.Policy]:
-        return self._identities.policies()
+        acknowledgements = aiter(request_iterator)
+        async with contextlib.aclosing(self._identities.policies()) as policies:
+            async for policy in policies:
+                yield policy
+                if await anext(acknowledgements, None) is None:
+                    return
 
     async def IssueAdminToken(
         self, request: internal.IssueAdminTokenRequest, context: object
     ) -> internal.IssueAdminTokenResponse:
-        token = await self._identities.issue_token(FIRST_ADMIN)
-        return internal.IssueAdminTokenResponse(token=token)
+        return internal.IssueAdminTokenResponse(token=await issue_admin_token(self._identities))

@@ -25,15 +25,15 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import descriptor_pb2 as google_dot_protobuf_dot_descriptor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dskerry/common/v1/access.proto\x12\x10skerry.common.v1\x1a google/protobuf/descriptor.proto\"m\n\nAccessRule\x12.\n\x0cproject_role\x18\x01 \x01(\x0e\x32\x16.skerry.common.v1.RoleH\x00\x12\x12\n\x08\x61ny_user\x18\x02 \x01(\x08H\x00\x12\x11\n\x07service\x18\x03 \x01(\x08H\x00\x42\x08\n\x06\x63\x61ller*N\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_VIEWER\x10\x01\x12\x0f\n\x0bROLE_MEMBER\x10\x02\x12\x0e\n\nROLE_ADMIN\x10\x03:N\n\x06\x61\x63\x63\x65ss\x12\x1e.google.protobuf.MethodOptions\x18\xd8\xc3\x04 \x01(\x0b\x32\x1c.skerry.common.v1.AccessRuleb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dskerry/common/v1/access.proto\x12\x10skerry.common.v1\x1a google/protobuf/descriptor.proto\"\x8b\x01\n\nAccessRule\x12.\n\x0cproject_role\x18\x01 \x01(\x0e\x32\x16.skerry.common.v1.RoleH\x00\x12\x12\n\x08\x61ny_user\x18\x02 \x01(\x08H\x00\x12\x11\n\x07service\x18\x03 \x01(\x08H\x00\x12\x1c\n\x12installation_admin\x18\x04 \x01(\x08H\x00\x42\x08\n\x06\x63\x61ller*N\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_VIEWER\x10\x01\x12\x0f\n\x0bROLE_MEMBER\x10\x02\x12\x0e\n\nROLE_ADMIN\x10\x03:N\n\x06\x61\x63\x63\x65ss\x12\x1e.google.protobuf.MethodOptions\x18\xd8\xc3\x04 \x01(\x0b\x32\x1c.skerry.common.v1.AccessRuleb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'skerry.common.v1.access_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ROLE']._serialized_start=196
-  _globals['_ROLE']._serialized_end=274
-  _globals['_ACCESSRULE']._serialized_start=85
-  _globals['_ACCESSRULE']._serialized_end=194
+  _globals['_ROLE']._serialized_start=227
+  _globals['_ROLE']._serialized_end=305
+  _globals['_ACCESSRULE']._serialized_start=86
+  _globals['_ACCESSRULE']._serialized_end=225
 # @@protoc_insertion_point(module_scope)

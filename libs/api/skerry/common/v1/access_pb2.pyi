@@ -30,7 +30,7 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     ROLE_VIEWER: _Role.ValueType  # 1
     """May look."""
     ROLE_MEMBER: _Role.ValueType  # 2
-    """May also apply and stop runs."""
+    """May also apply and stop runs, log in to them, and change secrets."""
     ROLE_ADMIN: _Role.ValueType  # 3
     """May also change the project's fleets and members."""
 
@@ -42,7 +42,7 @@ ROLE_UNSPECIFIED: Role.ValueType  # 0
 ROLE_VIEWER: Role.ValueType  # 1
 """May look."""
 ROLE_MEMBER: Role.ValueType  # 2
-"""May also apply and stop runs."""
+"""May also apply and stop runs, log in to them, and change secrets."""
 ROLE_ADMIN: Role.ValueType  # 3
 """May also change the project's fleets and members."""
 Global___Role: _TypeAlias = Role  # noqa: Y015
@@ -56,24 +56,28 @@ class AccessRule(_message.Message):
     PROJECT_ROLE_FIELD_NUMBER: _builtins.int
     ANY_USER_FIELD_NUMBER: _builtins.int
     SERVICE_FIELD_NUMBER: _builtins.int
+    INSTALLATION_ADMIN_FIELD_NUMBER: _builtins.int
     project_role: Global___Role.ValueType
     """A user with at least this role in the request's `project`."""
     any_user: _builtins.bool
     """Any user with a valid token."""
     service: _builtins.bool
     """Only another Skerry service."""
+    installation_admin: _builtins.bool
+    """Only a user who administers the installation."""
     def __init__(
         self,
         *,
         project_role: Global___Role.ValueType = ...,
         any_user: _builtins.bool = ...,
         service: _builtins.bool = ...,
+        installation_admin: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["any_user", b"any_user", "caller", b"caller", "project_role", b"project_role", "service", b"service"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["any_user", b"any_user", "caller", b"caller", "installation_admin", b"installation_admin", "project_role", b"project_role", "service", b"service"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["any_user", b"any_user", "caller", b"caller", "project_role", b"project_role", "service", b"service"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["any_user", b"any_user", "caller", b"caller", "installation_admin", b"installation_admin", "project_role", b"project_role", "service", b"service"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_caller: _TypeAlias = _typing.Literal["project_role", "any_user", "service"]  # noqa: Y015
+    _WhichOneofReturnType_caller: _TypeAlias = _typing.Literal["project_role", "any_user", "service", "installation_admin"]  # noqa: Y015
     _WhichOneofArgType_caller: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_caller) -> _WhichOneofReturnType_caller | None: ...
 

@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class AccessServiceStub:
-    """Users, projects and tokens.
+    """Keeps users, projects, their members, tokens and SSH keys. A change is in force in every service
+    that is up when its call returns. An empty `project` means `main`.
     """
 
     def __init__(self, channel):
@@ -40,14 +41,201 @@ class AccessServiceStub:
                 request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.GetCurrentUserRequest.SerializeToString,
                 response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.User.FromString,
                 _registered_method=True)
+        self.CreateUser = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/CreateUser',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateUserRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.User.FromString,
+                _registered_method=True)
+        self.ListUsers = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/ListUsers',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListUsersRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListUsersResponse.FromString,
+                _registered_method=True)
+        self.DeleteUser = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/DeleteUser',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteUserRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteUserResponse.FromString,
+                _registered_method=True)
+        self.CreateProject = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/CreateProject',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateProjectRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.Project.FromString,
+                _registered_method=True)
+        self.ListProjects = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/ListProjects',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListProjectsRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListProjectsResponse.FromString,
+                _registered_method=True)
+        self.SetMember = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/SetMember',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.SetMemberRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.Member.FromString,
+                _registered_method=True)
+        self.ListMembers = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/ListMembers',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListMembersRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListMembersResponse.FromString,
+                _registered_method=True)
+        self.RemoveMember = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/RemoveMember',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RemoveMemberRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RemoveMemberResponse.FromString,
+                _registered_method=True)
+        self.CreateToken = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/CreateToken',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateTokenRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateTokenResponse.FromString,
+                _registered_method=True)
+        self.ListTokens = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/ListTokens',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListTokensRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListTokensResponse.FromString,
+                _registered_method=True)
+        self.RevokeToken = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/RevokeToken',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RevokeTokenRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.Token.FromString,
+                _registered_method=True)
+        self.AddSshKey = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/AddSshKey',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.AddSshKeyRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.SshKey.FromString,
+                _registered_method=True)
+        self.ListSshKeys = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/ListSshKeys',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSshKeysRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSshKeysResponse.FromString,
+                _registered_method=True)
+        self.DeleteSshKey = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/DeleteSshKey',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteSshKeyRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteSshKeyResponse.FromString,
+                _registered_method=True)
+        self.GetSshAccess = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/GetSshAccess',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.GetSshAccessRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.SshAccess.FromString,
+                _registered_method=True)
 
 
 class AccessServiceServicer:
-    """Users, projects and tokens.
+    """Keeps users, projects, their members, tokens and SSH keys. A change is in force in every service
+    that is up when its call returns. An empty `project` means `main`.
     """
 
     def GetCurrentUser(self, request, context):
         """Returns the user whose token made the call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateUser(self, request, context):
+        """Creates a user, who has no token and belongs to no project.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListUsers(self, request, context):
+        """Lists users by name: all of them to the installation's admins, and only the caller to others.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteUser(self, request, context):
+        """Deletes a user with their tokens, SSH keys and memberships. Their runs go on. The
+        installation's last admin cannot be deleted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateProject(self, request, context):
+        """Creates a project, which has no members and no fleets.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListProjects(self, request, context):
+        """Lists by name the projects in which the caller has a role.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetMember(self, request, context):
+        """Adds a user to a project, or changes their role in it. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListMembers(self, request, context):
+        """Lists a project's members by name. The installation's admins need not be among them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveMember(self, request, context):
+        """Takes a user out of a project. Their runs go on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateToken(self, request, context):
+        """Issues a token for the caller. The installation's admins may issue one for anybody.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTokens(self, request, context):
+        """Lists the records of tokens that are not revoked, newest first: everybody's to the
+        installation's admins, and their own to others.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeToken(self, request, context):
+        """Revokes one of the caller's tokens. The installation's admins may revoke anybody's. Safe to
+        repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddSshKey(self, request, context):
+        """Registers a public key with which the caller may log in to jobs. The installation's admins may
+        register one for anybody. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSshKeys(self, request, context):
+        """Lists SSH keys, newest first: everybody's to the installation's admins, and their own to
+        others.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSshKey(self, request, context):
+        """Deletes one of the caller's SSH keys. The installation's admins may delete anybody's.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSshAccess(self, request, context):
+        """Returns where to reach jobs over SSH. Fails with FAILED_PRECONDITION if the server has that
+        turned off.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -61,6 +249,81 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.GetCurrentUserRequest.FromString,
                     response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.User.SerializeToString,
             ),
+            'CreateUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateUser,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateUserRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.User.SerializeToString,
+            ),
+            'ListUsers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListUsers,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListUsersRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListUsersResponse.SerializeToString,
+            ),
+            'DeleteUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteUser,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteUserRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteUserResponse.SerializeToString,
+            ),
+            'CreateProject': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateProject,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateProjectRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.Project.SerializeToString,
+            ),
+            'ListProjects': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListProjects,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListProjectsRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListProjectsResponse.SerializeToString,
+            ),
+            'SetMember': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetMember,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.SetMemberRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.Member.SerializeToString,
+            ),
+            'ListMembers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMembers,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListMembersRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListMembersResponse.SerializeToString,
+            ),
+            'RemoveMember': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveMember,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RemoveMemberRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RemoveMemberResponse.SerializeToString,
+            ),
+            'CreateToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateToken,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateTokenRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateTokenResponse.SerializeToString,
+            ),
+            'ListTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTokens,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListTokensRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListTokensResponse.SerializeToString,
+            ),
+            'RevokeToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeToken,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RevokeTokenRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.Token.SerializeToString,
+            ),
+            'AddSshKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddSshKey,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.AddSshKeyRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.SshKey.SerializeToString,
+            ),
+            'ListSshKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSshKeys,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSshKeysRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSshKeysResponse.SerializeToString,
+            ),
+            'DeleteSshKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSshKey,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteSshKeyRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteSshKeyResponse.SerializeToString,
+            ),
+            'GetSshAccess': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSshAccess,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.GetSshAccessRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.SshAccess.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'skerry.gateway.v1.AccessService', rpc_method_handlers)
@@ -70,7 +333,8 @@ def add_AccessServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AccessService:
-    """Users, projects and tokens.
+    """Keeps users, projects, their members, tokens and SSH keys. A change is in force in every service
+    that is up when its call returns. An empty `project` means `main`.
     """
 
     @staticmethod
@@ -90,6 +354,411 @@ class AccessService:
             '/skerry.gateway.v1.AccessService/GetCurrentUser',
             skerry_dot_gateway_dot_v1_dot_gateway__pb2.GetCurrentUserRequest.SerializeToString,
             skerry_dot_gateway_dot_v1_dot_gateway__pb2.User.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/CreateUser',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateUserRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.User.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListUsers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/ListUsers',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListUsersRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListUsersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/DeleteUser',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteUserRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteUserResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateProject(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/CreateProject',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateProjectRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.Project.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListProjects(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/ListProjects',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListProjectsRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListProjectsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetMember(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/SetMember',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.SetMemberRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.Member.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListMembers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/ListMembers',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListMembersRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListMembersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveMember(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/RemoveMember',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.RemoveMemberRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.RemoveMemberResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/CreateToken',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateTokenRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.CreateTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/ListTokens',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListTokensRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListTokensResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/RevokeToken',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.RevokeTokenRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.Token.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddSshKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/AddSshKey',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.AddSshKeyRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.SshKey.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSshKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/ListSshKeys',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSshKeysRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSshKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSshKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/DeleteSshKey',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteSshKeyRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.DeleteSshKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSshAccess(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/GetSshAccess',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.GetSshAccessRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.SshAccess.FromString,
             options,
             channel_credentials,
             insecure,

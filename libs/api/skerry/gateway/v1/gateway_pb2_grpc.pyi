@@ -27,7 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AccessServiceStub:
-    """Users, projects and tokens."""
+    """Keeps users, projects, their members, tokens and SSH keys. A change is in force in every service
+    that is up when its call returns. An empty `project` means `main`.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -35,17 +37,105 @@ class AccessServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AccessServiceAsyncStub: ...
     GetCurrentUser: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.GetCurrentUserRequest, _gateway_pb2.User]
     """Returns the user whose token made the call."""
+    CreateUser: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateUserRequest, _gateway_pb2.User]
+    """Creates a user, who has no token and belongs to no project."""
+    ListUsers: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListUsersRequest, _gateway_pb2.ListUsersResponse]
+    """Lists users by name: all of them to the installation's admins, and only the caller to others."""
+    DeleteUser: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.DeleteUserRequest, _gateway_pb2.DeleteUserResponse]
+    """Deletes a user with their tokens, SSH keys and memberships. Their runs go on. The
+    installation's last admin cannot be deleted.
+    """
+    CreateProject: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateProjectRequest, _gateway_pb2.Project]
+    """Creates a project, which has no members and no fleets."""
+    ListProjects: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListProjectsRequest, _gateway_pb2.ListProjectsResponse]
+    """Lists by name the projects in which the caller has a role."""
+    SetMember: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.SetMemberRequest, _gateway_pb2.Member]
+    """Adds a user to a project, or changes their role in it. Safe to repeat."""
+    ListMembers: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListMembersRequest, _gateway_pb2.ListMembersResponse]
+    """Lists a project's members by name. The installation's admins need not be among them."""
+    RemoveMember: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RemoveMemberRequest, _gateway_pb2.RemoveMemberResponse]
+    """Takes a user out of a project. Their runs go on."""
+    CreateToken: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateTokenRequest, _gateway_pb2.CreateTokenResponse]
+    """Issues a token for the caller. The installation's admins may issue one for anybody."""
+    ListTokens: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListTokensRequest, _gateway_pb2.ListTokensResponse]
+    """Lists the records of tokens that are not revoked, newest first: everybody's to the
+    installation's admins, and their own to others.
+    """
+    RevokeToken: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RevokeTokenRequest, _gateway_pb2.Token]
+    """Revokes one of the caller's tokens. The installation's admins may revoke anybody's. Safe to
+    repeat.
+    """
+    AddSshKey: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.AddSshKeyRequest, _gateway_pb2.SshKey]
+    """Registers a public key with which the caller may log in to jobs. The installation's admins may
+    register one for anybody. Safe to repeat.
+    """
+    ListSshKeys: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListSshKeysRequest, _gateway_pb2.ListSshKeysResponse]
+    """Lists SSH keys, newest first: everybody's to the installation's admins, and their own to
+    others.
+    """
+    DeleteSshKey: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.DeleteSshKeyRequest, _gateway_pb2.DeleteSshKeyResponse]
+    """Deletes one of the caller's SSH keys. The installation's admins may delete anybody's."""
+    GetSshAccess: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.GetSshAccessRequest, _gateway_pb2.SshAccess]
+    """Returns where to reach jobs over SSH. Fails with FAILED_PRECONDITION if the server has that
+    turned off.
+    """
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
-    """Users, projects and tokens."""
+    """Keeps users, projects, their members, tokens and SSH keys. A change is in force in every service
+    that is up when its call returns. An empty `project` means `main`.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetCurrentUser: _aio.UnaryUnaryMultiCallable[_gateway_pb2.GetCurrentUserRequest, _gateway_pb2.User]  # type: ignore[assignment]
     """Returns the user whose token made the call."""
+    CreateUser: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateUserRequest, _gateway_pb2.User]  # type: ignore[assignment]
+    """Creates a user, who has no token and belongs to no project."""
+    ListUsers: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListUsersRequest, _gateway_pb2.ListUsersResponse]  # type: ignore[assignment]
+    """Lists users by name: all of them to the installation's admins, and only the caller to others."""
+    DeleteUser: _aio.UnaryUnaryMultiCallable[_gateway_pb2.DeleteUserRequest, _gateway_pb2.DeleteUserResponse]  # type: ignore[assignment]
+    """Deletes a user with their tokens, SSH keys and memberships. Their runs go on. The
+    installation's last admin cannot be deleted.
+    """
+    CreateProject: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateProjectRequest, _gateway_pb2.Project]  # type: ignore[assignment]
+    """Creates a project, which has no members and no fleets."""
+    ListProjects: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListProjectsRequest, _gateway_pb2.ListProjectsResponse]  # type: ignore[assignment]
+    """Lists by name the projects in which the caller has a role."""
+    SetMember: _aio.UnaryUnaryMultiCallable[_gateway_pb2.SetMemberRequest, _gateway_pb2.Member]  # type: ignore[assignment]
+    """Adds a user to a project, or changes their role in it. Safe to repeat."""
+    ListMembers: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListMembersRequest, _gateway_pb2.ListMembersResponse]  # type: ignore[assignment]
+    """Lists a project's members by name. The installation's admins need not be among them."""
+    RemoveMember: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RemoveMemberRequest, _gateway_pb2.RemoveMemberResponse]  # type: ignore[assignment]
+    """Takes a user out of a project. Their runs go on."""
+    CreateToken: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateTokenRequest, _gateway_pb2.CreateTokenResponse]  # type: ignore[assignment]
+    """Issues a token for the caller. The installation's admins may issue one for anybody."""
+    ListTokens: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListTokensRequest, _gateway_pb2.ListTokensResponse]  # type: ignore[assignment]
+    """Lists the records of tokens that are not revoked, newest first: everybody's to the
+    installation's admins, and their own to others.
+    """
+    RevokeToken: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RevokeTokenRequest, _gateway_pb2.Token]  # type: ignore[assignment]
+    """Revokes one of the caller's tokens. The installation's admins may revoke anybody's. Safe to
+    repeat.
+    """
+    AddSshKey: _aio.UnaryUnaryMultiCallable[_gateway_pb2.AddSshKeyRequest, _gateway_pb2.SshKey]  # type: ignore[assignment]
+    """Registers a public key with which the caller may log in to jobs. The installation's admins may
+    register one for anybody. Safe to repeat.
+    """
+    ListSshKeys: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListSshKeysRequest, _gateway_pb2.ListSshKeysResponse]  # type: ignore[assignment]
+    """Lists SSH keys, newest first: everybody's to the installation's admins, and their own to
+    others.
+    """
+    DeleteSshKey: _aio.UnaryUnaryMultiCallable[_gateway_pb2.DeleteSshKeyRequest, _gateway_pb2.DeleteSshKeyResponse]  # type: ignore[assignment]
+    """Deletes one of the caller's SSH keys. The installation's admins may delete anybody's."""
+    GetSshAccess: _aio.UnaryUnaryMultiCallable[_gateway_pb2.GetSshAccessRequest, _gateway_pb2.SshAccess]  # type: ignore[assignment]
+    """Returns where to reach jobs over SSH. Fails with FAILED_PRECONDITION if the server has that
+    turned off.
+    """
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Users, projects and tokens."""
+    """Keeps users, projects, their members, tokens and SSH keys. A change is in force in every service
+    that is up when its call returns. An empty `project` means `main`.
+    """
 
     @_abc_1.abstractmethod
     def GetCurrentUser(
@@ -54,5 +144,137 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_gateway_pb2.User, _abc.Awaitable[_gateway_pb2.User]]:
         """Returns the user whose token made the call."""
+
+    @_abc_1.abstractmethod
+    def CreateUser(
+        self,
+        request: _gateway_pb2.CreateUserRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.User, _abc.Awaitable[_gateway_pb2.User]]:
+        """Creates a user, who has no token and belongs to no project."""
+
+    @_abc_1.abstractmethod
+    def ListUsers(
+        self,
+        request: _gateway_pb2.ListUsersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.ListUsersResponse, _abc.Awaitable[_gateway_pb2.ListUsersResponse]]:
+        """Lists users by name: all of them to the installation's admins, and only the caller to others."""
+
+    @_abc_1.abstractmethod
+    def DeleteUser(
+        self,
+        request: _gateway_pb2.DeleteUserRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.DeleteUserResponse, _abc.Awaitable[_gateway_pb2.DeleteUserResponse]]:
+        """Deletes a user with their tokens, SSH keys and memberships. Their runs go on. The
+        installation's last admin cannot be deleted.
+        """
+
+    @_abc_1.abstractmethod
+    def CreateProject(
+        self,
+        request: _gateway_pb2.CreateProjectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.Project, _abc.Awaitable[_gateway_pb2.Project]]:
+        """Creates a project, which has no members and no fleets."""
+
+    @_abc_1.abstractmethod
+    def ListProjects(
+        self,
+        request: _gateway_pb2.ListProjectsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.ListProjectsResponse, _abc.Awaitable[_gateway_pb2.ListProjectsResponse]]:
+        """Lists by name the projects in which the caller has a role."""
+
+    @_abc_1.abstractmethod
+    def SetMember(
+        self,
+        request: _gateway_pb2.SetMemberRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.Member, _abc.Awaitable[_gateway_pb2.Member]]:
+        """Adds a user to a project, or changes their role in it. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def ListMembers(
+        self,
+        request: _gateway_pb2.ListMembersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.ListMembersResponse, _abc.Awaitable[_gateway_pb2.ListMembersResponse]]:
+        """Lists a project's members by name. The installation's admins need not be among them."""
+
+    @_abc_1.abstractmethod
+    def RemoveMember(
+        self,
+        request: _gateway_pb2.RemoveMemberRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.RemoveMemberResponse, _abc.Awaitable[_gateway_pb2.RemoveMemberResponse]]:
+        """Takes a user out of a project. Their runs go on."""
+
+    @_abc_1.abstractmethod
+    def CreateToken(
+        self,
+        request: _gateway_pb2.CreateTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.CreateTokenResponse, _abc.Awaitable[_gateway_pb2.CreateTokenResponse]]:
+        """Issues a token for the caller. The installation's admins may issue one for anybody."""
+
+    @_abc_1.abstractmethod
+    def ListTokens(
+        self,
+        request: _gateway_pb2.ListTokensRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.ListTokensResponse, _abc.Awaitable[_gateway_pb2.ListTokensResponse]]:
+        """Lists the records of tokens that are not revoked, newest first: everybody's to the
+        installation's admins, and their own to others.
+        """
+
+    @_abc_1.abstractmethod
+    def RevokeToken(
+        self,
+        request: _gateway_pb2.RevokeTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.Token, _abc.Awaitable[_gateway_pb2.Token]]:
+        """Revokes one of the caller's tokens. The installation's admins may revoke anybody's. Safe to
+        repeat.
+        """
+
+    @_abc_1.abstractmethod
+    def AddSshKey(
+        self,
+        request: _gateway_pb2.AddSshKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.SshKey, _abc.Awaitable[_gateway_pb2.SshKey]]:
+        """Registers a public key with which the caller may log in to jobs. The installation's admins may
+        register one for anybody. Safe to repeat.
+        """
+
+    @_abc_1.abstractmethod
+    def ListSshKeys(
+        self,
+        request: _gateway_pb2.ListSshKeysRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.ListSshKeysResponse, _abc.Awaitable[_gateway_pb2.ListSshKeysResponse]]:
+        """Lists SSH keys, newest first: everybody's to the installation's admins, and their own to
+        others.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteSshKey(
+        self,
+        request: _gateway_pb2.DeleteSshKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.DeleteSshKeyResponse, _abc.Awaitable[_gateway_pb2.DeleteSshKeyResponse]]:
+        """Deletes one of the caller's SSH keys. The installation's admins may delete anybody's."""
+
+    @_abc_1.abstractmethod
+    def GetSshAccess(
+        self,
+        request: _gateway_pb2.GetSshAccessRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.SshAccess, _abc.Awaitable[_gateway_pb2.SshAccess]]:
+        """Returns where to reach jobs over SSH. Fails with FAILED_PRECONDITION if the server has that
+        turned off.
+        """
 
 def add_AccessServiceServicer_to_server(servicer: AccessServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1092,23 +1092,6 @@ class HostFacts(_message.Message):
 Global___HostFacts: _TypeAlias = HostFacts  # noqa: Y015
 
 @_typing.final
-class WatchPolicyRequest(_message.Message):
-    """The request of WatchPolicy."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___WatchPolicyRequest: _TypeAlias = WatchPolicyRequest  # noqa: Y015
-
-@_typing.final
 class Policy(_message.Message):
     """Who may do what."""
 
@@ -1137,6 +1120,10 @@ class Policy(_message.Message):
     PUBLIC_KEYS_FIELD_NUMBER: _builtins.int
     USERS_FIELD_NUMBER: _builtins.int
     PROJECTS_FIELD_NUMBER: _builtins.int
+    TOKEN_IDS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    """Grows with each change."""
     @_builtins.property
     def public_keys(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
         """The Ed25519 keys that tokens are signed with, as raw public keys by key ID."""
@@ -1149,16 +1136,22 @@ class Policy(_message.Message):
     def projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of all projects."""
 
+    @_builtins.property
+    def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The IDs of the tokens that are not revoked. No other token is valid."""
+
     def __init__(
         self,
         *,
         public_keys: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
         users: _abc.Iterable[_gateway_pb2.User] | None = ...,
         projects: _abc.Iterable[_builtins.str] | None = ...,
+        token_ids: _abc.Iterable[_builtins.str] | None = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["projects", b"projects", "public_keys", b"public_keys", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["projects", b"projects", "public_keys", b"public_keys", "token_ids", b"token_ids", "users", b"users", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

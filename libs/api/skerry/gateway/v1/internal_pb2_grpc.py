@@ -333,9 +333,9 @@ class IdentityServiceStub:
         Args:
             channel: A grpc.Channel.
         """
-        self.WatchPolicy = channel.unary_stream(
+        self.WatchPolicy = channel.stream_stream(
                 '/skerry.gateway.v1.IdentityService/WatchPolicy',
-                request_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.WatchPolicyRequest.SerializeToString,
+                request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
                 response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.Policy.FromString,
                 _registered_method=True)
         self.IssueAdminToken = channel.unary_unary(
@@ -349,15 +349,15 @@ class IdentityServiceServicer:
     """What every service needs to check a token. Internal: the front door does not route it.
     """
 
-    def WatchPolicy(self, request, context):
-        """Sends the policy now and after each change.
+    def WatchPolicy(self, request_iterator, context):
+        """Sends the policy now and after each change. An `Ack` says that the last one is in force.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def IssueAdminToken(self, request, context):
-        """Issues a token for the installation's first admin.
+        """Issues a token for the installation's longest-standing admin.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -366,9 +366,9 @@ class IdentityServiceServicer:
 
 def add_IdentityServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'WatchPolicy': grpc.unary_stream_rpc_method_handler(
+            'WatchPolicy': grpc.stream_stream_rpc_method_handler(
                     servicer.WatchPolicy,
-                    request_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.WatchPolicyRequest.FromString,
+                    request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
                     response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.Policy.SerializeToString,
             ),
             'IssueAdminToken': grpc.unary_unary_rpc_method_handler(
@@ -389,7 +389,7 @@ class IdentityService:
     """
 
     @staticmethod
-    def WatchPolicy(request,
+    def WatchPolicy(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -399,11 +399,11 @@ class IdentityService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
+        return grpc.experimental.stream_stream(
+            request_iterator,
             target,
             '/skerry.gateway.v1.IdentityService/WatchPolicy',
-            skerry_dot_gateway_dot_v1_dot_internal__pb2.WatchPolicyRequest.SerializeToString,
+            skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
             skerry_dot_gateway_dot_v1_dot_internal__pb2.Policy.FromString,
             options,
             channel_credentials,

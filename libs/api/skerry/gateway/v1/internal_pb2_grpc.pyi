@@ -131,20 +131,20 @@ class IdentityServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> IdentityServiceAsyncStub: ...
-    WatchPolicy: _grpc.UnaryStreamMultiCallable[_internal_pb2.WatchPolicyRequest, _internal_pb2.Policy]
-    """Sends the policy now and after each change."""
+    WatchPolicy: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.Policy]
+    """Sends the policy now and after each change. An `Ack` says that the last one is in force."""
     IssueAdminToken: _grpc.UnaryUnaryMultiCallable[_internal_pb2.IssueAdminTokenRequest, _internal_pb2.IssueAdminTokenResponse]
-    """Issues a token for the installation's first admin."""
+    """Issues a token for the installation's longest-standing admin."""
 
 @_typing.type_check_only
 class IdentityServiceAsyncStub(IdentityServiceStub):
     """What every service needs to check a token. Internal: the front door does not route it."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    WatchPolicy: _aio.UnaryStreamMultiCallable[_internal_pb2.WatchPolicyRequest, _internal_pb2.Policy]  # type: ignore[assignment]
-    """Sends the policy now and after each change."""
+    WatchPolicy: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.Policy]  # type: ignore[assignment]
+    """Sends the policy now and after each change. An `Ack` says that the last one is in force."""
     IssueAdminToken: _aio.UnaryUnaryMultiCallable[_internal_pb2.IssueAdminTokenRequest, _internal_pb2.IssueAdminTokenResponse]  # type: ignore[assignment]
-    """Issues a token for the installation's first admin."""
+    """Issues a token for the installation's longest-standing admin."""
 
 class IdentityServiceServicer(metaclass=_abc_1.ABCMeta):
     """What every service needs to check a token. Internal: the front door does not route it."""
@@ -152,10 +152,10 @@ class IdentityServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def WatchPolicy(
         self,
-        request: _internal_pb2.WatchPolicyRequest,
+        request_iterator: _MaybeAsyncIterator[_stream_pb2.Ack],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_internal_pb2.Policy], _abc.AsyncIterator[_internal_pb2.Policy]]:
-        """Sends the policy now and after each change."""
+        """Sends the policy now and after each change. An `Ack` says that the last one is in force."""
 
     @_abc_1.abstractmethod
     def IssueAdminToken(
@@ -163,6 +163,6 @@ class IdentityServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _internal_pb2.IssueAdminTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_internal_pb2.IssueAdminTokenResponse, _abc.Awaitable[_internal_pb2.IssueAdminTokenResponse]]:
-        """Issues a token for the installation's first admin."""
+        """Issues a token for the installation's longest-standing admin."""
 
 def add_IdentityServiceServicer_to_server(servicer: IdentityServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
