@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 MAX_CHARACTERS = 16 * 1024
 MAX_COMMENT = 200
@@ -42,6 +42,13 @@ def fingerprint(wire: bytes) -> str:
 
 def is_fingerprint(text: str) -> bool:
     return re.fullmatch(r"SHA256:[A-Za-z0-9+/]{43}", text) is not None
+
+
+def read_public_key_file(stream: BinaryIO) -> PublicKey:
+    data = stream.read(4 * MAX_CHARACTERS + 1)
+    # PowerShell's `>` writes UTF-16. Only the comment can be in some other encoding.
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"
+    return read_public_key(data.decode(encoding, errors="replace"))
 
 
 def read_public_key(text: str) -> PublicKey:

@@ -28,7 +28,10 @@ COMMANDS = {
     "stop": "stop",
     "fleet": "fleet",
     "secret": "secret",
+    "user": "user",
+    "project": "project",
     "token": "token",
+    "ssh-key": "ssh_key",
     "schema": "schema",
     "completion": "completion",
 }
@@ -42,7 +45,7 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = importlib.import_module(f"skerry_cli.commands.{COMMANDS[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
     def resolve_command(
