@@ -24,6 +24,8 @@ COMMANDS = {
     "get": "runs",
     "events": "runs",
     "logs": "logs",
+    "ssh": "ssh",
+    "attach": "ssh",
     "wait": "wait",
     "stop": "stop",
     "fleet": "fleet",

@@ -41,7 +41,7 @@ def _server_home() -> Iterator[Home]:
     default=DEFAULT_PORT,
     show_default=True,
     metavar="N",
-    help="The API's port; 0 picks a free one.",
+    help="The API's port; SSH is on N+2. 0 picks free ones.",
 )
 def up(detach: bool, port: int) -> None:
     """Start the server, and restart any part that dies."""
@@ -76,7 +76,12 @@ def status(as_json: bool) -> None:
         output.show_json(asdict(found))
         return
     screen = output.Screen.of(sys.stdout)
-    summary = [("API", found.api), ("Home", found.home), ("Supervisor", f"pid {found.pid}")]
+    summary = [
+        ("API", found.api),
+        ("SSH", found.ssh),
+        ("Home", found.home),
+        ("Supervisor", f"pid {found.pid}"),
+    ]
     rows = [
         Row([each.name, str(each.pid or "-"), "yes" if each.healthy else "NO", str(each.restarts)])
         for each in found.processes

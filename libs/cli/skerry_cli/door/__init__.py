@@ -1,0 +1,1 @@
+"""Reaching a running job with OpenSSH, through the gateway's front door."""
