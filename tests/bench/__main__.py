@@ -5,10 +5,10 @@ import platform
 import sys
 import tempfile
 
-from tests.bench import footprint, tasks
+from tests.bench import footprint, ssh, tasks
 from tests.support.system import System
 
-BENCHMARKS = {"tasks": tasks.measure, "footprint": footprint.measure}
+BENCHMARKS = {"tasks": tasks.measure, "footprint": footprint.measure, "ssh": ssh.measure}
 
 
 def main():

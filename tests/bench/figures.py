@@ -8,22 +8,24 @@ class Figure:
     work: str
     value: float
     unit: str
-    at_most: float
+    target: float
     note: str = ""
+    at_least: bool = False
 
     @property
     def missed(self):
-        return self.value > self.at_most
+        return self.value < self.target if self.at_least else self.value > self.target
 
     def __str__(self):
-        measured, target = f"{self.value:.3g} {self.unit}", f"<= {self.at_most:g} {self.unit}"
+        measured = f"{self.value:.3g} {self.unit}"
+        target = f"{'>=' if self.at_least else '<='} {self.target:g} {self.unit}"
         verdict = "MISSED" if self.missed else "met"
         return f"{self.work:<44}{measured:>12}{target:>12}  {verdict:<7} {self.note}"
 
 
-def median_of(work, samples, unit, at_most):
+def median_of(work, samples, unit, target, at_least=False):
     note = f"median of {len(samples)}, from {min(samples):.3g} to {max(samples):.3g}"
-    return Figure(work, statistics.median(samples), unit, at_most, note)
+    return Figure(work, statistics.median(samples), unit, target, note, at_least)
 
 
 def seconds_for(action):

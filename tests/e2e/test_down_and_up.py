@@ -8,7 +8,7 @@ from skerry.errors import FailedPreconditionError
 from skerry.runs.v1 import runs_pb2 as api
 from skerry_chassis.charging import LONGEST_CHARGED_DISPATCH
 from skerry_chassis.times import utc_now
-from tests.support.jobs import assert_cost_is_right, is_alive
+from tests.support.jobs import assert_cost_is_right, is_alive, with_cost
 from tests.support.system import System, last_attempt, task
 from tests.support.waiting import PATIENCE, until
 
@@ -73,7 +73,7 @@ def test_a_run_that_was_placed_but_not_started_does_not_pay_for_the_time_down(tm
         system.up()
 
         system.finish(run)
-        run = until(lambda: (now := system.client.get_run(run.id)).cost_usd and now)
+        run = with_cost(system, run)
         assert last_attempt(run).start_time.ToDatetime(UTC) > placed + LONGEST_CHARGED_DISPATCH
         assert_cost_is_right(system, run)
 

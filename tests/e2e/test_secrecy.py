@@ -8,7 +8,7 @@ import secrets
 import psutil
 
 from tests.support.jobs import gate
-from tests.support.system import System
+from tests.support.system import System, files_under
 from tests.support.waiting import until
 
 TASK = """
@@ -29,13 +29,6 @@ def spellings(marker):
     data = marker.encode()
     encoded = [base64.b64encode(data[shift:])[:-4] for shift in range(3)]
     return [data, data.hex().encode(), *encoded]
-
-
-def files_under(home):
-    for path in home.rglob("*"):
-        with contextlib.suppress(FileNotFoundError):
-            if path.is_file():
-                yield str(path), path.read_bytes()
 
 
 def processes(marked_run):

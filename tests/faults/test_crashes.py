@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from skerry.runs.v1 import runs_pb2 as api
-from tests.support.jobs import assert_cost_is_right, gate, is_alive
+from tests.support.jobs import assert_cost_is_right, gate, is_alive, with_cost
 from tests.support.system import System, last_attempt, task
 from tests.support.waiting import PATIENCE, until
 
@@ -19,10 +19,6 @@ def system(tmp_path_factory):
     with System(tmp_path_factory.mktemp("home")) as system:
         yield system
         assert system.logged_errors() == []
-
-
-def with_cost(system, run):
-    return until(lambda: (now := system.client.get_run(run.id)).cost_usd and now, "a known cost")
 
 
 @pytest.mark.parametrize("part", PARTS)

@@ -9,6 +9,7 @@ import psutil
 
 from skerry.common.v1.resources_pb2 import CoreRange, Cpu, Resources
 from tests.support.system import last_attempt
+from tests.support.waiting import until
 
 
 def gate(path):
@@ -28,10 +29,18 @@ def is_alive(pid):
         return False
 
 
+def with_cost(system, run):
+    return until(lambda: (now := system.client.get_run(run.id)).cost_usd and now, "a known cost")
+
+
 def assert_cost_is_right(system, run, cpus=0.1, memory_gb=0.125):
     """Work the cost out afresh, from the price, the share and the attempt's own times."""
-    (instance,) = system.client.get_fleet("local").instances
     attempt = last_attempt(run)
+    (instance,) = [
+        one
+        for one in system.client.get_fleet(attempt.fleet).instances
+        if one.name == attempt.instance
+    ]
     held = attempt.end_time.ToDatetime() - attempt.start_time.ToDatetime()
     hours = Fraction(held // timedelta(microseconds=1), 3600 * 10**6)
     cpu_share = Fraction(str(cpus)) / Fraction(instance.total.cpus)

@@ -39,6 +39,13 @@ def last_attempt(run):
     return run.jobs[0].attempts[-1]
 
 
+def files_under(home):
+    for path in home.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            if path.is_file():
+                yield str(path), path.read_bytes()
+
+
 class System:
     def __init__(self, home, config=PRICED):
         self.home = Path(home)

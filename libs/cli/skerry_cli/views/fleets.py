@@ -37,9 +37,17 @@ def fleet_details(fleet: Fleet, now: datetime, screen: Screen) -> Iterator[str]:
     ]
     if rows:
         yield ""
-        yield from table(
-            ["INSTANCE", "STATUS", "JOBS", "GPUS", "CPUS", "MEMORY", "PRICE/H"], rows, screen
-        )
+        headings = ["INSTANCE", "STATUS", "JOBS", "GPUS", "CPUS", "MEMORY", "PRICE/H"]
+        yield from table(headings, rows, screen)
+    ailing = [
+        Row([each.name, gpu.id], gpu.problem)
+        for each in fleet.instances
+        for gpu in each.gpus
+        if gpu.problem
+    ]
+    if ailing:
+        yield ""
+        yield from table(["INSTANCE", "GPU THAT TAKES NO WORK"], ailing, screen)
 
 
 def instance_line(instance: Instance) -> str:
