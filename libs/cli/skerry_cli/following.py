@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from skerry.progress import has_run, is_finished
 from skerry.runs.v1.runs_pb2 import Run, RunStatus
+from skerry.runs.v1.spec_pb2 import RUN_TYPE_DEV_ENVIRONMENT
 from skerry_cli import output
 from skerry_cli.exit_codes import FAILURE, INTERRUPTED, PIPE_CLOSED, SUCCESS
 from skerry_cli.job_output import JobOutput
@@ -23,6 +24,11 @@ def follow_all(client: "Client", runs: Sequence[Run], as_json: bool) -> int:
     codes: list[int] = []
     try:
         for run in runs:
+            if run.type == RUN_TYPE_DEV_ENVIRONMENT and not as_json:
+                from skerry_cli.attachment import attach_to
+
+                codes.append(attach_to(client, run))
+                continue
             finished = _follow(client, run, job_output)
             codes.append(_exit_code(finished))
             if as_json:
@@ -41,11 +47,20 @@ def follow_all(client: "Client", runs: Sequence[Run], as_json: bool) -> int:
 
 def _follow(client: "Client", run: Run, job_output: JobOutput) -> Run:
     _await_start(client, run)
-    job_output.copy(client.stream_logs(run.id, follow=True))
+    with _forwarded_ports(client, run):
+        job_output.copy(client.stream_logs(run.id, follow=True))
     finished = client.wait_run(run.id)
     job_output.end_line()
     output.note(progress_line(finished), status(RunStatus, finished.status).colour)
     return finished
+
+
+def _forwarded_ports(client: "Client", run: Run) -> contextlib.AbstractContextManager[None]:
+    if not run.spec.ports:
+        return contextlib.nullcontext()
+    from skerry_cli.attachment import forward_ports
+
+    return forward_ports(client, run)
 
 
 def _await_start(client: "Client", applied: Run) -> None:

@@ -75,6 +75,11 @@ def describe_needs(resources: Resources) -> str:
 
 
 def _beyond_process(request: AllocationRequest, instance: Instance) -> str:
+    if request.container_key in ("files", "repos"):
+        return (
+            f"has no Docker engine, which `{request.container_key}` needs for a path outside the "
+            "job's folder (a relative one, as in `source:data`, needs none)"
+        )
     if request.container_key:
         return f"has no Docker engine, which `{request.container_key}` needs"
     if request.python and request.python not in instance.facts.pythons:

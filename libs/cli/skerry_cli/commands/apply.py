@@ -131,7 +131,12 @@ def _start(client: "Client", spec: RunSpec, detach: bool, as_json: bool) -> Run:
     if not detach:
         output.note(f"{run.name}: applied")
         return run
-    output.note(f"{run.name}: applied. Follow it with `skerry logs -f {run.name}`.")
+    if run.type == RunType.RUN_TYPE_DEV_ENVIRONMENT:
+        output.note(
+            f"{run.name}: applied. `skerry attach {run.name}` connects, and prints its link."
+        )
+    else:
+        output.note(f"{run.name}: applied. Follow it with `skerry logs -f {run.name}`.")
     _print(run, as_json)
     return run
 
