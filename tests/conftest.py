@@ -5,6 +5,7 @@ import pytest
 
 from skerry_chassis.database import Database
 from skerry_chassis.migration import migrate
+from tests.support.docker import docker  # noqa: F401
 from tests.support.postgres import running_postgres
 from tests.support.services import revisions_of
 from tests.support.system import System, unique_name
