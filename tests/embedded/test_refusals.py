@@ -22,6 +22,13 @@ def test_a_port_in_use_is_refused_even_if_its_holder_would_share_it(server):
         assert f"Port {port} is already in use" in server.fail("up", "--port", str(port))
 
 
+def test_the_ssh_port_is_two_above_the_apis_and_must_be_free(server):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        port = holder.getsockname()[1]
+        assert f"Port {port} is already in use" in server.fail("up", "--port", str(port - 2))
+    assert "Port 65537 does not exist" in server.fail("up", "--port", "65535")
+
+
 def test_a_bad_config_names_its_line(server):
     server.configure("local_fleet: off\nlog_limt: 5MB\n")
     assert "config.yml:2: log_limt: unknown key" in server.refuse_up(code=2)

@@ -18,6 +18,8 @@ from skerry_embedded.state import HOST, Plan, State
 from skerry_embedded.supervisor import STOP_SIGNALS
 from skerry_embedded.teardown import tear_down
 
+SSH_OFFSET = 2
+
 
 def up_detached(home: Home, port: int) -> Plan:
     """Return once runs can be applied."""
@@ -68,11 +70,13 @@ def _prepare(home: Home, port: int) -> tuple[Plan, int]:
 
     previous = State.load(home)
     tear_down(home, previous, end_jobs=False)
-    _choose_port(port)  # Refuse a taken port before the slow steps.
+    _choose_ports(port)  # Refuse a taken port before the slow steps.
     postgres_programs = _prepare_database(home)
 
+    api_port, ssh_port = _choose_ports(port)
     plan = Plan(
-        port=_choose_port(port),
+        port=api_port,
+        ssh_port=ssh_port,
         envoy=str(envoy_program),
         postgres_programs=postgres_programs,
         local_fleet_price=config.local_fleet_price,
@@ -100,19 +104,28 @@ def _lock_home(home: Home) -> int:
     return descriptor
 
 
-def _choose_port(port: int) -> int:
-    with socket.socket() as probe:
-        # As Envoy does, so that the closed connections of the last start are no obstacle.
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((HOST, port))
-        except OSError as error:
-            in_use = error.errno == errno.EADDRINUSE
-            cause = "is already in use" if in_use else f"cannot be used: {error.strerror}"
-            raise ServerError(
-                f"Port {port} {cause}. Choose another with --port N, or any free one with --port 0."
-            ) from error
+def _choose_ports(port: int) -> tuple[int, int]:
+    """Return the API's port and the SSH front door's."""
+    with socket.socket() as api, socket.socket() as ssh:
+        return _bind(api, port, ""), _bind(ssh, port and port + SSH_OFFSET, " SSH takes N+2.")
+
+
+def _bind(probe: socket.socket, port: int, hint: str) -> int:
+    # As the parts do, so that the closed connections of the last start are no obstacle.
+    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        probe.bind((HOST, port))
+        probe.listen()  # Or the next probe could be given the same port.
+    except OverflowError:
+        cause = "does not exist"
+    except OSError as error:
+        in_use = error.errno == errno.EADDRINUSE
+        cause = "is already in use" if in_use else f"cannot be used: {error.strerror}"
+    else:
         return int(probe.getsockname()[1])
+    raise ServerError(
+        f"Port {port} {cause}. Choose another with --port N, or any free one with --port 0.{hint}"
+    )
 
 
 def _prepare_database(home: Home) -> str | None:

@@ -46,6 +46,7 @@ def service_environment(home: Home, plan: Plan, name: str) -> dict[str, str]:
         "SKERRY_GATEWAY_ADDRESS": f"unix:{socket_path('agent-gateway')}",
         "SKERRY_SERVICE_TOKEN_FILE": str(home.service_token),
         "SKERRY_ENCRYPTION_KEY_FILE": str(home.encryption_key),
+        "SKERRY_SSH_LISTEN": plan.ssh_address,
         "SKERRY_LOCAL_FLEET": plan.local_fleet_price or "off",
         "SKERRY_LOCAL_AGENT_DIR": str(home.local_agent),
     }

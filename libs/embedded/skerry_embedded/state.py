@@ -14,6 +14,7 @@ HOST = "127.0.0.1"
 @dataclass(frozen=True)
 class Plan:
     port: int
+    ssh_port: int
     envoy: str
     postgres_programs: str | None  # None when the database is the operator's own.
     local_fleet_price: str | None  # None when the local fleet is off.
@@ -23,6 +24,10 @@ class Plan:
     @property
     def address(self) -> str:
         return f"{HOST}:{self.port}"
+
+    @property
+    def ssh_address(self) -> str:
+        return f"{HOST}:{self.ssh_port}"
 
     def save(self, home: Home) -> None:
         disk.write_private(home.run / "plan.json", json.dumps(asdict(self)))

@@ -33,6 +33,7 @@ class ProcessStatus:
 @dataclass(frozen=True)
 class Status:
     api: str
+    ssh: str
     home: str
     pid: int
     processes: list[ProcessStatus]
@@ -51,7 +52,7 @@ def read_status(home: Home) -> Status:
             checked = list(pool.map(lambda name: _check(name, parts[name], probes[name]), parts))
     finally:
         os.close(descriptor)
-    return Status(plan.address, str(home.root), state.supervisor.pid, checked)
+    return Status(plan.address, plan.ssh_address, str(home.root), state.supervisor.pid, checked)
 
 
 def _ready_state(home: Home) -> State:

@@ -2,13 +2,15 @@ from pathlib import Path
 
 from skerry_chassis.reflection import reflect_own_services
 from skerry_chassis.service import Service, run_service
+from skerry_gateway.front_door.listener import add_front_door
 from skerry_gateway.host_service import add_hosts
 from skerry_gateway.identity_service import add_identity
 
 
 async def assemble(service: Service) -> None:
-    await add_identity(service)
-    await add_hosts(service)
+    identities = await add_identity(service)
+    links = await add_hosts(service)
+    await add_front_door(service, identities, links)
     names = ("AccessService", "IdentityService", "HostService")
     reflect_own_services(service.server, [f"skerry.gateway.v1.{name}" for name in names])
 

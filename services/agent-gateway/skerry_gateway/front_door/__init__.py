@@ -1,0 +1,1 @@
+"""The SSH server through which a project's members reach its running jobs."""

@@ -1,0 +1,71 @@
+"""The front door's port. asyncssh is slow to import, so it waits for the first client."""
+
+import asyncio
+import importlib
+import socket
+from typing import TYPE_CHECKING, NoReturn
+
+from skerry_chassis.outages import report
+from skerry_chassis.service import Service
+from skerry_chassis.settings import StartupError, setting
+from skerry_gateway.identity import Identities
+from skerry_gateway.links import Links
+
+if TYPE_CHECKING:
+    from skerry_gateway.front_door.server import Server
+
+# For this long after a start, a run that is not known yet is waited for.
+SETTLING_SECONDS = 5
+RETRY_SECONDS = 0.5
+
+
+async def add_front_door(service: Service, identities: Identities, links: Links) -> None:
+    """The port listens when this returns. Without SKERRY_SSH_LISTEN there is no front door."""
+    if address := setting("SKERRY_SSH_LISTEN", _parse_address, ""):
+        host_key = await identities.host_key()
+        service.background(_accept(_listen(*address), identities, links, host_key))
+
+
+def _parse_address(text: str) -> tuple[str, int] | None:
+    if not text:
+        return None
+    host, _, port = text.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 65536):
+        raise ValueError("write it as HOST:PORT, like 127.0.0.1:7422")
+    return host.strip("[]"), int(port)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=256)
+    except OSError as error:
+        raise StartupError(
+            f"Cannot listen for SSH on {host}:{port}: {error.strerror}. "
+            "Free the port, or choose another."
+        ) from error
+    listener.setblocking(False)
+    return listener
+
+
+async def _accept(
+    listener: socket.socket, identities: Identities, links: Links, host_key: bytes
+) -> NoReturn:
+    loop = asyncio.get_running_loop()
+    settled_at = loop.time() + SETTLING_SECONDS
+    server: Server | None = None
+    async with asyncio.TaskGroup() as tasks:
+        with listener:
+            while True:
+                try:
+                    client, _ = await loop.sock_accept(listener)
+                except OSError as error:
+                    report("accepting an SSH client", error)
+                    await asyncio.sleep(RETRY_SECONDS)
+                    continue
+                if server is None:
+                    name = "skerry_gateway.front_door.server"
+                    module = await asyncio.to_thread(importlib.import_module, name)
+                    server = module.Server(identities, links, host_key, settled_at)
+                    tasks.create_task(server.enforce_rights())
+                tasks.create_task(server.serve(client))
