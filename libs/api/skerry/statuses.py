@@ -16,6 +16,8 @@ _ERRORS: dict[grpc.StatusCode, type[errors.SkerryError]] = {
 # gRPC gives these cases no codes of their own, so its wording is all there is to go by.
 _NO_CONNECTION = ("failed to connect", "errors resolving", "dns resolution failed")
 _RESET = ("rst_stream", "stream removed")
+# For these, the server's own message has the remedy.
+_ENDED_TOKEN = ("TOKEN_EXPIRED", "TOKEN_REVOKED")
 
 
 def never_connected(failure: grpc.RpcError) -> bool:
@@ -53,10 +55,11 @@ def to_error(failure: grpc.RpcError, address: str, waited: float = 0) -> errors.
         message = f"Skerry at {address} did not answer in time. Check `skerry status`."
     elif code is grpc.StatusCode.UNAUTHENTICATED:
         kind = errors.AuthenticationError
-        message = (
-            f"Skerry at {address} refused the token. "
-            "Check SKERRY_TOKEN; `skerry token print` on the server shows a good one."
-        )
+        if errors.SkerryError(message, code, _status(failure)).reason not in _ENDED_TOKEN:
+            message = (
+                f"Skerry at {address} refused the token. "
+                "Check SKERRY_TOKEN; `skerry token print` on the server shows a good one."
+            )
     return kind(message, code, _status(failure))
 
 
