@@ -1,60 +1,16 @@
-"""The gateway's link to a real shim."""
+"""The gateway's link to a real shim on its own machine."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 
-from skerry.common.v1.stream_pb2 import Ack
-from skerry.gateway.v1.internal_pb2 import Command, Start
-from skerry_chassis.ids import new_id
-from skerry_gateway.link import Link
-from skerry_gateway.local_transport import LocalTransport
-from skerry_gateway.outlets import Outlets
-from skerry_gateway.transport import HostError
-from tests.support.services import running
+from skerry.gateway.v1.internal_pb2 import AttemptLabels
+from skerry_agent import processes
+from skerry_agent.folder import Folder
+from tests.gateway.rig import CONSUMERS, access, running_gateway, start_command, wait_for_file
 from tests.support.waiting import eventually
-
-INSTANCE = new_id()
-
-
-class Gateway:
-    """Only the consumers that are named take what the link offers."""
-
-    def __init__(self, folder, *consumers):
-        outlets = Outlets()
-        self.link = Link(INSTANCE, 1, LocalTransport(folder), outlets)
-        self.heard = {name: [] for name in consumers}
-        self.tasks = [
-            self.link.run(),
-            outlets.attempts.run(),
-            outlets.hosts.run(),
-            outlets.logs.run(),
-        ]
-        self.tasks += [
-            self._consume(getattr(outlets, name).feed, self.heard[name]) for name in consumers
-        ]
-
-    @staticmethod
-    async def _consume(feed, heard):
-        async def acks():
-            while True:
-                yield Ack()
-
-        async for batch in feed.serve(acks()):
-            heard.append(batch)
-
-    async def start(self, attempt_id, script):
-        start = Start(script=script, log_limit_bytes=2**20)
-        await eventually(lambda: self.link._connected.is_set())
-        await (await self.link.shim()).send([Command(attempt_id=attempt_id, start=start)])
-
-    def has_end(self, consumer):
-        batches = self.heard[consumer]
-        if consumer == "logs":
-            return b"".join(piece.data for batch in batches for piece in batch.pieces) == b"hi\n"
-        reports = [batch.attempts if consumer == "hosts" else batch.reports for batch in batches]
-        return any(report.exit.code == 4 for batch in reports for report in batch)
 
 
 @pytest.fixture
@@ -65,29 +21,78 @@ def folder(tmp_path):
     )
 
 
-@pytest.mark.parametrize("absent", ["attempts", "hosts", "logs"])
-async def test_a_host_keeps_an_attempt_until_every_consumer_has_it(folder, absent):
-    everyone, attempt_id = {"attempts", "hosts", "logs"}, new_id()
-    first = Gateway(folder, *everyone - {absent})
-    async with running(*first.tasks):
-        await first.start(attempt_id, "echo hi; exit 4")
-        await eventually(lambda: all(map(first.has_end, first.heard)))
+@pytest.mark.parametrize("absent", CONSUMERS)
+async def test_a_host_keeps_an_attempt_until_every_consumer_has_it(open_database, folder, absent):
+    database, host, present = await open_database("gateway"), access(), {*CONSUMERS} - {absent}
 
-    second = Gateway(folder, *everyone)
-    async with running(*second.tasks):
-        await eventually(lambda: second.has_end(absent))
+    def has_end(gateway, consumer):
+        if consumer == "logs":
+            return gateway.logs[attempt_id] == b"hi\n"
+        heard = gateway.fleets_heard if consumer == "hosts" else gateway.runs_heard
+        return attempt_id in heard and heard[attempt_id].exit.code == 4
+
+    async with running_gateway(database, folder, consumers=present) as first:
+        await first.update(host)
+        attempt_id = await first.start(host, "echo hi; exit 4")
+        await eventually(lambda: all(has_end(first, consumer) for consumer in present))
+
+    async with running_gateway(database, folder) as second:
         await eventually(lambda: not (folder / "attempts" / attempt_id).exists())
 
-    assert second.has_end(absent)
+    assert has_end(second, absent)
 
 
-async def test_a_host_whose_agent_cannot_start_is_reported_with_the_cause(tmp_path):
+async def test_a_host_whose_agent_cannot_start_is_reported_with_the_cause(open_database, tmp_path):
     (tmp_path / "file").touch()
-    gateway = Gateway(tmp_path / "file/agent", "hosts")
+    host = access()
 
-    async with running(*gateway.tasks):
-        (report, *_) = await eventually(lambda: gateway.heard["hosts"])
-        with pytest.raises(HostError, match="Not a directory"):
-            await gateway.link.shim()
+    async with running_gateway(await open_database("gateway"), tmp_path / "file/agent") as gateway:
+        reason = await gateway.why_unreachable(host)
+        reply = await gateway.send(start_command(host, "true"))
 
-    assert "Not a directory" in report.hosts[0].unreachable
+    assert "Not a directory" in reason
+    assert list(reply.errors.values()) == [reason]
+
+
+async def test_the_local_shim_follows_the_gateways_path_and_engine(
+    open_database, folder, monkeypatch
+):
+    database, host, seen = await open_database("gateway"), access(), []
+    monkeypatch.setenv("PATH", f"{folder}/bin:{os.environ['PATH']}")
+    for engine in ("first", "first", "second"):
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/{engine}")
+        async with running_gateway(database, folder) as gateway:
+            await gateway.enrol(host)
+        pid = int((folder / "shim.pid").read_text())
+        seen.append(pid)
+        environment = processes.read_proc(pid, "environ").decode()
+        assert f"DOCKER_HOST=unix://{folder}/{engine}" in environment
+        assert f"PATH={folder}/bin:" in environment
+
+    assert seen[0] == seen[1] != seen[2]
+
+
+async def test_removing_the_local_host_stops_its_agent_and_keeps_its_folder(open_database, folder):
+    host = access()
+    async with running_gateway(await open_database("gateway"), folder) as gateway:
+        await gateway.enrol(host)
+        await gateway.update(host, remove=[host])
+        await gateway.state(host, "removed")
+
+        assert processes.in_role(Folder(folder), "shim") == []
+        assert (folder / "host_id").exists()
+        assert (await gateway.enrol(access())).cpus
+
+
+async def test_a_job_is_found_by_its_labels_only_while_it_runs(open_database, folder, tmp_path):
+    host, labels = access(), AttemptLabels(project="main", run_name="train", node=1)
+    async with running_gateway(await open_database("gateway"), folder) as gateway:
+        await gateway.enrol(host)
+        attempt_id = await gateway.start(host, wait_for_file(tmp_path / "go"), labels=labels)
+        found = await eventually(lambda: gateway.links.find_attempt("main", "train", node=1))
+
+        assert (found.attempt_id, found.is_local) == (attempt_id, True)
+        assert gateway.links.find_attempt("other", "train", node=1) is None
+        (tmp_path / "go").touch()
+        await gateway.end(attempt_id)
+        assert gateway.links.find_attempt("main", "train", node=1) is None

@@ -1,21 +1,33 @@
 """The part of the gateway that reaches hosts."""
 
+import math
 from pathlib import Path
 
 from skerry.gateway.v1.internal_pb2_grpc import add_HostServiceServicer_to_server
+from skerry_agent import bundle
 from skerry_chassis.service import Service
 from skerry_chassis.settings import setting
 from skerry_gateway.host_servicer import HostServicer
+from skerry_gateway.host_store import HostStore
 from skerry_gateway.links import Links
-from skerry_gateway.local_transport import LocalTransport
 from skerry_gateway.outlets import Outlets
 
 
 async def add_hosts(service: Service) -> Links:
     outlets = Outlets()
-    local = LocalTransport(setting("SKERRY_LOCAL_AGENT_DIR", Path))
-    links = Links(service.database, service.sealer, outlets, local)
+    links = Links(
+        HostStore(service.database, service.sealer),
+        outlets,
+        setting("SKERRY_LOCAL_AGENT_DIR", Path),
+        setting("SKERRY_HOST_GRACE_SECONDS", _seconds, "120"),
+    )
     add_HostServiceServicer_to_server(HostServicer(links, outlets), service.server)
-    await links.load()
+    await links.load(bundle.build())
     service.background(links.run(), outlets.attempts.run(), outlets.hosts.run(), outlets.logs.run())
     return links
+
+
+def _seconds(text: str) -> float:
+    if not 0 <= (seconds := float(text)) < math.inf:
+        raise ValueError("it must be a number of seconds, 0 or more")
+    return seconds

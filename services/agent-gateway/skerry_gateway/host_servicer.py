@@ -9,7 +9,7 @@ from skerry.gateway.v1 import internal_pb2 as internal
 from skerry.gateway.v1.internal_pb2_grpc import HostServiceServicer
 from skerry_gateway.links import Links
 from skerry_gateway.outlets import Outlets
-from skerry_gateway.transport import printable
+from skerry_gateway.transport import cause
 
 
 class HostServicer(HostServiceServicer):
@@ -20,8 +20,7 @@ class HostServicer(HostServiceServicer):
     async def UpdateHosts(
         self, request: internal.UpdateHostsRequest, context: object
     ) -> internal.UpdateHostsResponse:
-        await self._links.update(request.connect, request.disconnect)
-        self._links.remove(request.remove)
+        await self._links.update(request.connect, request.disconnect, request.remove)
         return internal.UpdateHostsResponse()
 
     async def SendCommands(
@@ -39,19 +38,19 @@ class HostServicer(HostServiceServicer):
         self, instance_id: str, commands: list[internal.Command]
     ) -> internal.SendCommandsResponse:
         try:
-            return await (await self._links.shim(instance_id)).send(commands)
+            return await self._links.link(instance_id).courier.send(commands)
         except OSError as error:
-            errors = {command.attempt_id: _cause(error) for command in commands}
+            errors = {command.attempt_id: cause(error) for command in commands}
             return internal.SendCommandsResponse(errors=errors)
 
     async def SendUpload(
         self, request: internal.SendUploadRequest, context: object
     ) -> internal.SendUploadResponse:
         try:
-            shim = await self._links.shim(request.instance_id)
+            shim = await self._links.link(request.instance_id).shim()
             return internal.SendUploadResponse(stored_bytes=await shim.send_upload(request))
         except OSError as error:
-            return internal.SendUploadResponse(error=_cause(error))
+            return internal.SendUploadResponse(error=cause(error))
 
     def WatchAttempts(
         self, request_iterator: AsyncIterator[Ack], context: object
@@ -67,7 +66,3 @@ class HostServicer(HostServiceServicer):
         self, request_iterator: AsyncIterator[Ack], context: object
     ) -> AsyncIterator[internal.HostReports]:
         return self._outlets.hosts.feed.serve(request_iterator)
-
-
-def _cause(error: OSError) -> str:
-    return printable(str(error)) or "The connection to the agent broke."

@@ -2,39 +2,66 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from typing import NoReturn
 
-from skerry.gateway.v1.internal_pb2 import HostReports, HostState
-from skerry_chassis.outages import keep_running
+from skerry.gateway.v1.internal_pb2 import HostAccess, HostReports, HostState
+from skerry_chassis.outages import backoff, report
+from skerry_gateway.courier import Courier
+from skerry_gateway.enrolment import Contested, Enrolment
+from skerry_gateway.grace import Grace
 from skerry_gateway.outlets import Outlets
 from skerry_gateway.replay import Replay
 from skerry_gateway.running_attempts import RunningAttempt
 from skerry_gateway.shim import News, Shim
-from skerry_gateway.transport import HostError, Streams, Transport, printable
+from skerry_gateway.shim_http import CALL_SECONDS
+from skerry_gateway.transport import HostError, LastingFault, Streams, cause
 
 RECONNECT_WAIT_SECONDS = 2
+PING_SECONDS = 10.0
+STEADY_SECONDS = 5
+# The first and the longest wait before trying again.
+AFTER_BREAK = (0.02, 1.0)
+WITHIN_GRACE = (0.1, 5.0)
+AFTER_GRACE = (0.1, 10.0)
+AFTER_LASTING_FAULT = (2.0, 30.0)
 
 
 class Link:
     def __init__(
-        self, instance_id: str, version: int, transport: Transport, outlets: Outlets
+        self, access: HostAccess, enrolment: Enrolment, outlets: Outlets, grace_seconds: float
     ) -> None:
-        self._instance_id = instance_id
-        self._version = version
-        self._transport = transport
+        self._access = access
+        self._enrolment = enrolment
         self._outlets = outlets
         self._shim: Shim | None = None
         self._connected = asyncio.Event()
         self._state = HostState()
         self._state_changed = asyncio.Event()
+        self._try_now = asyncio.Event()
+        self._grace = Grace(grace_seconds, self._try_now.set)
+        self._failures = 0
+        self._handover: asyncio.Task[None] | None = None
+        self.is_contested = False
+        self.courier = Courier(self.shim)
         self.leaving = asyncio.Event()
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._report_state())
-            await keep_running(f"host {self._instance_id}", self._connect)
+    async def run(self, record_removal: Callable[[], Awaitable[None]] | None) -> None:
+        """With no `record_removal`, the agent is gone already and that is only reported."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._report_state())
+                if record_removal:
+                    await self._stay_connected(record_removal)
+                self._let_go()
+                self._set_state(HostState(removed=True))
+        finally:
+            self._let_go()
 
     async def shim(self) -> Shim:
         """Wait a moment for a connection that is being made again."""
+        if self._state.removed:
+            raise HostError("The host's agent has been removed.")
         if not self._connected.is_set() and not self._state.unreachable:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._connected.wait(), RECONNECT_WAIT_SECONDS)
@@ -43,64 +70,160 @@ class Link:
         return self._shim
 
     async def open_session(self, attempt_id: str) -> Streams:
+        await self.shim()
         try:
-            return await self._transport.open(f"attempts/{attempt_id}/session.sock")
+            return await self._enrolment.open(f"attempts/{attempt_id}/session.sock")
         except OSError as error:
-            raise HostError(f"The job takes no session: {error}") from error
+            raise HostError(f"The job cannot be entered, and may have ended. {error}") from error
 
-    def _note(self, news: News) -> None:
+    def try_now(self) -> None:
+        self._try_now.set()
+
+    async def _stay_connected(self, record_removal: Callable[[], Awaitable[None]]) -> None:
+        clock = asyncio.get_running_loop().time
+        breaks = 0
+        while True:
+            self._try_now.clear()
+            began, was_overdue = clock(), self._grace.is_over
+            try:
+                if await self._enrolment.start(may_install=not self.leaving.is_set()):
+                    await self._serve()
+                    await self._enrolment.remove()
+                await record_removal()
+                return
+            except _Break as error:  # No news in itself; only failing to connect again is.
+                report(f"host {self._access.instance_id}", error.reason)
+                breaks = breaks + 1 if clock() - began < STEADY_SECONDS else 0
+                pause = backoff(breaks, *AFTER_BREAK)
+            except Exception as error:
+                pause = self._note_failure(error, is_lost=was_overdue)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._try_now.wait(), pause)
+
+    def _note_failure(self, error: Exception, is_lost: bool) -> float:
+        """Returns how long to wait."""
+        self._enrolment.disconnect()
+        self._grace.begin()
+        if cause(error) != self._state.unreachable:
+            report(f"host {self._access.instance_id}", error)
+        self._set_state(HostState(unreachable=cause(error), lost=is_lost))
+        if is_lost:
+            self._outlets.running.forget_host(self._access.instance_id)
+        self.is_contested = isinstance(error, Contested)
+        self._failures += 1
+        if isinstance(error, LastingFault):
+            return backoff(self._failures - 1, *AFTER_LASTING_FAULT)
+        return backoff(self._failures - 1, *(AFTER_GRACE if is_lost else WITHIN_GRACE))
+
+    async def _serve(self) -> None:
+        """Return once the host is leaving and has handed everything over."""
+        shim = Shim(self._access.instance_id, self._enrolment.open, self._access.env)
+        with contextlib.closing(shim):
+            async with contextlib.aclosing(shim.news()) as news:
+                # In this order, so that no change of the facts falls between the two.
+                journal = await _first(news)
+                facts = await shim.facts()
+                replay = Replay(shim, self._outlets)
+                self._begin(shim, replay, News(journal.entries, facts))
+                try:
+                    await _race(
+                        self._follow(news, replay),
+                        replay.run(),
+                        self._ping(shim),
+                        self._await_departure(replay),
+                    )
+                except Exception as error:
+                    self._handover = asyncio.create_task(replay.hand_over())
+                    raise _Break(error) from None
+                finally:
+                    self._connected.clear()
+                    self._shim = None
+
+    def _begin(self, shim: Shim, replay: Replay, journal: News) -> None:
+        self._forget_outage()
+        self._outlets.running.forget_host(self._access.instance_id)
+        self._note(journal, replay)
+        self._shim = shim
+        self._connected.set()
+
+    async def _follow(self, news: AsyncIterator[News], replay: Replay) -> NoReturn:
+        async for line in news:
+            self._note(line, replay)
+        raise HostError("The agent closed the connection.")
+
+    def _note(self, news: News, replay: Replay) -> None:
         if news.facts:
-            self._set_state(HostState(instance_id=self._instance_id, connected=news.facts))
+            self._set_state(HostState(connected=news.facts))
+        replay.note(news.entries)
+        is_local = self._access.HasField("local")
         for entry in news.entries:
-            attempt = RunningAttempt(self._instance_id, entry.report.attempt_id, True)
+            attempt = RunningAttempt(self._access.instance_id, entry.report.attempt_id, is_local)
             if entry.running_as:
                 started = entry.report.start_time.ToMicroseconds()
                 self._outlets.running.add(attempt, entry.running_as, started)
             else:
                 self._outlets.running.discard(attempt)
 
-    async def _connect(self) -> None:
-        shim = Shim(self._instance_id, self._transport, {})
-        try:
-            await self._greet(shim)
-            self._shim = shim
-            self._connected.set()
-            await self._replay(Replay(shim, self._outlets, self._note))
-        finally:
-            self._connected.clear()
-            self._shim = None
-            shim.close()
+    async def _ping(self, shim: Shim) -> NoReturn:
+        """Keepalives show only that sshd lives."""
+        while True:
+            await asyncio.sleep(PING_SECONDS)
+            await shim.ping()
 
-    async def _replay(self, replay: Replay) -> None:
-        removal = asyncio.create_task(self._report_removal(replay))
-        try:
-            await replay.run()
-        finally:
-            removal.cancel()
-
-    async def _report_removal(self, replay: Replay) -> None:
+    async def _await_departure(self, replay: Replay) -> None:
         await self.leaving.wait()
         await replay.empty.wait()
-        self._set_state(HostState(instance_id=self._instance_id, removed=True))
 
-    async def _greet(self, shim: Shim) -> None:
-        """A broken connection is no news; only failing to make a new one is."""
-        try:
-            await self._transport.start_agent()
-            self._set_state(HostState(instance_id=self._instance_id, connected=await shim.facts()))
-        except Exception as error:
-            reason = printable(str(error)) or "The agent did not answer in time."
-            self._set_state(HostState(instance_id=self._instance_id, unreachable=reason))
-            raise
+    def _forget_outage(self) -> None:
+        self._grace.reset()
+        self._failures = 0
+        self.is_contested = False
+        if self._handover:
+            self._handover.cancel()
+            self._handover = None
+
+    def _let_go(self) -> None:
+        self._forget_outage()
+        self._outlets.running.forget_host(self._access.instance_id)
+        self.courier.close()
+        self._enrolment.disconnect()
 
     def _set_state(self, state: HostState) -> None:
-        state.version = self._version
+        state.instance_id, state.version = self._access.instance_id, self._access.version
         if state != self._state:
             self._state = state
             self._state_changed.set()
 
-    async def _report_state(self) -> None:
+    async def _report_state(self) -> NoReturn:
         while True:
             await self._state_changed.wait()
+            if self._state.lost and self._handover:
+                # An end that the host has told of must not be taken for an interruption.
+                await asyncio.wait([self._handover])
             self._state_changed.clear()
             await self._outlets.hosts.send(HostReports(hosts=[self._state]))
+
+
+class _Break(Exception):
+    def __init__(self, reason: Exception) -> None:
+        self.reason = reason
+
+
+async def _first(news: AsyncIterator[News]) -> News:
+    with contextlib.suppress(TimeoutError, StopAsyncIteration):
+        async with asyncio.timeout(CALL_SECONDS):
+            return await anext(news)
+    raise HostError("The agent did not send its journal. Check the host's load, and shim.log.")
+
+
+async def _race(*steps: Coroutine[None, None, None]) -> None:
+    """End as the first of them does."""
+    tasks = [asyncio.create_task(step) for step in steps]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

@@ -1,64 +1,73 @@
-"""The hosts that the gateway stays connected to. It stores them, and so starts without fleets."""
+"""The hosts that the gateway stays connected to."""
 
 import asyncio
+import logging
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import NoReturn
-
-from sqlalchemy import delete, select
+from weakref import WeakValueDictionary
 
 from skerry.gateway.v1.internal_pb2 import HostAccess
-from skerry_chassis.bulk import among
-from skerry_chassis.database import Database
-from skerry_chassis.sealing import Sealer
+from skerry_gateway.enrolment import Enrolment, Installation
+from skerry_gateway.host_store import Host, HostStore, Stage
 from skerry_gateway.link import Link
+from skerry_gateway.local_transport import LocalTransport
 from skerry_gateway.outlets import Outlets
 from skerry_gateway.running_attempts import RunningAttempt
-from skerry_gateway.shim import Shim
-from skerry_gateway.tables import hosts
 from skerry_gateway.transport import HostError, Streams, Transport
+from skerry_gateway.turns import Turns
+
+# By default sshd begins to drop connections when 10 have not yet logged in.
+LOGINS_PER_JUMP_HOST = 8
 
 
 class Links:
     def __init__(
-        self, database: Database, sealer: Sealer, outlets: Outlets, local: Transport
+        self, store: HostStore, outlets: Outlets, local_folder: Path, grace_seconds: float
     ) -> None:
-        self._database = database
-        self._sealer = sealer
+        self._store = store
         self._outlets = outlets
-        self._local = local
+        self._local_folder = local_folder
+        self._grace_seconds = grace_seconds
+        self._hosts: dict[str, Host] = {}
         self._links: dict[str, Link] = {}
+        self._jump_turns: WeakValueDictionary[tuple[str, int], Turns] = WeakValueDictionary()
+        self._updating = asyncio.Lock()
         self._changed = asyncio.Event()
 
-    async def load(self) -> None:
-        for instance_id, sealed in await self._database.execute(select(hosts)):
-            self._add(HostAccess.FromString(self._sealer.open(sealed, instance_id)))
+    async def load(self, bundle: bytes) -> None:
+        installation_id = await self._store.installation_id()
+        self._installation = Installation(installation_id, bundle, self._hosts.__contains__)
+        for host in await self._store.load():
+            self._adopt(host)
 
-    async def update(self, connect: Sequence[HostAccess], disconnect: Sequence[str]) -> None:
-        rows = [
-            {
-                "instance_id": host.instance_id,
-                "sealed_access": self._sealer.seal(host.SerializeToString(), host.instance_id),
-            }
-            for host in connect
-        ]
-        async with self._database.transaction() as tx:
-            tx.insert_unknown(hosts, rows)
-            gone = delete(hosts).where(among(hosts.c.instance_id, "ids"))
-            await tx.execute(gone, {"ids": list(disconnect)})
-        for host in connect:
-            self._add(host)
-        for instance_id in disconnect:
-            self._links.pop(instance_id, None)
-            self._changed.set()
+    async def update(
+        self,
+        connect: Sequence[HostAccess] = (),
+        disconnect: Sequence[str] = (),
+        remove: Sequence[str] = (),
+    ) -> None:
+        async with self._updating:
+            changed = self._changes(connect, remove)
+            for instance_id in disconnect:
+                changed.pop(instance_id, None)
+            if changed or disconnect:
+                await self._store.save(changed.values(), disconnect)
+            for host in changed.values():
+                self._adopt(host)
+            for instance_id in self._hosts.keys() & disconnect:
+                del self._hosts[instance_id], self._links[instance_id]
+                self._changed.set()
+            if disconnect:
+                self._retry_contested()
 
-    def remove(self, instance_ids: Sequence[str]) -> None:
-        for instance_id in self._links.keys() & instance_ids:
-            self._links[instance_id].leaving.set()
-
-    async def shim(self, instance_id: str) -> Shim:
+    def link(self, instance_id: str) -> Link:
         if instance_id not in self._links:
             raise HostError("The gateway does not know the host.")
-        return await self._links[instance_id].shim()
+        return self._links[instance_id]
 
     def find_attempt(
         self, project: str, run_name: str, replica: int = 0, node: int = 0
@@ -66,9 +75,7 @@ class Links:
         return self._outlets.running.find((project, run_name, replica, node))
 
     async def open_session(self, attempt: RunningAttempt) -> Streams:
-        if attempt.instance_id not in self._links:
-            raise HostError("The gateway does not know the host.")
-        return await self._links[attempt.instance_id].open_session(attempt.attempt_id)
+        return await self.link(attempt.instance_id).open_session(attempt.attempt_id)
 
     async def run(self) -> NoReturn:
         running: dict[Link, asyncio.Task[None]] = {}
@@ -76,15 +83,64 @@ class Links:
             while True:
                 await self._changed.wait()
                 self._changed.clear()
-                wanted = set(self._links.values())
-                for link in wanted - running.keys():
-                    running[link] = tasks.create_task(link.run())
-                for link in running.keys() - wanted:
+                for link in running.keys() - self._links.values():
                     running.pop(link).cancel()
+                for instance_id, link in self._links.items():
+                    if link not in running:
+                        is_removed = self._hosts[instance_id].stage is Stage.REMOVED
+                        record = partial(self._record_removal, instance_id, link)
+                        running[link] = tasks.create_task(link.run(None if is_removed else record))
 
-    def _add(self, host: HostAccess) -> None:
-        if host.instance_id not in self._links or self._links[host.instance_id].leaving.is_set():
-            self._links[host.instance_id] = Link(
-                host.instance_id, host.version, self._local, self._outlets
-            )
+    def _changes(self, connect: Sequence[HostAccess], remove: Sequence[str]) -> dict[str, Host]:
+        changed = {}
+        for access in connect:
+            known = self._hosts.get(access.instance_id)
+            if known is None or access.version > known.access.version:
+                # Parsed afresh, since a part of the request would keep all of it in memory.
+                changed[access.instance_id] = Host(
+                    HostAccess.FromString(access.SerializeToString())
+                )
+        for instance_id in remove:
+            host = changed.get(instance_id) or self._hosts.get(instance_id)
+            if host and host.stage is Stage.KEPT:
+                changed[instance_id] = replace(host, stage=Stage.LEAVING)
+        return changed
+
+    def _adopt(self, host: Host) -> None:
+        access = host.access
+        known = self._hosts.get(access.instance_id)
+        self._hosts[access.instance_id] = host
+        if known is None or known.access.version != access.version:
+            enrolment = Enrolment(self._installation, access, self._transport(access))
+            link = Link(access, enrolment, self._outlets, self._grace_seconds)
+            self._links[access.instance_id] = link
             self._changed.set()
+        if host.stage is Stage.LEAVING:
+            self._links[access.instance_id].leaving.set()
+            self._links[access.instance_id].try_now()
+
+    async def _record_removal(self, instance_id: str, link: Link) -> None:
+        async with self._updating:
+            if self._links.get(instance_id) is link:
+                host = replace(self._hosts[instance_id], stage=Stage.REMOVED)
+                await self._store.save([host])
+                self._hosts[instance_id] = host
+        self._retry_contested()
+
+    def _retry_contested(self) -> None:
+        """The instance that had their host may be the one that has just gone."""
+        for link in self._links.values():
+            if link.is_contested:
+                link.try_now()
+
+    def _transport(self, access: HostAccess) -> Transport:
+        if not access.HasField("ssh"):
+            return LocalTransport(self._local_folder)
+        # Imported late, since it is slow to load. It logs every channel, and warns of old ciphers.
+        logging.getLogger("asyncssh").setLevel(logging.WARNING)
+        with warnings.catch_warnings(action="ignore"):
+            from skerry_gateway.ssh_transport import SshTransport
+
+        jump = (access.ssh.jump.hostname, access.ssh.jump.port)
+        turns = self._jump_turns.setdefault(jump, Turns(LOGINS_PER_JUMP_HOST))
+        return SshTransport(access.ssh, self._store.keys_of(access.instance_id), turns)

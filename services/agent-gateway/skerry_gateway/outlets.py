@@ -16,8 +16,8 @@ M = TypeVar("M", bound=Message)
 
 REPORT_BATCH_BYTES = 128 * 2**10
 LOG_BATCH_BYTES = 2 * 2**20
-# While runs takes no logs, this many reads wait here; the rest stay on their hosts.
-LOG_READS_HELD = 32
+# While runs takes no logs, this many large reads wait here, and one small one for each other host.
+LARGE_LOG_READS = 16
 
 
 class Outlet(Generic[M]):
@@ -53,4 +53,4 @@ class Outlets:
         self.hosts: Outlet[HostReports] = Outlet("host reports", REPORT_BATCH_BYTES)
         self.logs: Outlet[LogPieces] = Outlet("logs", LOG_BATCH_BYTES)
         self.running = RunningAttempts()
-        self.log_reads = asyncio.Semaphore(LOG_READS_HELD)
+        self.large_log_reads = asyncio.Semaphore(LARGE_LOG_READS)

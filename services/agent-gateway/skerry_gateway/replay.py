@@ -5,26 +5,33 @@ output, and fleets has its end; until then every new connection replays it.
 """
 
 import asyncio
-import contextlib
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from skerry.gateway.v1.internal_pb2 import AttemptReports, HostReports, LogPiece, LogPieces
+from skerry.gateway.v1.internal_pb2 import (
+    AttemptReport,
+    AttemptReports,
+    HostReports,
+    LogPiece,
+    LogPieces,
+)
 from skerry_gateway.backlog import Backlog
 from skerry_gateway.outlets import Outlets
-from skerry_gateway.shim import Entry, News, Shim
-from skerry_gateway.transport import HostError
+from skerry_gateway.shim import Entry, Shim
 
 BATCH = 200
-LOG_READ_BYTES = 2**20
+SMALL_READ_BYTES = 64 * 2**10
+LARGEST_READ_BYTES = 2 * 2**20
+# Commands wait behind a read on the same connection, so on a slow network reads stay small.
+READ_SECONDS = 0.5
 
 
 @dataclass
 class _Attempt:
     entry: Entry
     log_offset: int
-    runs_has_end: bool = False
-    fleets_has_end: bool = False
+    runs_has: AttemptReport | None = None
+    fleets_has: AttemptReport | None = None
 
     @property
     def ended(self) -> bool:
@@ -34,10 +41,23 @@ class _Attempt:
     def has_unread_output(self) -> bool:
         return self.log_offset < self.entry.log_size
 
+    @property
+    def is_news_to_runs(self) -> bool:
+        return self.runs_has != self.entry.report
+
+    @property
+    def is_news_to_fleets(self) -> bool:
+        return self.fleets_has is None or self.fleets_has.HasField("exit") != self.ended
+
+    @property
+    def is_settled(self) -> bool:
+        return self.ended and not (
+            self.has_unread_output or self.is_news_to_runs or self.is_news_to_fleets
+        )
+
 
 class Replay:
-    def __init__(self, shim: Shim, outlets: Outlets, on_news: Callable[[News], None]) -> None:
-        self._on_news = on_news
+    def __init__(self, shim: Shim, outlets: Outlets) -> None:
         self._shim = shim
         self._outlets = outlets
         self._attempts: dict[str, _Attempt] = {}
@@ -45,13 +65,18 @@ class Replay:
         self._for_fleets = Backlog()
         self._with_output = Backlog()
         self._settled = Backlog()
+        self._read_bytes = 4 * SMALL_READ_BYTES
         self.empty = asyncio.Event()  # Set while the host has nothing to hand over.
+
+    def note(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self._note(entry)
+        self._check_if_empty()
 
     async def run(self) -> None:
         """Each consumer has a task of its own, so that one being down delays no other."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._follow())
                 tasks.create_task(self._tell_runs())
                 tasks.create_task(self._tell_fleets())
                 tasks.create_task(self._copy_logs())
@@ -59,14 +84,14 @@ class Replay:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    async def _follow(self) -> None:
-        async with contextlib.aclosing(self._shim.news()) as entries:
-            async for line in entries:
-                self._on_news(line)
-                for entry in line.entries:
-                    self._note(entry)
-                self._check_if_empty()
-        raise HostError("The agent closed the connection.")
+    async def hand_over(self) -> None:
+        """After the connection has broken, deliver the reports that were taken from it."""
+        for_runs = [one.entry.report for one in self._attempts.values() if one.is_news_to_runs]
+        for_fleets = [one.entry.report for one in self._attempts.values() if one.is_news_to_fleets]
+        await asyncio.gather(
+            *(self._outlets.attempts.send(AttemptReports(reports=b)) for b in _batches(for_runs)),
+            *(self._outlets.hosts.send(HostReports(attempts=b)) for b in _batches(for_fleets)),
+        )
 
     def _note(self, entry: Entry) -> None:
         key = entry.report.attempt_id
@@ -88,9 +113,8 @@ class Replay:
             reports = [self._attempts[key].entry.report for key in await self._for_runs.take(BATCH)]
             await self._outlets.attempts.send(AttemptReports(reports=reports))
             for report in reports:
-                if report.HasField("exit"):
-                    self._attempts[report.attempt_id].runs_has_end = True
-                    self._settle(report.attempt_id)
+                self._attempts[report.attempt_id].runs_has = report
+                self._settle(report.attempt_id)
 
     async def _tell_fleets(self) -> None:
         while True:
@@ -99,41 +123,55 @@ class Replay:
             ]
             await self._outlets.hosts.send(HostReports(attempts=reports))
             for report in reports:
-                if report.HasField("exit"):
-                    self._attempts[report.attempt_id].fleets_has_end = True
-                    self._settle(report.attempt_id)
+                self._attempts[report.attempt_id].fleets_has = report
+                self._settle(report.attempt_id)
 
     async def _copy_logs(self) -> None:
         while True:
             keys = await self._with_output.take(BATCH)
-            async with self._outlets.log_reads:
-                pieces = await self._read_logs([key for key in keys if key in self._attempts])
-                if pieces:
-                    await self._outlets.logs.send(LogPieces(pieces=pieces))
-            for piece in pieces:
-                self._attempts[piece.attempt_id].log_offset = piece.offset + len(piece.data)
-            for key in {piece.attempt_id for piece in pieces}:
-                if self._attempts[key].has_unread_output:
-                    self._with_output.add(key)
-                self._settle(key)
+            attempts = {key: self._attempts[key] for key in keys if key in self._attempts}
+            unread = sum(max(0, one.entry.log_size - one.log_offset) for one in attempts.values())
+            # No host waits for room, which hung or flooding hosts may hold.
+            if unread < SMALL_READ_BYTES // 4 or self._outlets.large_log_reads.locked():
+                await self._copy(attempts, SMALL_READ_BYTES)
+            else:
+                async with self._outlets.large_log_reads:
+                    await self._copy(attempts, self._read_bytes)
 
-    async def _read_logs(self, keys: list[str]) -> list[LogPiece]:
-        attempts = {key: self._attempts[key] for key in keys}
+    async def _copy(self, attempts: dict[str, _Attempt], max_bytes: int) -> None:
+        if pieces := await self._read_logs(attempts, max_bytes):
+            await self._outlets.logs.send(LogPieces(pieces=pieces))
+        for piece in pieces:
+            attempts[piece.attempt_id].log_offset = piece.offset + len(piece.data)
+        for key, attempt in attempts.items():
+            # A running attempt that gave nothing waits for its next event.
+            if attempt.has_unread_output and (pieces or attempt.ended):
+                self._with_output.add(key)
+            self._settle(key)
+
+    async def _read_logs(self, attempts: dict[str, _Attempt], max_bytes: int) -> list[LogPiece]:
         offsets = {
             key: one.log_offset
             for key, one in attempts.items()
             if not one.ended or one.has_unread_output
         }
+        if not offsets:
+            return []
         ended = {key for key in offsets if attempts[key].ended}
-        pieces = await self._shim.read_logs(offsets, LOG_READ_BYTES) if offsets else []
+        clock = asyncio.get_running_loop().time
+        began = clock()
+        pieces = await self._shim.read_logs(offsets, max_bytes)
+        if clock() - began > 2 * READ_SECONDS:
+            self._read_bytes = max(SMALL_READ_BYTES, self._read_bytes // 2)
+        elif clock() - began < READ_SECONDS and _size(pieces) > self._read_bytes // 2:
+            self._read_bytes = min(LARGEST_READ_BYTES, self._read_bytes * 2)
         # Output that the host has lost becomes a declared gap, or readers would wait for it.
         for key in ended - {piece.attempt_id for piece in pieces}:
             pieces.append(self._shim.piece(key, attempts[key].entry.log_size, b""))
         return pieces
 
     def _settle(self, key: str) -> None:
-        attempt = self._attempts[key]
-        if attempt.runs_has_end and attempt.fleets_has_end and not attempt.has_unread_output:
+        if key in self._attempts and self._attempts[key].is_settled:
             self._settled.add(key)
 
     async def _forget(self) -> None:
@@ -141,7 +179,9 @@ class Replay:
             keys = await self._settled.take(BATCH)
             await self._shim.forget(keys)
             for key in keys:
-                self._attempts.pop(key, None)
+                # A late event may have brought it back, as an attempt that is not yet settled.
+                if key in self._attempts and self._attempts[key].is_settled:
+                    del self._attempts[key]
             self._check_if_empty()
 
     def _check_if_empty(self) -> None:
@@ -149,3 +189,11 @@ class Replay:
             self.empty.clear()
         else:
             self.empty.set()
+
+
+def _batches(reports: list[AttemptReport]) -> list[list[AttemptReport]]:
+    return [reports[start : start + BATCH] for start in range(0, len(reports), BATCH)]
+
+
+def _size(pieces: list[LogPiece]) -> int:
+    return sum(piece.ByteSize() for piece in pieces)

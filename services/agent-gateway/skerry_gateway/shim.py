@@ -19,8 +19,8 @@ from skerry.gateway.v1.internal_pb2 import (
 )
 from skerry_chassis.ids import is_id
 from skerry_gateway import shim_messages
-from skerry_gateway.shim_http import ShimHttp
-from skerry_gateway.transport import Transport, printable
+from skerry_gateway.shim_http import OpenSocket, ShimHttp
+from skerry_gateway.transport import printable
 
 # A new shim answers once it has looked for GPUs and Docker.
 FACTS_SECONDS = 60
@@ -43,10 +43,10 @@ class News:
 
 
 class Shim:
-    def __init__(self, instance_id: str, transport: Transport, env: Mapping[str, str]) -> None:
+    def __init__(self, instance_id: str, open_socket: OpenSocket, env: Mapping[str, str]) -> None:
         self._env = env
         self._instance_id = instance_id
-        self._http = ShimHttp(transport)
+        self._http = ShimHttp(open_socket)
 
     def close(self) -> None:
         self._http.close()

@@ -2,17 +2,19 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 
 import h11
 
 from skerry_agent.protocol import SOCKET_NAME
-from skerry_gateway.transport import HostError, Streams, Transport
+from skerry_gateway.transport import HostError, Streams
 
 CALL_SECONDS = 15
 MAX_BODY_BYTES = 8 * 2**20
 IDLE_CONNECTIONS = 4
 READ_BYTES = 2**20
+
+OpenSocket = Callable[[str], Awaitable[Streams]]
 
 
 class _Connection:
@@ -63,8 +65,8 @@ class _Connection:
 
 
 class ShimHttp:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, open_socket: OpenSocket) -> None:
+        self._open_socket = open_socket
         self._idle: list[_Connection] = []
         self._closed = False
 
@@ -91,7 +93,7 @@ class ShimHttp:
 
     async def lines(self, path: str) -> AsyncGenerator[bytes]:
         """Follow an endless reply."""
-        connection = _Connection(await self._transport.open(SOCKET_NAME))
+        connection = _Connection(await self._open_socket(SOCKET_NAME))
         partial = b""
         try:
             async for data in connection.exchange(path, None):
@@ -112,7 +114,7 @@ class ShimHttp:
             if not (connection := self._idle.pop()).closed:
                 return connection
             connection.close()
-        return _Connection(await self._transport.open(SOCKET_NAME))
+        return _Connection(await self._open_socket(SOCKET_NAME))
 
     async def _call(self, connection: _Connection, path: str, body: bytes | None) -> bytes:
         reply = bytearray()

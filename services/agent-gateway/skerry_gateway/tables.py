@@ -1,12 +1,24 @@
-from sqlalchemy import Column, LargeBinary, MetaData, Table
+from sqlalchemy import Column, LargeBinary, MetaData, Table, Text
 
 from skerry_chassis.tables import Id, required
 
 metadata = MetaData()
+
+# One row. Hosts record it, so that two installations never share one.
+host_owner = Table("host_owner", metadata, Column("id", Id, primary_key=True))
 
 hosts = Table(
     "hosts",
     metadata,
     Column("instance_id", Id, primary_key=True),
     required("sealed_access", LargeBinary),
+    required("stage", Text),
+)
+
+host_keys = Table(
+    "host_keys",
+    metadata,
+    Column("instance_id", Id, primary_key=True),
+    Column("server", Text, primary_key=True),
+    required("public_key", LargeBinary),
 )
