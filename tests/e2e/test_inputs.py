@@ -190,3 +190,15 @@ def test_a_secret_repeated_past_all_reason_fails_only_its_own_run(system):
     run = system.run(task("true", env={"A": f"${{{{ secrets.{name} }}}}" * 2000}))
 
     assert (run.status, "more than 1 MiB" in run.message) == (api.RUN_STATUS_FAILED, True)
+
+
+def test_a_secret_that_a_later_document_lacks_stops_the_whole_file(system):
+    first = unique_name()
+    text = f"type: task\nname: {first}\ncommands: 'true'\n---\ntype: task\ncommands: 'true'\n"
+
+    done = system.skerry(
+        "apply", "-f", "-", "-y", stdin=text.encode() + b"env: A=${{ secrets.no }}", check=False
+    )
+
+    assert (done.returncode, b"<stdin>:7: env.A" in done.stderr) == (1, True), done.stderr
+    assert first not in {run.name for run in system.client.list_runs()}

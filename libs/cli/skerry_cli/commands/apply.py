@@ -81,6 +81,7 @@ def apply(
     if not yes:
         output.require_terminal("apply")
     with connect() as client:
+        _check_secrets(client, documents)
         for document in documents:
             _summarise(document.spec)
         if not yes and not output.confirm("Apply?"):
@@ -103,6 +104,24 @@ def _check(documents: "Sequence[Document]", base: Path) -> None:
     obstacles = [each for document in documents for each in configuration.obstacles(document, base)]
     if obstacles:
         raise SpecError(obstacles)
+
+
+def _check_secrets(client: "Client", documents: "Sequence[Document]") -> None:
+    """The server checks too, but only after the documents before this one have been applied."""
+    from skerry_spec.references import secret_names
+
+    wanted = [
+        (one, name, field) for one in documents for name, field in secret_names(one.spec).items()
+    ]
+    known = {secret.name for secret in client.list_secrets()} if wanted else set()
+    remedy = "project {} has no secret {name}; set it with `skerry secret set {name}`"
+    missing = [
+        str(document.locate(field, remedy.format(client.project, name=name)))
+        for document, name, field in wanted
+        if name not in known
+    ]
+    if missing:
+        raise click.ClickException("\n".join(missing))
 
 
 def _summarise(spec: "Spec") -> None:
