@@ -68,6 +68,20 @@ def input_of(path: str = ".", **fields) -> protocol.Input:
     return {"path": path, "if_exists": "replace", **blank, **fields}
 
 
+def container_of(image: str, **fields) -> protocol.Container:
+    return {
+        "image": image,
+        **dict.fromkeys(("registry_username", "registry_password", "user"), ""),
+        **dict.fromkeys(("shm_bytes", "cpu_milli", "memory_bytes"), 0),
+        "entrypoint": [],
+        "args": [],
+        "volumes": [],
+        "privileged": False,
+        "host_network": True,
+        **fields,
+    }
+
+
 def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
@@ -114,6 +128,9 @@ class EventStream:
 
     def exited(self, attempt_id: str) -> protocol.State:
         return self.wait(attempt_id, lambda state: state["phase"] == "exited")
+
+    def running(self, attempt_id: str) -> protocol.State:
+        return self.wait(attempt_id, lambda state: state["phase"] != "starting")
 
     def close(self) -> None:
         self._response.close()

@@ -24,6 +24,9 @@ def test_a_job_reports_its_output_exit_code_and_times(agent):
         "end_estimated": False,
         "log_size": 8,
         "log_acked": 0,
+        "labels": None,
+        "working_dir": str(agent.attempt_folder(state["attempt_id"]) / "work"),
+        "progress": "",
     }
 
 
@@ -44,6 +47,8 @@ def test_the_environment_is_the_standard_one_under_the_jobs_own(agent):
         "LANG": "C",
         "PYTHONUNBUFFERED": "1",
         "A": "é\n=",
+        "CUDA_VISIBLE_DEVICES": "",
+        "ROCR_VISIBLE_DEVICES": "",
     }
 
 

@@ -8,7 +8,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from skerry_agent import clock, launcher, link, orphans
+from skerry_agent import clock, container_sweep, launcher, link, orphans
 from skerry_agent.attempt_log import AttemptLog
 from skerry_agent.journal import Ending, Journal, StopOrder, never_started
 from skerry_agent.protocol import State
@@ -141,7 +141,7 @@ class Attempt:
     def _hear(self, name: str, arguments: list[Any]) -> None:
         if name == link.CLAIMED:
             self.decided.set()
-        elif name == link.RUNNING and not self._is_running:
+        elif name == link.RUNNING and not self._working_dir:
             self._run()
         elif name == link.PROGRESS:
             self._progress = arguments[0]
@@ -197,6 +197,8 @@ class Attempt:
             ran_until_now = True
             await asyncio.sleep(pause)
             pause = min(pause * 2, 5.0)
+        ran_until_now = ran_until_now or container_sweep.is_needed(self.journal)
+        await container_sweep.end(self.journal)
 
         started_us = claim["started_us"] if claim else self._started_us
         ended_us = heartbeat["alive_us"] if heartbeat else started_us

@@ -13,7 +13,7 @@ import signal
 import socket
 from typing import NoReturn
 
-from skerry_agent import runner, shell
+from skerry_agent import own_code, runner, shell
 from skerry_agent.folder import Folder
 from skerry_agent.shimlog import note
 
@@ -30,6 +30,7 @@ def run(folder: Folder) -> None:
     _prctl(_PR_SET_NAME, b"skerry-forker")
     _reset_signals()
     shell.base_environment()
+    own_code.pin(folder.live_bundle)
     # Otherwise a collection in a runner would copy every page that it shares with the forker.
     gc.freeze()
     while True:

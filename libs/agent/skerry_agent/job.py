@@ -1,37 +1,36 @@
-"""A running job's process tree, and the rules by which it is brought to an end."""
+"""What a runner supervises, and the rules by which that is brought to an end."""
 
 from __future__ import annotations
 
+import abc
 import math
-import os
+from typing import Any
 
 from skerry_agent import processes
 from skerry_agent.clock import boottime
 from skerry_agent.protocol import Cause
 
 INTERRUPT_GRACE_SECONDS = 10.0
-_LEFTOVER_GRACE_SECONDS = 2.0
+LEFTOVER_GRACE_SECONDS = 2.0
 
 
-def _seconds(milliseconds: int | None) -> float:
+def seconds(milliseconds: int | None) -> float:
     return math.inf if milliseconds is None else milliseconds / 1000
 
 
-class Job:
-    """Lives in a child subreaper, so the tree is gone exactly when there is no child left."""
-
-    def __init__(
-        self, shell_pid: int, max_duration_ms: int | None, stop_duration_ms: int | None
-    ) -> None:
+class Job(abc.ABC):
+    def __init__(self, max_duration_ms: int | None, stop_duration_ms: int | None) -> None:
         self.exit_code: int | None = None
         # The first reason to end stands, except that an abort overtakes a stop.
         self.cause: Cause | None = None
+        self.message = ""
         # How it was told to end, even if it had exited by then.
         self.order: Cause | None = None
         self.is_gone = False
-        self.shell_pid = shell_pid
-        self._grace = _seconds(stop_duration_ms)
-        self._expires_at = boottime() + _seconds(max_duration_ms)
+        # The runner's child that leads it, if one does.
+        self.shell_pid = 0
+        self._grace = seconds(stop_duration_ms)
+        self._expires_at = boottime() + seconds(max_duration_ms)
         self._kill_at = math.inf
         self._kill_interval = 0.02
 
@@ -39,35 +38,48 @@ class Job:
     def next_deadline(self) -> float:
         return self._expires_at if self.cause is None else self._kill_at
 
+    @abc.abstractmethod
+    def sources(self) -> list[Any]:
+        """What to wait on for it."""
+
+    @abc.abstractmethod
+    def read(self) -> None:
+        """Take what its sources have."""
+
+    @abc.abstractmethod
+    def note_exits(self, exit_codes: dict[int, int], has_children: bool) -> None:
+        """Hear of the runner's children that were reaped."""
+
+    @abc.abstractmethod
+    def _terminate(self) -> None:
+        """Send one SIGTERM to each of its processes."""
+
+    @abc.abstractmethod
+    def _kill(self) -> None:
+        """Send SIGKILL to each of its processes."""
+
     def stop(self, abort: bool) -> None:
         self.order = "aborted" if abort else self.order or "stopped"
         if abort:
             if self.cause in (None, "stopped"):
                 self.cause = "aborted"
             self._kill_at = boottime()
-        elif self.cause is None:
-            self._end("stopped", self._grace)
+        else:
+            self.wind_up("stopped")
+
+    def wind_up(self, cause: Cause) -> None:
+        if self.cause is None:
+            self._end(cause, self._grace)
 
     def interrupt(self) -> None:
         self.order = self.order or "interrupted"
         self._end("interrupted", min(self._grace, INTERRUPT_GRACE_SECONDS))
 
-    def reap(self) -> None:
-        try:
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == self.shell_pid and self.exit_code is None:
-                    code = os.waitstatus_to_exitcode(child[1])
-                    self.exit_code = code if code >= 0 else 128 - code
-        except ChildProcessError:
-            self.is_gone = True
-        if self.exit_code is not None and self.cause is None:
-            self._end("exited", _LEFTOVER_GRACE_SECONDS)
-
     def meet_deadlines(self) -> None:
-        if self.cause is None and boottime() >= self._expires_at:
-            self._end("max_duration", self._grace)
+        if boottime() >= self._expires_at:
+            self.wind_up("max_duration")
         if not self.is_gone and boottime() >= self._kill_at:
-            processes.kill_descendants()
+            self._kill()
             # Again until all are gone: one may have forked meanwhile.
             self._kill_at = boottime() + self._kill_interval
             self._kill_interval = min(self._kill_interval * 2, 5.0)
@@ -76,5 +88,22 @@ class Job:
         if self.cause is None:
             self.cause = cause
             if not self.is_gone:
-                processes.terminate_descendants()
+                self._terminate()
         self._kill_at = min(self._kill_at, boottime() + grace)
+
+
+class ProcessTree(Job):
+    """Lives in a child subreaper, so the tree is gone exactly when there is no child left."""
+
+    def note_exits(self, exit_codes: dict[int, int], has_children: bool) -> None:
+        self.is_gone = not has_children
+        if self.exit_code is None and self.shell_pid in exit_codes:
+            self.exit_code = exit_codes[self.shell_pid]
+            if self.cause is None:
+                self._end("exited", LEFTOVER_GRACE_SECONDS)
+
+    def _terminate(self) -> None:
+        processes.terminate_descendants()
+
+    def _kill(self) -> None:
+        processes.kill_descendants()

@@ -7,7 +7,7 @@ import contextlib
 import os
 from collections.abc import Callable, Coroutine
 
-from skerry_agent import link
+from skerry_agent import container_sweep, link
 from skerry_agent.attempt import Attempt
 from skerry_agent.clock import Anchor
 from skerry_agent.folder import Folder
@@ -23,6 +23,7 @@ from skerry_agent.upload_cache import UploadCache
 # Enough to keep the forker busy, and too few to fill its socket.
 _CONCURRENT_STARTS = 64
 _START_TRIES = 3
+_LAST_SWEEP_SECONDS = 3.0
 
 
 class LacksUploads(Exception):
@@ -45,6 +46,7 @@ class Roster:
         self._tombstones_lock = asyncio.Lock()
         self._starting = asyncio.Semaphore(_CONCURRENT_STARTS)
         self._followers: set[asyncio.Task[None]] = set()
+        self._sweeps: dict[str, asyncio.Task[None]] = {}
         self._is_closing = False
 
     def adopt(self) -> None:
@@ -53,6 +55,7 @@ class Roster:
             if not is_attempt_id(attempt_id):
                 continue
             if attempt_id in self._tombstones:
+                self._sweep(Journal(directory))
                 self._discard(attempt_id)
                 continue
             attempt = self.attempts[attempt_id] = Attempt(Journal(directory), self._on_change)
@@ -62,6 +65,8 @@ class Roster:
                 note(f"Cannot read the journal of {attempt_id}: {error}")
             if attempt.ending is None:
                 self._follow(attempt, attempt.adopt(self._folder.runner_socket(attempt_id)))
+            else:
+                self._sweep(attempt.journal)
 
     async def start(self, start: Start, anchor: Anchor) -> None:
         """Return once the attempt is claimed or ended; raise OSError if it is neither.
@@ -116,7 +121,9 @@ class Roster:
                 for attempt in exited.values():
                     attempt.log.drop()
                     (attempt.journal.directory / "script").unlink(missing_ok=True)
-                    self._trash.discard(attempt.journal.directory / "work")
+                    self._trash.discard(attempt.journal.directory / "venv")
+                    if attempt.id not in self._sweeps:
+                        self._trash.discard(attempt.journal.directory / "work")
                 await asyncio.to_thread(self._tombstones.add, list(exited))
             for attempt_id in exited:
                 self._discard(attempt_id)
@@ -132,6 +139,8 @@ class Roster:
             attempt.interrupt()
         while self._followers:
             await asyncio.wait(self._followers)
+        if self._sweeps:
+            await asyncio.wait(self._sweeps.values(), timeout=_LAST_SWEEP_SECONDS)
 
     def _launch(self, start: Start, anchor: Anchor) -> Attempt:
         if self._is_closing:
@@ -163,14 +172,31 @@ class Roster:
             if attempt.is_void:
                 self._discard(attempt.id)
                 attempt.decided.set()
+            else:
+                self._sweep(attempt.journal)
 
         task = asyncio.create_task(follow())
         self._followers.add(task)
         task.add_done_callback(self._followers.discard)
 
+    def _sweep(self, journal: Journal) -> None:
+        """Remove an ended attempt's container, if the engine could not at the time."""
+        attempt_id = journal.directory.name
+
+        async def sweep() -> None:
+            await container_sweep.clear(journal)
+            del self._sweeps[attempt_id]
+            if attempt_id not in self.attempts:
+                self._discard(attempt_id)
+
+        if container_sweep.is_needed(journal):
+            self._sweeps[attempt_id] = asyncio.create_task(sweep())
+
     def _discard(self, attempt_id: str) -> None:
         self.attempts.pop(attempt_id, None)
         self._on_change(attempt_id)
+        if attempt_id in self._sweeps:
+            return  # Its journal is the only record of the container.
         try:
             self._trash.discard(self._folder.attempts / attempt_id)
         except OSError as error:

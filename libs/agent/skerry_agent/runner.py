@@ -3,72 +3,58 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import math
 import os
 import select
 import signal
 import socket
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from skerry_agent import clock, link, orphans, output, processes, shell
+from skerry_agent import (
+    children,
+    clock,
+    container_config,
+    container_remains,
+    docker,
+    images,
+    link,
+    orphans,
+    output,
+    process_job,
+    processes,
+    protocol,
+    shell,
+)
+from skerry_agent.container_job import ContainerJob
+from skerry_agent.errand import Errand, Work
 from skerry_agent.folder import Folder
 from skerry_agent.job import Job
+from skerry_agent.job_context import JobContext
 from skerry_agent.journal import Ending, Journal, never_started
-from skerry_agent.protocol import Cause, Start
+from skerry_agent.protocol import Cause, Container, Start
+from skerry_agent.session_socket import SessionSocket
+from skerry_agent.shell import StartFailed
+from skerry_agent.shim_line import ShimLine
 from skerry_agent.shimlog import note
 
 if TYPE_CHECKING:
     from skerry_agent.staging import Stager
 
 _HEARTBEAT_SECONDS = 5.0
-_STAGER_GRACE_MS = 1000
-_READ_BYTES = 65536
-_F_GETPIPE_SZ = 1032
+_STAGING = "put the job's files in place"
 
-_INTERRUPTED = (
-    "The job was ended because the agent on its host was stopped. "
-    "Run it again once the host is back."
-)
-
-
-class ShimLine:
-    """The runner's end of the link. Shims come and go; the newest connection counts."""
-
-    def __init__(self, listener: socket.socket) -> None:
-        self.listener = listener
-        self.connection: socket.socket | None = None
-        self._decoder = link.Decoder()
-
-    def accept(self) -> None:
-        self._hang_up()
-        self.connection, _ = self.listener.accept()
-
-    def receive(self) -> list[list[Any]]:
-        data = b""
-        if self.connection is not None:
-            with contextlib.suppress(ConnectionError):
-                data = self.connection.recv(link.RECEIVE_BYTES)
-        if not data:
-            self._hang_up()
-        return self._decoder.feed(data)
-
-    def tell(self, *message: object) -> None:
-        link.tell(self.connection, *message)
-
-    def descriptors(self) -> list[int]:
-        return [end.fileno() for end in (self.listener, self.connection) if end is not None]
-
-    def close(self) -> None:
-        self.listener.close()
-        self._hang_up()
-
-    def _hang_up(self) -> None:
-        if self.connection is not None:
-            self.connection.close()
-        self.connection = None
-        self._decoder = link.Decoder()
+_MESSAGES: dict[Cause | None, str] = {
+    "interrupted": (
+        "The job was ended because the agent on its host was stopped. "
+        "Run it again once the host is back."
+    ),
+    "inactive": (
+        "The job was ended because nobody was connected to it for its `inactivity_duration`. "
+        "Apply it again, or raise that."
+    ),
+}
 
 
 def run(folder: Folder, attempt_id: str, listener: socket.socket) -> None:
@@ -81,71 +67,77 @@ def run(folder: Folder, attempt_id: str, listener: socket.socket) -> None:
         return  # The shim died before it had said what to run; the start can be repeated.
     (_, start, anchor), *early_orders = messages
     try:
-        runner = Runner(Journal(folder.attempts / attempt_id), line, start, anchor)
+        runner = Runner(Journal(folder.attempts / attempt_id), line, start, anchor, early_orders)
         runner.claim(folder)
     except OSError as error:
         line.tell(link.REFUSED, error.strerror or str(error))
         return
-    runner.record(runner.run_job(early_orders))
+    runner.record(runner.run_job())
     # Closing is quicker than exiting, and tells the shim the same.
     line.close()
 
 
 class Runner:
     def __init__(
-        self, journal: Journal, line: ShimLine, start: Start, anchor: clock.Anchor
+        self,
+        journal: Journal,
+        line: ShimLine,
+        start: Start,
+        anchor: clock.Anchor,
+        early_orders: list[list[Any]],
     ) -> None:
         self._journal = journal
         self._line = line
         self._start = start
         self._anchor = anchor
+        self._early_orders = early_orders
         self._log = output.Writer(journal.directory, start["log_limit_bytes"])
         self._watched_size: float = 0
         self._started_us: int | None = None
+        self._progress = ""
         self._stager: Stager | None = None
-        self._signals = _signal_pipe()
-        self._output, self._output_inlet = os.pipe()
-        os.set_blocking(self._output, False)
-        self._output_is_open = True
+        self._signals = children.signal_pipe()
+        # Relative, since a socket's address holds at most 107 bytes.
+        address = os.path.relpath(journal.directory / protocol.SESSION_SOCKET_NAME)
+        self._sessions = SessionSocket(address, start.get("inactivity_ms"))
 
     def claim(self, folder: Folder) -> None:
-        shell.prepare(self._start, self._journal.directory)
+        start = self._start
+        shell.prepare(start, self._journal.directory)
         orphans.mark_this_process(self._journal.directory)
-        if self._start.get("inputs"):
+        if start.get("inputs"):
             # Only now, so that the runners of other attempts stay small.
             from skerry_agent.staging import Stager
 
-            self._stager = Stager(self._start, self._journal.directory, folder.uploads)
-        else:
+            self._stager = Stager(start, self._journal.directory, folder.uploads)
+        elif not start.get("container") and not start.get("python"):
             self._started_us = clock.now_us(self._anchor)
         self._journal.claim.write({"started_us": self._started_us})
         self._journal.sync()
         self._line.tell(link.CLAIMED)
 
-    def run_job(self, early_orders: list[list[Any]]) -> Ending:
+    def run_job(self) -> Ending:
         try:
-            if self._stager and (order := self._stage(self._stager, early_orders)):
-                message = _INTERRUPTED if order == "interrupted" else ""
-                return never_started(order, clock.now_us(self._anchor), message)
-            # Kept referenced: a collected Popen would reap the shell, and its exit code with it.
-            self._shell = shell.execute(self._start, self._journal.directory, self._output_inlet)
-        except shell.StartFailed as failure:
-            return never_started("start_failed", clock.now_us(self._anchor), str(failure))
-        os.close(self._output_inlet)
-        self._line.tell(link.RUNNING)
-        job = Job(self._shell.pid, self._start["max_duration_ms"], self._start["stop_duration_ms"])
-        self._obey(job, early_orders)
+            container = self._start.get("container")
+            job = self._start_container(container) if container else self._start_process()
+        except StartFailed as failure:
+            with contextlib.suppress(OSError):
+                while not container_remains.end(self._journal):
+                    time.sleep(1)
+            return never_started(failure.cause, clock.now_us(self._anchor), str(failure))
+        self._announce(job.context)
         self._supervise(job)
         ended_us = clock.now_us(self._anchor)
-        # One read empties the pipe. Waiting for its end could hang: an outsider may hold it.
-        self._copy_output(fcntl.fcntl(self._output, _F_GETPIPE_SZ))
+        self._sessions.close()
+        with contextlib.suppress(OSError):
+            job.finish()
         self._log.sync()
         return {
             "started_us": self._started_us,
             "ended_us": ended_us,
             "exit_code": job.exit_code,
             "cause": job.cause or "exited",
-            "message": _INTERRUPTED if job.cause == "interrupted" else "",
+            "message": job.message or _MESSAGES.get(job.cause, ""),
             "end_estimated": False,
             "log_size": self._log.size,
         }
@@ -161,56 +153,122 @@ class Runner:
                 note(f"Cannot yet journal the end of {self._journal.directory.name}: {error}")
                 time.sleep(2)
 
-    def _stage(self, stager: Stager, early_orders: list[list[Any]]) -> Cause | None:
-        """Put the inputs in place. Return the order that cut this short, if one did."""
-        # The listener is the attempt's lock, and must not outlive the runner.
-        staging = Job(stager.begin(self._line.descriptors()), None, _STAGER_GRACE_MS)
-        self._obey(staging, early_orders)
-        self._supervise(staging)
-        if staging.order is not None:
-            return staging.order
-        stager.conclude(staging.exit_code)
-        self._started_us = clock.now_us(self._anchor)
-        # The claim stands without this; it would only lack the time.
+    def _start_process(self) -> process_job.ProcessJob:
+        directory = self._journal.directory
+        if stager := self._stager:
+            self._run_errand(
+                _STAGING, lambda _: stager.place_in_working_dir(), stager.descriptors()
+            )
+            stager.close()
+        if version := self._start.get("python"):
+            self._run_errand(
+                "make a virtual environment",
+                lambda tell: process_job.make_venv(version, directory, tell),
+            )
+        return process_job.ProcessJob(self._start, directory, self._log)
+
+    def _start_container(self, container: Container) -> ContainerJob:
+        try:
+            engine = docker.Engine(docker.find_socket())
+            image = self._get_image(engine, container)
+            plan = container_config.Blueprint(
+                self._start, container, image, self._journal.directory
+            )
+            if stager := self._stager:
+                from skerry_agent.container_inputs import Layout
+
+                layout = Layout(engine, plan, self._journal)
+                plan.input_mounts = self._run_errand(
+                    _STAGING,
+                    lambda _: layout.mounts(stager.place_all(layout.root, layout.locate)),
+                    stager.descriptors(),
+                )
+                stager.close()
+            return ContainerJob(engine, plan, self._journal, self._log)
+        except docker.DockerError as error:
+            raise StartFailed(container_config.explain(error)) from None
+        except OSError as error:
+            raise StartFailed(
+                f"Could not start the container: {error}. Check the host's disk."
+            ) from None
+
+    def _get_image(self, engine: docker.Engine, container: Container) -> images.Image:
+        name = container["image"]
+        if (image := images.find(engine, name)) is None:
+            self._run_errand(
+                "pull the image", lambda tell: images.pull(engine.socket_path, container, tell)
+            )
+        if (image := image or images.find(engine, name)) is None:
+            message = f"Docker lacks {name!r} although it was pulled. Run it again."
+            raise StartFailed(message, "pull_failed")
+        return image
+
+    def _run_errand(self, purpose: str, work: Work, keep: Iterable[int] = ()) -> Any:
+        errand = Errand(purpose, work, keep, self._tell_progress)
+        self._supervise(errand)
+        if errand.order is not None:
+            raise StartFailed(_MESSAGES.get(errand.order, ""), errand.order)
+        return errand.conclude()
+
+    def _tell_progress(self, progress: str) -> None:
+        self._progress = progress
+        self._line.tell(link.PROGRESS, progress)
+
+    def _announce(self, context: JobContext) -> None:
+        # The claim stands without these; it would only lack the time and the place.
         with contextlib.suppress(OSError):
-            self._journal.claim.write({"started_us": self._started_us})
-            self._journal.sync()
-        return None
+            if self._started_us is None:
+                self._started_us = clock.now_us(self._anchor)
+                self._journal.claim.write({"started_us": self._started_us})
+                self._journal.sync()
+            self._journal.working_dir.write(context.working_dir)
+        self._sessions.open(context)
+        self._line.tell(link.RUNNING)
 
     def _supervise(self, job: Job) -> None:
+        self._obey(job, self._early_orders)
+        self._early_orders = []
         shell_process = processes.look_up(job.shell_pid)
         next_heartbeat = 0.0
         while not job.is_gone:
             if clock.boottime() >= next_heartbeat:
                 self._beat(job.shell_pid, shell_process.birth if shell_process else -1)
                 next_heartbeat = clock.boottime() + _HEARTBEAT_SECONDS
-            self._handle(job, self._wait(min(next_heartbeat, job.next_deadline)))
+            inactive_at = self._sessions.inactive_at if job.cause is None else math.inf
+            self._handle(job, self._wait(job, min(next_heartbeat, job.next_deadline, inactive_at)))
+            if job.exit_code is not None:
+                self._sessions.close()
+            elif clock.boottime() >= self._sessions.inactive_at:
+                job.wind_up("inactive")
             job.meet_deadlines()
             if self._log.stored_end > self._watched_size:
                 self._watched_size = math.inf
                 self._line.tell(link.GREW, self._log.stored_end)
 
-    def _wait(self, deadline: float) -> list[Any]:
-        sources: list[Any] = [self._signals, self._line.listener]
-        if self._line.connection is not None:
-            sources.append(self._line.connection)
-        if self._output_is_open:
-            sources.append(self._output)
+    def _wait(self, job: Job, deadline: float) -> list[Any]:
+        ours = (self._signals, self._line.listener, self._line.connection, self._sessions.listener)
+        sources = [source for source in ours if source is not None] + job.sources()
         return select.select(sources, [], [], max(0.0, deadline - clock.boottime()))[0]
 
     def _handle(self, job: Job, ready: list[Any]) -> None:
         if self._signals in ready:
             received = set(os.read(self._signals, 4096))
-            job.reap()
+            exit_codes, has_children = children.reap()
+            self._sessions.note_exits(exit_codes)
+            job.note_exits(exit_codes, has_children)
             if received - {signal.SIGCHLD}:
                 job.interrupt()
-        if self._output in ready:
-            self._copy_output(_READ_BYTES)
+        if any(source in ready for source in job.sources()):
+            job.read()
+        if self._sessions.listener in ready and job.exit_code is None:
+            self._sessions.accept()
         if self._line.connection in ready:
             self._obey(job, self._line.receive())
         elif self._line.listener in ready:
             self._line.accept()
             self._line.tell(link.CLAIMED if self._started_us is None else link.RUNNING)
+            if self._started_us is None and self._progress:
+                self._line.tell(link.PROGRESS, self._progress)
 
     def _obey(self, job: Job, orders: list[list[Any]]) -> None:
         for name, *arguments in orders:
@@ -221,12 +279,6 @@ class Runner:
             elif name == link.INTERRUPT:
                 job.interrupt()
 
-    def _copy_output(self, limit: int) -> None:
-        with contextlib.suppress(BlockingIOError):
-            data = os.read(self._output, limit)
-            self._output_is_open = bool(data)
-            self._log.append(data)
-
     def _beat(self, shell_pid: int, shell_birth: int) -> None:
         with contextlib.suppress(OSError):
             self._journal.heartbeat.write(
@@ -236,12 +288,3 @@ class Runner:
                     "shell_birth": shell_birth,
                 }
             )
-
-
-def _signal_pipe() -> int:
-    """A descriptor from which the numbers of received signals can be read."""
-    outlet, inlet = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(inlet, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
-    return outlet

@@ -6,16 +6,25 @@ import errno
 import functools
 import os
 import pwd
-import shutil
 import subprocess
 from pathlib import Path
 
 from skerry_agent.host import STANDARD_PATH
-from skerry_agent.protocol import Start
+from skerry_agent.protocol import Cause, Start
+
+
+ENVIRONMENT_TOO_LARGE = (
+    "The job's environment is larger than Linux allows (128 KiB for one variable). "
+    "Pass large values in files."
+)
 
 
 class StartFailed(Exception):
     """The job cannot start as it is specified. The message gives the cause and the remedy."""
+
+    def __init__(self, message: str, cause: Cause = "start_failed") -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 @functools.cache
@@ -37,18 +46,17 @@ def base_environment() -> dict[str, str]:
 def prepare(start: Start, directory: Path) -> None:
     """Take the disk space that the job needs. Safe to repeat."""
     (directory / "script").write_bytes(start["script"].encode(errors="surrogatepass"))
-    if not start["working_dir"]:
+    if not start["working_dir"] or start.get("container"):
         (directory / "work").mkdir(exist_ok=True)
 
 
-def execute(start: Start, directory: Path, output: int) -> subprocess.Popen[bytes]:
-    variables = environment(start["env"])
-    working_dir = make_working_dir(start, directory)
-    shell = shutil.which("bash", path=STANDARD_PATH) or "/bin/sh"
+def execute(
+    shell: str, script: Path, working_dir: str, variables: dict[bytes, bytes], output: int
+) -> subprocess.Popen[bytes]:
     try:
         # In a session of its own, so that the job's `kill 0` spares the runner.
         return subprocess.Popen(
-            [shell, str(directory / "script")],
+            [shell, str(script)],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -58,10 +66,7 @@ def execute(start: Start, directory: Path, output: int) -> subprocess.Popen[byte
         )
     except OSError as error:
         if error.errno == errno.E2BIG:
-            raise StartFailed(
-                "The job's environment is larger than Linux allows (128 KiB for one variable). "
-                "Pass large values in files."
-            ) from None
+            raise StartFailed(ENVIRONMENT_TOO_LARGE) from None
         raise StartFailed(
             f"Could not execute {shell} in {working_dir}: {error.strerror}. "
             "Check that the agent's user may enter that folder and start processes."
