@@ -16,6 +16,7 @@ from skerry_gateway.front_door.job_session import JobSession, Refused
 ATTACH_SUBSYSTEM = "skerry-attach"
 # As ssh itself reports a failed connection.
 CONNECTION_FAILED = 255
+PIPE_CLOSED = 141
 MAX_QUEUED_FRAMES = 16
 MAX_QUEUED_CONTROLS = 256
 FLUSH_SECONDS = 30
@@ -116,6 +117,9 @@ class Relay:
                 self._channel.write(payload)
             elif kind == frames.EOF:
                 self._channel.write_eof()
+        elif self._channel and kind == frames.DATA:
+            # The client has closed, and asyncssh says so only once its input has all been read.
+            self._channel.close()
         return kind != frames.EXIT or self._exit(payload)
 
     def _exit(self, payload: bytes) -> bool:
@@ -147,6 +151,17 @@ class Shell(Relay, asyncssh.SSHServerSession[bytes]):
     """A shell, a command or a subsystem."""
 
     _channel: asyncssh.SSHServerChannel[bytes] | None
+    _reader_has_gone = False
+
+    def connection_made(self, chan: SSHChannel[bytes]) -> None:
+        super().connection_made(chan)
+        # asyncssh looks a request's handler up by name, and has none for this one.
+        vars(chan)["_process_eow_at_openssh_dot_com_request"] = self._end_of_write
+
+    def _end_of_write(self, packet: object) -> bool:
+        """OpenSSH's word that nobody reads its output any more, as in `ssh RUN yes | head`."""
+        self._reader_has_gone = True
+        return True
 
     def shell_requested(self) -> bool:
         return True
@@ -187,6 +202,9 @@ class Shell(Relay, asyncssh.SSHServerSession[bytes]):
         self._visit.end("Detached.")
 
     def _deliver(self, kind: int, payload: bytes) -> bool:
+        if kind == frames.DATA and self._reader_has_gone and self._channel:
+            self._channel.exit(PIPE_CLOSED)
+            return False
         if kind == frames.STDERR and self._channel and not self._channel.is_closing():
             self._channel.write_stderr(payload)
         # SSH's EOF ends standard error too, so here it waits for the exit.

@@ -14,6 +14,8 @@ from skerry_gateway.links import Links
 
 log = structlog.get_logger()
 
+# OpenSSH sends its end-of-write request only to a server whose version starts like this.
+VERSION = "OpenSSH_compatible Skerry"
 LOGIN_SECONDS = 60
 MAX_LOGGING_IN = 64
 MAX_CONNECTIONS = 512
@@ -36,7 +38,7 @@ class Server:
         self._inside: set[Connection] = set()
         self._options = asyncssh.SSHServerConnectionOptions(
             server_host_keys=[asyncssh.import_private_key(host_key)],
-            server_version="Skerry",
+            server_version=VERSION,
             encryption_algs=CIPHERS,
             compression_algs=["none"],
             login_timeout=LOGIN_SECONDS,
