@@ -54,7 +54,7 @@ class Installation:
         self.bundle = bundle
         self.digest = hashlib.sha256(bundle).hexdigest()
         self.has_instance = has_instance
-        self.turns = Turns(CONCURRENT_ENROLMENTS)
+        self.turns = Turns(CONCURRENT_ENROLMENTS, seconds=2)
 
 
 class Enrolment:
@@ -121,7 +121,8 @@ class Enrolment:
             elif "unwritable" in said:
                 raise LastingFault(
                     f"The agent's folder {said['folder']} cannot be written: {said['unwritable']}. "
-                    "Make it writable, or set SKERRY_AGENT_DIR for the user's SSH sessions."
+                    "Check its owner and its disk, or for an SSH host set SKERRY_AGENT_DIR in the "
+                    "user's sessions."
                 )
             elif "error" in said:
                 raise HostError(said["error"])

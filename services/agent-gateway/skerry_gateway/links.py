@@ -22,6 +22,8 @@ from skerry_gateway.turns import Turns
 
 # By default sshd begins to drop connections when 10 have not yet logged in.
 LOGINS_PER_JUMP_HOST = 8
+# So that thousands of handshakes at start-up do not make each other time out.
+DIRECT_LOGINS = 32
 
 
 class Links:
@@ -35,6 +37,7 @@ class Links:
         self._hosts: dict[str, Host] = {}
         self._links: dict[str, Link] = {}
         self._jump_turns: WeakValueDictionary[tuple[str, int], Turns] = WeakValueDictionary()
+        self._direct_turns = Turns(DIRECT_LOGINS, seconds=0.25)
         self._updating = asyncio.Lock()
         self._changed = asyncio.Event()
 
@@ -141,6 +144,8 @@ class Links:
         with warnings.catch_warnings(action="ignore"):
             from skerry_gateway.ssh_transport import SshTransport
 
-        jump = (access.ssh.jump.hostname, access.ssh.jump.port)
-        turns = self._jump_turns.setdefault(jump, Turns(LOGINS_PER_JUMP_HOST))
+        turns = self._direct_turns
+        if access.ssh.HasField("jump"):
+            jump = (access.ssh.jump.hostname, access.ssh.jump.port)
+            turns = self._jump_turns.setdefault(jump, Turns(LOGINS_PER_JUMP_HOST, seconds=2))
         return SshTransport(access.ssh, self._store.keys_of(access.instance_id), turns)

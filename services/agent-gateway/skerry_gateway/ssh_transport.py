@@ -31,10 +31,10 @@ Opener = Callable[[asyncssh.SSHClientConnection, Callable[[], Any]], Awaitable[A
 class SshTransport:
     agent_folder = ""
 
-    def __init__(self, way: internal.SshTransport, host_keys: HostKeys, jump_turns: Turns) -> None:
+    def __init__(self, way: internal.SshTransport, host_keys: HostKeys, login_turns: Turns) -> None:
         self._host = Login("host", way.host, host_keys)
         self._jump = Login("jump host", way.jump, host_keys) if way.HasField("jump") else None
-        self._jump_turns = jump_turns
+        self._login_turns = login_turns
         self._connection: asyncssh.SSHClientConnection | None = None
         self._tunnel: asyncssh.SSHClientConnection | None = None
 
@@ -43,10 +43,13 @@ class SshTransport:
         if await self._still_answers():
             return
         self.close()
+        async with self._login_turns.take():
+            first = await (self._jump or self._host).connect()
         if self._jump:
-            async with self._jump_turns.take():
-                self._tunnel = await self._jump.connect()
-        self._connection = await self._host.connect(self._tunnel)
+            self._tunnel = first
+            self._connection = await self._host.connect(self._tunnel)
+        else:
+            self._connection = first
 
     @contextlib.asynccontextmanager
     async def run_python(self, program: str) -> AsyncIterator[Streams]:

@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-TURN_SECONDS = 2.0
-
 
 class Turns:
     """One that overstays goes on but no longer counts, so that hung hosts cannot block the rest."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, seconds: float) -> None:
+        self._seconds = seconds
         self._free = asyncio.Semaphore(count)
 
     @contextlib.asynccontextmanager
@@ -18,5 +17,5 @@ class Turns:
         await self._free.acquire()
         with contextlib.ExitStack() as turn:
             turn.callback(self._free.release)
-            turn.callback(asyncio.get_running_loop().call_later(TURN_SECONDS, turn.close).cancel)
+            turn.callback(asyncio.get_running_loop().call_later(self._seconds, turn.close).cancel)
             yield
