@@ -7,8 +7,8 @@ import io
 import json
 import os
 import shutil
-import socket
 import subprocess
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -26,6 +26,12 @@ ACCOUNTS = {
 }
 # The registry takes only bcrypt. This is of `Docker.password`.
 HTPASSWD = "tester:$2b$04$abcdefghijklmnopqrstuuvMfIFKvu0UMo4ROgipiW53f9qa5YK3q\n"
+SILENT_SERVER = """
+import socket, sys
+listener = socket.create_server(("127.0.0.1", 0))
+print(listener.getsockname()[1], flush=True)
+sys.stdin.read()
+"""
 
 
 class Docker:
@@ -116,16 +122,9 @@ class Docker:
     @contextlib.contextmanager
     def silent_registry(self):
         """The address of a registry that takes connections and never answers."""
-        here, there = (os.open(p, os.O_RDONLY) for p in ("/proc/thread-self/ns/net", self.netns))
-        os.setns(there)
-        try:
-            listener = socket.create_server(("127.0.0.1", 0))
-        finally:
-            os.setns(here)
-            os.close(here)
-            os.close(there)
-        with listener:
-            yield f"127.0.0.1:{listener.getsockname()[1]}"
+        command = self.inside(sys.executable, "-I", "-c", SILENT_SERVER)
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+            yield f"127.0.0.1:{int(server.stdout.readline())}"
 
     def _answers(self):
         with contextlib.suppress(DockerError):
@@ -202,10 +201,10 @@ def _layer(files, shell):
         _add(archive, "home/worker", type=tarfile.DIRTYPE, uid=1234, gid=1234)
         _add(archive, "tmp", type=tarfile.DIRTYPE, mode=0o1777)
         _add(archive, "bin/busybox", Path(shutil.which("busybox")).read_bytes())
-        for name in sorted(set(applets) - {"busybox"}):
+        for name in sorted(set(applets) - {"busybox", *(p.removeprefix("bin/") for p in files)}):
             _add(archive, f"bin/{name}", type=tarfile.SYMTYPE, linkname="busybox")
         for name, text in files.items():
-            _add(archive, name, text.encode())
+            _add(archive, name, text if isinstance(text, bytes) else text.encode())
     return content.getvalue()
 
 

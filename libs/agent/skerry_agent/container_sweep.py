@@ -32,6 +32,8 @@ async def clear(journal: Journal) -> None:
     """Return once nothing is left of the attempt's container."""
     from skerry_agent import container_remains
 
+    # Time for the engine to finish creating it, if the runner died during that.
+    await asyncio.sleep(2)
     await _persist(container_remains.clear, journal, 1.0)
 
 

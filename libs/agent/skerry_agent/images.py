@@ -121,7 +121,8 @@ def pull(
 
 def explain(container: Container, complaint: str) -> str:
     # Less the name, which may hold any of the words.
-    words = complaint.replace(container["image"].rpartition("/")[2].partition(":")[0] + ":", "")
+    stem = re.escape(container["image"].partition("@")[0].rpartition("/")[2].partition(":")[0])
+    words = re.sub(rf"https?://\S+|(\bfor |/)\S*{stem}\S*", "", complaint)
     text = next((text for signs, text in _FAILURES if re.search(signs, words.lower())), _OTHER)
     if password := container["registry_password"]:
         complaint = complaint.replace(password, "***")

@@ -23,7 +23,7 @@ from skerry_agent.upload_cache import UploadCache
 # Enough to keep the forker busy, and too few to fill its socket.
 _CONCURRENT_STARTS = 64
 _START_TRIES = 3
-_LAST_SWEEP_SECONDS = 3.0
+_LAST_SWEEP_SECONDS = 4.0
 
 
 class LacksUploads(Exception):

@@ -49,7 +49,8 @@ class SessionSocket:
             return
         with contextlib.suppress(OSError), self.listener.accept()[0] as connection:
             if len(self._servers) >= MAX_SESSIONS:
-                return _refuse(connection)
+                _refuse(connection)
+                return
             keep = [connection.fileno()]
             self._servers.add(children.fork("A session", lambda: _serve(connection, context), keep))
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from skerry_agent.host import STANDARD_PATH
 from skerry_agent.protocol import Cause, Start
 
-
 ENVIRONMENT_TOO_LARGE = (
     "The job's environment is larger than Linux allows (128 KiB for one variable). "
     "Pass large values in files."
