@@ -198,7 +198,9 @@ class _Dialogue:
         if too_old:
             newest = ".".join(map(str, max(too_old)))
             raise LastingFault(f"The host's Python is too old: {newest}. {remedy}")
-        raise LastingFault(f"No Python was found on the host. {remedy}{self._quote()}")
+        if said := self._quote():
+            remedy += f" If it is there, check that the user's shell runs commands.{said}"
+        raise LastingFault(f"No Python was found on the host. {remedy}")
 
     async def _next(self) -> Any:
         while True:

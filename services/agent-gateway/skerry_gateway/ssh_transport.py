@@ -114,6 +114,25 @@ class SshTransport:
         return session.reader, asyncio.StreamWriter(channel, session, session.reader, loop)
 
 
+class _Valve(asyncio.ReadTransport):
+    """A channel delivers as it is resumed, before a StreamReader has begun to wait for that."""
+
+    def __init__(self, channel: "asyncssh.SSHClientChannel[bytes]") -> None:
+        super().__init__()
+        self._channel = channel
+        self.is_lost = False
+
+    def pause_reading(self) -> None:
+        self._channel.pause_reading()
+
+    def resume_reading(self) -> None:
+        asyncio.get_running_loop().call_soon(self._resume)
+
+    def _resume(self) -> None:
+        if not self.is_lost:
+            self._channel.resume_reading()
+
+
 class _Session(asyncio.StreamReaderProtocol):
     """Makes a channel an asyncio stream. A reader that falls behind pauses only its own channel."""
 
@@ -121,10 +140,15 @@ class _Session(asyncio.StreamReaderProtocol):
         self.reader = asyncio.StreamReader(READ_BUFFER_BYTES)
         super().__init__(self.reader)
 
+    def connection_made(self, transport: Any) -> None:
+        self._valve = _Valve(transport)
+        super().connection_made(self._valve)
+
     def data_received(self, data: bytes, datatype: int | None = None) -> None:
         super().data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._valve.is_lost = True
         super().connection_lost(exc and _broken())
 
     def _ignore(self, *_: object) -> None:
