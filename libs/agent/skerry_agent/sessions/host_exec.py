@@ -58,7 +58,8 @@ class HostProcess(Peer):
         if outlet != self._child_signals:
             return super().read(outlet)
         os.read(outlet, 4096)
-        if self._process.poll() is None:
+        # Not reaped yet, so that no stranger's process group can get the number that we signal.
+        if os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
             return []
         del self.outlets[outlet]
         return self._empty_terminal() if self._has_terminal else []
