@@ -10,6 +10,8 @@ from tests.embedded.homes import PARTS, is_gone, kill, server_in, until
 from tests.support.postgres import running_postgres
 
 RUNS = "/skerry.runs.v1.RunService"
+APPLY = f"{RUNS}/ApplyRun"
+SET_SECRET = "/skerry.runs.v1.SecretService/SetSecret"
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +80,29 @@ def test_the_front_door_explains_a_bad_json_call(running, path, body, status, co
     answer, error = post(running, path, body)
     assert answer == status
     assert complaint in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "cause"),
+    [
+        (APPLY, '{"spec": {"env": "A=MARKER"}}', "spec.env: invalid value for type skerry."),
+        (
+            APPLY,
+            '{"spec": {"nodes": "x\\n for type MARKER"}}',
+            "nodes: invalid value for type TYPE_",
+        ),
+        (APPLY, '{"spec": {"max_duration": "MARKER"}}', "such as `90s`"),
+        (APPLY, '{"spec": {"A=MARKER": 1}}', "no field `A`"),
+        (SET_SECRET, '{"name": "A", "value": "MARKER" x}', "Expected , or }"),
+        (SET_SECRET, '{"name": "A", "value": MARKER}', "Unexpected token"),
+        (SET_SECRET, b'{"name": "A", "value": "\xffMARKER"}', "non UTF-8"),
+    ],
+)
+def test_a_refusal_of_json_repeats_no_value(running, path, body, cause):
+    status, error = post(running, path, body)
+    assert (status, error["code"]) == (400, 3)
+    assert cause in error["message"]
+    assert "MARKER" not in str(error)
 
 
 def test_json_fields_may_be_in_either_case(running):

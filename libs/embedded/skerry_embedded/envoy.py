@@ -44,7 +44,7 @@ STREAMS_PER_CONNECTION = 1024
 # Envoy's own replies to JSON calls, by HTTP status, as google.rpc.Status like the services'.
 _BODY = "%LOCAL_REPLY_BODY%"
 JSON_ERRORS = {
-    400: (3, f"The request is not valid: {_BODY}"),
+    400: (3, json_fields.REFUSAL + _BODY),
     404: (12, "There is no such method. Call POST /<service>/<method>."),
     413: (8, f"The request is larger than {MAX_REQUEST_BYTES >> 20} MiB."),
     503: (14, f"The service is down or restarting; try again. {_BODY}"),

@@ -1,4 +1,7 @@
-"""Makes Envoy refuse a JSON request with a misspelt field, which its transcoder would drop."""
+"""Makes Envoy refuse a JSON request with a misspelt field, which its transcoder would drop.
+
+It also takes the request's values out of the transcoder's errors, as any may be a secret.
+"""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,6 +10,8 @@ from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorSet
 
 # The filter puts this header on each request that is not gRPC.
 JSON_HEADER = "x-skerry-json"
+# Starts the message of a refusal that is Envoy's own.
+REFUSAL = "The request is not valid: "
 
 
 def lua_filter(api: FileDescriptorSet) -> str:
@@ -26,6 +31,7 @@ def lua_filter(api: FileDescriptorSet) -> str:
     return "\n".join(
         [
             f'local JSON_HEADER = "{JSON_HEADER}"',
+            f'local REFUSAL = "{REFUSAL}"',
             f"local REQUESTS = {_table(requests)}",
             f"local MESSAGES = {_table(messages)}",
             Path(__file__).with_suffix(".lua").read_text(),
