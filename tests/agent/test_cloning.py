@@ -8,6 +8,8 @@ import threading
 import psutil
 import pytest
 
+from skerry_agent import cloning
+from skerry_agent.shell import StartFailed
 from tests.agent.archives import archive, member
 from tests.agent.driver import input_of, is_alive, kill, start_of, until
 
@@ -144,12 +146,32 @@ def test_a_clone_is_merged_into_a_folder_unless_it_is_to_be_skipped(agent, origi
     assert (tmp_path / "lib" / "version").read_text() == "+library"
 
 
-def test_a_failed_clone_says_why(agent, origin, tmp_path):
+def test_a_failed_clone_says_why(agent, origin):
     assert "Check `branch`" in failure(agent, url=origin.url, branch="none")
     assert "has no commit abcdef12" in failure(agent, url=origin.url, hash="abcdef12")
     assert "Check the URL" in failure(agent, url=f"{origin.url}-none")
     assert "is empty" in failure(agent, url=f"file://{origin.root}/empty")
-    assert "has no git" in failure(agent, {"PATH": str(tmp_path)}, url=origin.url)
+
+
+def test_git_is_sought_beyond_the_jobs_path(origin, tmp_path, monkeypatch):
+    entry, env = input_of(url=origin.url), {"PATH": "/opt/x/bin"}
+    own_path = os.environ["PATH"]
+    monkeypatch.setenv("PATH", "/nowhere")
+    cloning.clone(entry, env, tmp_path / "standard")
+
+    monkeypatch.setattr(cloning, "STANDARD_PATH", "/nowhere")
+    with pytest.raises(StartFailed, match="has no git"):
+        cloning.clone(entry, env, tmp_path / "none")
+
+    monkeypatch.setenv("PATH", own_path)
+    cloning.clone(entry, env, tmp_path / "own")
+    assert {(tmp_path / name / "version").read_text() for name in ("standard", "own")} == {"main"}
+
+
+def test_common_words_in_env_leave_gits_words_whole(agent, origin):
+    env = {"MODE": "branch", "FROM": "upstream", "RUN": "nope-12"}
+    message = failure(agent, env, url=origin.url, branch="nope-12")
+    assert "Remote branch nope-12 not found in upstream" in message
 
 
 def test_nothing_is_taken_for_an_option_or_a_command(agent, origin, tmp_path):
@@ -180,12 +202,15 @@ def test_credentials_reach_the_server_and_nothing_else(agent, site, tmp_path):
 
 
 def test_env_values_are_kept_out_of_gits_words(agent, tmp_path):
-    (tmp_path / "git").write_text('#!/bin/sh\necho "bad $TOKEN: No space left on device"; exit 1')
+    (tmp_path / "git").write_text(
+        '#!/bin/sh\necho "bad $TOKEN $X: No space left on device"; exit 1'
+    )
     (tmp_path / "git").chmod(0o755)
 
-    message = failure(agent, {"PATH": str(tmp_path), "TOKEN": "hidden-value"}, url="file:///unused")
+    env = {"PATH": str(tmp_path), "TOKEN": "swordfish", "X": "hidden-value"}
+    message = failure(agent, env, url="file:///unused")
 
-    assert "bad ***" in message and "disk is full" in message
+    assert "bad *** ***:" in message and "disk is full" in message
 
 
 @pytest.mark.parametrize(("abort", "cause"), [(False, "stopped"), (True, "aborted")])

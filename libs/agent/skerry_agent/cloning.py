@@ -13,6 +13,7 @@ from typing import IO, NamedTuple, cast
 
 from skerry_agent import remote, shell
 from skerry_agent.clock import boottime
+from skerry_agent.host import STANDARD_PATH
 from skerry_agent.protocol import Input
 from skerry_agent.shell import StartFailed
 
@@ -23,6 +24,9 @@ _KEPT_OUTPUT_BYTES = 8192
 _QUOTED_LINES = 3
 # A shorter value is more likely a word of git's own than a secret.
 _SHORTEST_HIDDEN_VALUE = 6
+# So is a word or two, unless its variable's name says otherwise.
+_WORDS = re.compile(r"[A-Z]?[a-z]{1,14}(?: [a-z]{1,14})?")
+_CREDENTIAL_NAME = re.compile(r"TOKEN|SECRET|PASS|PWD|KEY|AUTH(?!OR)|CRED", re.IGNORECASE)
 # The environment keeps the credentials off the command line and out of .git/config.
 _CREDENTIAL_HELPER = (
     '!f() { test "$1" != get || printf "username=%s\\npassword=%s\\n" '
@@ -59,7 +63,7 @@ def clone(entry: Input, env: dict[str, str], folder: Path) -> None:
         raise StartFailed(f"{commit!r} is not a commit's hash. Give 4 to 64 hexadecimal digits.")
 
     folder.mkdir()
-    git = _Git(source, env, folder)
+    git = _Git(source, env, folder, _credentials(source, env, branch))
     options = [f"--branch={branch}"] * bool(branch) + ["--no-checkout"] * bool(commit)
     git.do("clone", "--quiet", "--origin=origin", *options, "--", source.url, ".")
     if commit:
@@ -86,18 +90,31 @@ def _fetch_commit(git: _Git, commit: str) -> str:
     )
 
 
+def _credentials(source: remote.Remote, env: dict[str, str], branch: str) -> list[str]:
+    """The values to hide in git's messages. What the spec shows anyway is not among them."""
+    shown = f"{remote.without_credentials(source.url)} {branch}"
+    named = [("PASSWORD", source.password), ("USER", source.username), *env.items()]
+    return [
+        value
+        for name, value in named
+        if len(value) >= _SHORTEST_HIDDEN_VALUE
+        and (_CREDENTIAL_NAME.search(name) or not (_WORDS.fullmatch(value) or value in shown))
+    ]
+
+
 class _Git:
-    def __init__(self, source: remote.Remote, env: dict[str, str], folder: Path) -> None:
+    def __init__(
+        self, source: remote.Remote, env: dict[str, str], folder: Path, hidden: list[str]
+    ) -> None:
         self.shown_url = remote.without_credentials(source.url)
         self._folder = folder
         self._deadline = boottime() + DEADLINE_SECONDS
         self._environment = _environment(source, env)
-        values = (source.username, source.password, *env.values())
-        self._hidden = [value for value in values if len(value) >= _SHORTEST_HIDDEN_VALUE]
+        self._hidden = hidden
         program = shutil.which("git", path=os.fsdecode(self._environment[b"PATH"]))
         if program is None:
             raise StartFailed(
-                "The host has no git on the job's PATH. "
+                "The host has no git on the job's PATH, the standard one or the agent's. "
                 "Install it there, or clone the repository yourself and name its folder."
             )
         self._command = [program]
@@ -160,7 +177,10 @@ def _listen(process: subprocess.Popen[bytes], deadline: float) -> bytes:
 def _environment(source: remote.Remote, env: dict[str, str]) -> dict[bytes, bytes]:
     # A repository from elsewhere must not name the host's own as its submodules.
     transports = [t for t in remote.TRANSPORTS if t != "file" or source.transport == "file"]
+    # A job's own PATH need not have git, or the ssh that git runs.
+    paths = (env.get("PATH"), STANDARD_PATH, os.environ.get("PATH"))
     fixed = {
+        "PATH": ":".join(filter(None, paths)),
         "GIT_ALLOW_PROTOCOL": ":".join(transports),
         "GIT_TERMINAL_PROMPT": "0",
         "GCM_INTERACTIVE": "never",
