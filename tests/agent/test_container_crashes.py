@@ -9,6 +9,7 @@ import pytest
 
 from skerry_agent import docker as engines
 from skerry_agent import images
+from skerry_agent.container_config import bind
 from skerry_agent.journal import Journal
 from skerry_agent.shell import StartFailed
 from tests.agent.archives import archive, member
@@ -109,6 +110,17 @@ def test_an_ordinary_user_can_stop_and_abort_roots_processes(ordinary_agent, doc
     agent.await_output(attempt_id, b"heard")
     agent.stop(attempt_id, abort=True)
     assert agent.exited(attempt_id)["exit_code"] == 137
+
+
+def test_a_sessions_container_that_never_started_is_removed_too(ordinary_agent, docker):
+    attempt_id = ordinary_agent.start_ready(WAITS, container=container_of(docker.image))
+    (folder := ordinary_agent.attempt_folder(attempt_id) / "deputy").mkdir()
+    config = {"Image": docker.image, "HostConfig": {"Mounts": [bind(folder, "/deputy")]}}
+    docker.engine.json("POST", "/containers/create", config)
+    ordinary_agent.stop(attempt_id)
+
+    ordinary_agent.exited(attempt_id)
+    assert docker.containers() == []
 
 
 def test_a_pull_that_stalls_is_given_up(docker):

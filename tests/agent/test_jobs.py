@@ -14,7 +14,7 @@ def test_a_job_reports_its_output_exit_code_and_times(agent):
     assert output == b"out\nerr\n"
     started, ended = state.pop("started_us"), state.pop("ended_us")
     assert NOW_US <= started <= ended < NOW_US + 3600 * 10**6
-    del state["attempt_id"]
+    folder = agent.attempt_folder(state.pop("attempt_id"))
     assert state == {
         "phase": "exited",
         "received_us": NOW_US,
@@ -25,7 +25,7 @@ def test_a_job_reports_its_output_exit_code_and_times(agent):
         "log_size": 8,
         "log_acked": 0,
         "labels": None,
-        "working_dir": str(agent.attempt_folder(state["attempt_id"]) / "work"),
+        "working_dir": str(folder / "work"),
         "progress": "",
     }
 

@@ -6,10 +6,12 @@ The runner does this, and the shim where the runner died or the engine was away.
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shutil
 import signal
 from pathlib import Path
+from urllib.parse import urlencode
 
 from skerry_agent import clock, processes
 from skerry_agent.container_config import bind
@@ -47,6 +49,7 @@ def clear(journal: Journal) -> bool:
             return False
         if os.getuid() != 0:
             _delete_inputs(engine, record["image_id"], journal.directory)
+            _remove_deputies(engine, journal.directory / "deputy")
     except DockerError:
         return False
     journal.container.write(None)
@@ -79,6 +82,14 @@ def _first_process(record: ContainerRecord) -> processes.Process | None:
     pid, birth = record["process"] or (0, 0)
     process = processes.look_up(pid)
     return process if process and process.birth == birth and process.alive else None
+
+
+def _remove_deputies(engine: Engine, folder: Path) -> None:
+    """Sessions' own containers remove themselves, unless one was cut off before it started."""
+    if folder.exists():
+        query = urlencode({"all": 1, "filters": json.dumps({"volume": [str(folder)]})})
+        for deputy in engine.json("GET", f"/containers/json?{query}"):
+            remove(engine, deputy["Id"])
 
 
 def _delete_inputs(engine: Engine, image_id: str, directory: Path) -> None:
