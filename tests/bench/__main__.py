@@ -5,10 +5,17 @@ import platform
 import sys
 import tempfile
 
-from tests.bench import footprint, ssh, tasks
+import pytest
+
+from tests.bench import containers, footprint, ssh, tasks
 from tests.support.system import System
 
-BENCHMARKS = {"tasks": tasks.measure, "footprint": footprint.measure, "ssh": ssh.measure}
+BENCHMARKS = {
+    "tasks": tasks.measure,
+    "footprint": footprint.measure,
+    "ssh": ssh.measure,
+    "containers": containers.measure,
+}
 
 
 def main():
@@ -20,9 +27,12 @@ def main():
     missed = False
     for name in chosen:
         with tempfile.TemporaryDirectory(prefix="skerry-bench-") as home, System(home) as system:
-            for figure in BENCHMARKS[name](system):
-                print(figure, flush=True)
-                missed |= figure.missed
+            try:
+                for figure in BENCHMARKS[name](system):
+                    print(figure, flush=True)
+                    missed |= figure.missed
+            except pytest.skip.Exception as reason:
+                print(f"Skipped {name}: {reason}")
     sys.exit(missed)
 
 
