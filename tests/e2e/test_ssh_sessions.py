@@ -1,14 +1,17 @@
 """Stock OpenSSH, scp and rsync on a job of the local fleet."""
 
+import asyncio
 import os
 import random
 import socket
 import struct
 import termios
 
+import asyncssh
 import psutil
 import pytest
 
+from skerry_gateway.front_door.connection import MAX_CHANNELS
 from tests.support.door import (
     Person,
     dial,
@@ -184,6 +187,45 @@ def _socks_connect(connection, port):
     assert connection.recv(2, socket.MSG_WAITALL) == b"\x05\x00"
     connection.sendall(b"\x05\x01\x00\x01\x7f\x00\x00\x01" + struct.pack(">H", port))
     assert connection.recv(10, socket.MSG_WAITALL)[:2] == b"\x05\x00"
+
+
+def connect(system, me, job):
+    """A client for what OpenSSH cannot be made to send."""
+    access = system.client.get_ssh_access()
+    host, _, port = access.address.rpartition(":")
+    keys = [path for path in me.skerry_home.glob("ssh/keys/*") if path.suffix != ".pub"]
+    trusted = ([asyncssh.import_public_key(access.host_key)], [], [])
+    return asyncssh.connect(
+        host,
+        int(port),
+        username=job.name,
+        client_keys=keys,
+        known_hosts=trusted,
+        agent_path=None,
+        config=None,
+    )
+
+
+async def test_signals_and_variables_reach_the_command(system, me, job):
+    script = "trap 'exit 5' USR1; echo $LC_GREETING; while :; do sleep 0.02; done"
+    async with asyncio.timeout(PATIENCE), connect(system, me, job) as ssh:
+        process = await ssh.create_process(script, env={"LC_GREETING": "hello"})
+        assert await process.stdout.readline() == "hello\n"
+        process.send_signal("USR1")
+
+        assert (await process.wait()).exit_status == 5
+
+
+async def test_a_connections_channels_are_bounded_and_come_back(system, me, job):
+    async with asyncio.timeout(PATIENCE), connect(system, me, job) as ssh:
+        held = [await ssh.create_process(subsystem="skerry-attach") for _ in range(MAX_CHANNELS)]
+        with pytest.raises(asyncssh.ChannelOpenError, match="at most 128 channels"):
+            await ssh.run("true")
+        for process in held:
+            process.close()
+            await process.wait_closed()
+
+        assert (await ssh.run("echo in")).stdout == "in\n"
 
 
 def test_idle_sockets_cannot_lock_the_door(system, me, job):

@@ -73,7 +73,8 @@ def read_until(stream, wanted):
     seen = b""
     while wanted not in seen:
         assert select.select([stream], [], [], PATIENCE)[0], seen
-        assert (piece := os.read(stream.fileno(), 65536)), seen
+        piece = os.read(stream.fileno(), 65536)
+        assert piece, seen
         seen += piece
     return seen
 

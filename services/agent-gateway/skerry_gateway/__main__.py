@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 
 from skerry_chassis.reflection import reflect_own_services
@@ -16,4 +17,6 @@ async def assemble(service: Service) -> None:
 
 
 if __name__ == "__main__":
+    # Importing asyncssh warns of algorithms that it supports, in lines that are not JSON.
+    warnings.filterwarnings("ignore", message="DSA is deprecated")
     run_service("agent-gateway", "gateway", Path(__file__).with_name("migrations"), assemble)

@@ -7,14 +7,13 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import click
 
 from skerry.errors import SkerryError, UnavailableError
-from skerry.progress import is_finished
 from skerry.runs.v1.runs_pb2 import Run, RunStatus
 from skerry.runs.v1.spec_pb2 import Port
 from skerry_cli import output
@@ -31,6 +30,7 @@ ATTACH_SUBSYSTEM = "skerry-attach"
 FIRST_DELAY_SECONDS = 0.25
 LONGEST_DELAY_SECONDS = 5
 QUIET_FAILURES = 3
+_STARTING = (RunStatus.RUN_STATUS_QUEUED, RunStatus.RUN_STATUS_PROVISIONING)
 _LASTING_FAILURES = (
     "Permission denied",
     "was withdrawn",
@@ -97,19 +97,15 @@ class Tunnel:
                 output.note(f"Reconnected to {self._run.name}.")
             failures, connections, warned = 0, connections + 1, False
 
-        while not self._closed.is_set():
-            status = self._look()
-            if status in (None, RunStatus.RUN_STATUS_STOPPING):
-                return
-            if status == RunStatus.RUN_STATUS_RUNNING:
-                complaint = self._connect(connected)
-                if any(each in complaint for each in _LASTING_FAILURES):
-                    raise click.ClickException(complaint)
-                if failures == QUIET_FAILURES and not self._closed.is_set():
-                    output.warn(f"Cannot reach {self._run.name}; trying again. {complaint}")
-                    warned = True
-                failures += 1
-            self._closed.wait(min(FIRST_DELAY_SECONDS * max(failures, 1), LONGEST_DELAY_SECONDS))
+        while not self._closed.is_set() and self._await_running():
+            complaint = self._connect(connected)
+            if any(each in complaint for each in _LASTING_FAILURES):
+                raise click.ClickException(complaint)
+            if failures == QUIET_FAILURES and not self._closed.is_set():
+                output.warn(f"Cannot reach {self._run.name}; trying again. {complaint}")
+                warned = True
+            failures += 1
+            self._closed.wait(min(FIRST_DELAY_SECONDS * failures, LONGEST_DELAY_SECONDS))
 
     def close(self) -> None:
         with self._starting:
@@ -118,21 +114,22 @@ class Tunnel:
                 self._ssh.terminate()
                 self._ssh.wait()
 
-    def _look(self) -> RunStatus.ValueType | None:
-        """The run's status, or None once it has finished. A restarted server may have moved."""
+    def _await_running(self) -> bool:
+        """Return False if the run ends instead. A restarted server may have moved."""
         try:
-            run = self._client.get_run(self._run.id)
-            if is_finished(run):
-                return None
+            with closing(self._client.watch_run(self._run.id)) as changes:
+                run = next(each for each in changes if each.status not in _STARTING)
+            if run.status != RunStatus.RUN_STATUS_RUNNING:
+                return False
             host, port = front_door_address(self._client, self._client.get_ssh_access().address)
         except UnavailableError:
-            return RunStatus.RUN_STATUS_RUNNING  # The front door may be up without the API.
+            return True  # The front door may be up without the API.
         except SkerryError:
             if self._closed.is_set():
-                return None
+                return False
             raise
         self.destination = replace(self.destination, host=host, port=port)
-        return run.status
+        return True
 
     def _connect(self, on_connected: Callable[[], None]) -> str:
         """Run ssh to its end, and return what it said."""

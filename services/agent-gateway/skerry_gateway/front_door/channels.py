@@ -198,8 +198,9 @@ class Shell(Relay, asyncssh.SSHServerSession[bytes]):
     async def _hold(self) -> None:
         await self._visit.admitted()
         self._deliver(frames.DATA, b"ready\n")
-        await self._to_job.get()
-        self._visit.end("Detached.")
+        if (await self._to_job.get())[0] != _CLOSED:
+            # Closing only the channel would leave ssh running for its open forwards.
+            self._visit.end("Detached.")
 
     def _deliver(self, kind: int, payload: bytes) -> bool:
         if kind == frames.DATA and self._reader_has_gone and self._channel:
