@@ -26,6 +26,7 @@ ACCEPTED = [
     TASK + "resources: {cpu: {min: 0.5}, disk: {min: 1GB}, memory: {min: 1, max: 2Gi}}",
     TASK + "resources: {cpu: {arch: AMD64, count: 2}, gpu: {vendor: tt, count: {max: 2}}}",
     TASK + "resources: {gpu: {name: H100, compute_capability: 7.5}}",
+    TASK + "x-models: &m [A100, H100]\nresources: {gpu: *m}",
     TASK + "max_duration: off\nstop_duration: 1h30m\nidle_duration: -1",
     TASK + "files: data\nrepos: {url: 'https://example.com/a.git', if_exists: SKIP}",
     TASK + "files: ['a:b', {local_path: c, path: d}]\nvolumes: '/a:/b'",

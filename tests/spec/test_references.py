@@ -185,6 +185,11 @@ def command_with(template, args):
         (f'{SHOW} "$(echo ")")@"', f"<){JOINED}>"),
         (f"# it's\n{SHOW} \\\n  @", WORDS),
         (f"cat <<'END'\nit's\nEND\n{SHOW} @", f"it's\n{WORDS}"),
+        (f"{SHOW} x@ 2>&1", f"<x{WORDS[1:]}"),
+        (f"{SHOW} watch sh -c @", f"<watch><sh><-c>{WORDS}"),
+        (f"{SHOW} @ | cat", WORDS),
+        (f'true | true; ({SHOW} "@") && true', f"<{JOINED}>"),
+        (f'set -- @; {SHOW} "$*" | cat', f"<{JOINED}>"),
         (f'sh -c "true"; case a in a) {SHOW} @;; esac', WORDS),
         (f"sh -c '{SHOW} \"$1\"' - @", "<a  b>"),
     ],
@@ -217,12 +222,58 @@ def test_arguments_stay_text(tmp_path, shell, template, output):
         "eval echo @",
         "ssh host echo @",
         'echo "$(case a in a) echo @;; esac)"',
+        'bash -c \\\n  "echo @"',
+        'bash -c -e "echo @"',
+        'bash -c -- "echo @"',
+        "bash -c 'echo '\"@\"",
+        'bash -c "echo "@',
+        'echo "echo @" | sh',
+        'echo "echo @" 2>&1 |\n  unknown',
+        'echo "echo @" > run.sh',
+        '(echo "echo @") | sh',
+        '{ echo "echo @"; } | sh',
+        'for a in b; do echo "echo @"; done | sh',
+        'f() { true; echo "echo @"; }; f | sh',
+        'unknown "$(echo "echo @")"',
+        'bash <<< "echo @"',
+        'flock f --command "echo @"',
+        'unknown "echo @"',
+        "unknown --script=@",
+        'printf "@" x',
+        'if true; then exec > >(sh); fi; echo "echo @"',
+        "bash -euo pipefail -c -- @",
+        "srun /bin/bash -lc \\\n  @",
+        "python3 -u -c @",
+        "flock f --command @",
+        "A=1 sudo -u me ssh host @",
+        "if true; then watch @; fi",
+        "bash <<< @",
+        "echo @ | tee log | sh",
+        'sh -c "$(echo @)"',
+        "source <(echo @)",
     ],
 )
 def test_where_no_quoting_is_safe_only_plain_arguments_are_taken(template):
     assert command_with(template, ["--lr=0.1", "b"]) == template.replace("@", "--lr=0.1 b")
     with pytest.raises(SpecError, match="could be run as code"):
         command_with(template, ["$(touch made)"])
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "python train.py -c @",
+        "python -m train -c @ 2>&1 | tee log",
+        "bash train.sh -c @ > log",
+        "flock f python train.py -c @",
+        "echo watch @",
+        "sudo python train.py eval @",
+        "ssh host true && train @ # it's done",
+        "@",
+    ],
+)
+def test_a_reference_that_is_a_word_of_its_own_is_quoted(template):
+    assert command_with(template, ["my config.yml"]) == template.replace("@", "'my config.yml'")
 
 
 def test_an_argument_cannot_end_a_here_document():

@@ -1,100 +1,119 @@
 """Puts command-line arguments into a shell command so that they stay text.
 
-How to quote depends on where the shell is at that point. The command is followed only through
-constructs that every shell reads alike; after any other, arguments that need quoting are refused.
+Quoting protects them from one shell only. A reference that is a word of its own hands them to a
+program whole, which is safe unless that program is known to run them. Inside a longer text they
+could be part of a script for any program, so there the text must plainly be only printed.
 """
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final
 
-_HERE_DOCUMENT: Final = r"""<<(?P<tabs>-?)[ \t]*(?P<q>['"]?)(?P<end>[\w.-]+)(?P=q)(?=[\s;&|<>)])"""
-# Complete constructs that hide no quote, so that the shell is afterwards where it was before.
-_CLOSED: Final = r"""
-    \\. | `[^`\\'"]*` | \$\{[^{}`\\'"(]*\} | \$\(\([^()`\\'"]*\)\) | \$\$
-"""
-_IN_DOUBLE_QUOTES: Final = re.compile(
-    rf"""{_CLOSED} | (?P<lost>[`\\]|\$\{{|\$\[|\$\(\() | (?P<open>\$\() | (?P<close>") | .""",
-    re.VERBOSE | re.DOTALL,
-)
-_UNQUOTED: Final = re.compile(
-    rf"""
-    {_CLOSED} | '[^']*' | \$'(?:[^'\\]|\\[^'])*' | <<< | \(\([^()`\\'"]*\)\)
-    | \[\[\ (?:[^\]`\\'"(\n]|"[^"`\\(]*")*\ \]\] | (?<=\w)\[[^\]`\\'"()\s]*\]
-    | (?<![^\s;&|(])\#[^\n]*(?=\n) | {_HERE_DOCUMENT}
-    | (?P<lost>[`\\]|\$[{{\[']|\$?\(\(|\[\[|<<|(?<=\w)\[|(?<![^\s;&|()])\#|>&\s*["']?\Z)
-    | (?P<single>') | (?P<open>"|\$?\() | (?P<close>\)) | (?P<next>[;&|\n]) | (?P<case>\bcase\b) | .
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-# These read their arguments as code, whatever the quoting: `eval`, `ssh host`, `bash -c "…`.
-_INTERPRETER: Final = re.compile(r"(?:^|[\s(])(?:eval|ssh|trap|watch|let)\s")
-_SCRIPT_OPTION: Final = re.compile(r"\s-[a-z]*c\s+$")
+from skerry_spec.interpreters import only_prints, runs_input, runs_next_word
+from skerry_spec.shell_syntax import HERE_DOCUMENT, MARK, Command, Script, Spot, Word
 
+# These keep the check quick, as it looks at a whole command for each reference.
+MAX_REFERENCES: Final = 32
+_MAX_WORDS: Final = 1000
+
+_BLOCK_ENDS: Final = frozenset({"}", "done", "fi", "esac"})
 _REFUSAL: Final = (
-    "`${{ run.args }}` stands where the arguments could be run as code, such as in a "
-    "here-document, backquotes, `eval` or the script of `sh -c`; "
-    "put it among a command's own words, as in `python train.py ${{ run.args }}`"
+    "`${{ run.args }}` stands where the arguments could be run as code, such as in quotes, joined "
+    "to other text, in a here-document, or after `eval` or `sh -c`; make it a word of its own, as "
+    "in `python train.py ${{ run.args }}` or `sh -c 'train \"$@\"' - ${{ run.args }}`"
 )
 
 
-def arguments_after(command: str, args: Sequence[str]) -> str:
-    """The text for `args` where `command` ends. Raises ValueError if no text is safe there.
+def with_arguments(texts: Sequence[str], args: Sequence[str]) -> str:
+    """`texts` with `args` between them. Raises ValueError if they are not safe there.
 
     Outside quotes each argument is a word. Inside, they are joined by spaces, like `"$*"`.
     """
-    words = shlex.join(args)
-    if not args or (words == " ".join(args) and "<<" not in command):
-        return words
-    quote = _open_quote(command)
-    if quote is not None:
-        return f"{quote}{shlex.quote(' '.join(args))}{quote}" if quote else words
-    ends = {found["end"] for found in re.finditer(_HERE_DOCUMENT, command)}
-    if words == " ".join(args) and words not in ends:
-        return words
-    raise ValueError(_REFUSAL)
+    words, joined = shlex.join(args), " ".join(args)
+    if not args or len(texts) == 1:
+        return "".join(texts)
+    if len(texts) > MAX_REFERENCES + 1:
+        raise ValueError(
+            f"has more than {MAX_REFERENCES} references to the arguments; "
+            'write `set -- ${{ run.args }}` once, and then `"$@"`'
+        )
+    marked = MARK.join(text.replace(MARK, "?") for text in texts)
+    if words == joined and not _may_end_a_here_document(marked, words):
+        return words.join(texts)
+    script = Script(marked)
+    if len(script.spots) < len(texts) - 1 or not all(_is_safe(s, script) for s in script.spots):
+        raise ValueError(_REFUSAL)
+    quoted = (f"{q}{shlex.quote(joined)}{q}" if q else words for _, q in script.spots)
+    return texts[0] + "".join(a + text for a, text in zip(quoted, texts[1:], strict=True))
 
 
-def _open_quote(text: str) -> str | None:
-    """The quote that is open where `text` ends, "" for none, or None if that place is unsafe."""
-    opened: list[tuple[str, int, int]] = []  # Each with where it and its command start.
-    bodies: list[re.Match[str]] = []
-    position = command = 0
-    while position < len(text):
-        quoted = bool(opened) and opened[-1][0] == '"'
-        token = (_IN_DOUBLE_QUOTES if quoted else _UNQUOTED).match(text, position)
-        assert token is not None  # Both patterns end with `.`.
-        kind, position = token.lastgroup, token.end()
-        # In brackets, the `)` of a `case` pattern would be taken for their end.
-        if kind == "lost" or (kind == "case" and opened):
-            return None
-        if kind in ("open", "single"):
-            opened.append((token[0], token.start(), command))
-            if kind == "single":
-                break
-        elif kind == "close" and opened:
-            command = opened.pop()[2]
-        elif kind == "end":
-            bodies.append(token)
-        elif kind == "next":
-            while bodies and token[0] == "\n":
-                if opened or (position := _after_body(text, position, bodies.pop(0))) < 0:
-                    return None
-            command = position
-    starts = [command, *(start for _, _, start in opened)]
-    scripts = (text[start:at] for _, at, start in opened)
-    if _INTERPRETER.search(text[min(starts) :]) or any(map(_SCRIPT_OPTION.search, scripts)):
-        return None
-    if _SCRIPT_OPTION.search(text[command:]):
-        return None
-    return opened[-1][0] if opened and opened[-1][0] in "'\"" else ""
+def _may_end_a_here_document(marked: str, words: str) -> bool:
+    if "<<" not in marked:
+        return False
+    ends = {found["end"] for found in re.finditer(HERE_DOCUMENT, marked)}
+    lines = (line.replace(MARK, words).lstrip("\t") for line in marked.split("\n") if MARK in line)
+    return not ends.isdisjoint(lines)
 
 
-def _after_body(text: str, start: int, operator: re.Match[str]) -> int:
-    """Where the here-document that starts at `start` is over, or -1 if it is not."""
-    indent = r"\t*" if operator["tabs"] else ""
-    end = re.compile(rf"^{indent}{re.escape(operator['end'])}\n", re.MULTILINE).search(text, start)
-    if end is None or text.endswith("\\\n", start, end.start()):
-        return -1
-    return end.end()
+def _is_safe(spot: Spot, script: Script) -> bool:
+    nesting = list(_outwards(spot.word))
+    if sum(len(each.words) for word in nesting for each in _pipeline(word.command)) > _MAX_WORDS:
+        return False
+    if spot.word.text == MARK:
+        return not any(_is_run(word, is_output=word is not spot.word) for word in nesting)
+    return (
+        script.is_understood
+        and all(map(_is_printed, nesting))
+        and not any(map(_may_capture_others, script.commands))
+    )
+
+
+def _is_run(word: Word, is_output: bool) -> bool:
+    command = word.command
+    before = _plain(command.words[: command.words.index(word)])
+    is_input = word.redirect.endswith("<<<") or (is_output and word.text.startswith("<("))
+    if is_input and runs_input(_plain(command.words) if word.redirect else before):
+        return True
+    if not word.redirect and runs_next_word(before):
+        return True
+    passes_it_on = is_input or only_prints(before) or word.text.startswith("(")
+    return passes_it_on and any(runs_input(_plain(c.words)) for c in _pipeline(command)[1:])
+
+
+def _is_printed(word: Word) -> bool:
+    command = word.command
+    is_subshell = word.text == "()" and word is command.words[0]
+    return (is_subshell or only_prints(_plain(command.words))) and not _is_diverted(command)
+
+
+def _may_capture_others(command: Command) -> bool:
+    """Whether this may send other commands' output elsewhere: `done | sh`, or a function."""
+    texts = [word.text for word in command.words]
+    if not texts:
+        return False
+    if "function" in texts[:2] or re.search(r"[\w-] ?\(\)", " ".join(texts)):
+        return True
+    # `exec > file` redirects all that follows.
+    return (texts[0] in _BLOCK_ENDS or "exec" in texts[:2]) and _is_diverted(command)
+
+
+def _is_diverted(command: Command) -> bool:
+    return command.piped_to is not None or any(word.redirect for word in command.words)
+
+
+def _outwards(word: Word | None) -> Iterator[Word]:
+    while word is not None:
+        yield word
+        word = word.command.outer
+
+
+def _pipeline(command: Command) -> list[Command]:
+    commands = [command]
+    while following := commands[-1].piped_to:
+        commands.append(following)
+    return commands
+
+
+def _plain(words: Sequence[Word]) -> list[str]:
+    return [re.sub(r"""['"\\]""", "", word.text) for word in words if not word.redirect]

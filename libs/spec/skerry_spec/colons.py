@@ -2,8 +2,8 @@
 
 The colons of such a line are swapped for an unused character before parsing, and swapped back in
 every scalar afterwards. Positions stay the same, and a swap inside quotes, a block scalar or a
-comment changes nothing. Only an entry's first line is treated, so that a key indented too far is
-still an error and never becomes the tail of a command.
+comment changes nothing. After a command's first line, only what is plainly shell is treated, so
+that a key indented too far is still an error and never becomes the tail of a command.
 """
 
 import re
@@ -17,6 +17,11 @@ _COMMAND_KEY: Final = re.compile(rf"(?:- +)?((?:{'|'.join(_COMMAND_KEYS)}) *:)(?
 _HEADING: Final = re.compile(r"- +[\w-]+: *")  # Such as `- setup:`, which is no command.
 _ENV_ENTRY: Final = re.compile(r"- +\w+=")
 _COLON: Final = re.compile(r":(?!\S)")
+_PLAINLY_SHELL: Final = (
+    r"""(?s)\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""",
+    r"(?m)^ *--?\w.*",  # A line of options.
+    r"(?:(?<=\\\n)|(?<=&&\n)).*",  # A line that the one before asks for.
+)
 _PRIVATE_USE: Final = re.compile(r"[\ue000-\uf8ff]|\\(?:u|U0000)([EeFf][0-9A-Fa-f]{3})")
 
 
@@ -27,31 +32,47 @@ def hide_colons(text: str) -> tuple[str, str | None]:
     if stand_in is None:
         return text, None
     parts, position = [], 0
-    for start, end in spans:
-        parts += [text[position:start], _COLON.sub(stand_in, text[start:end])]
-        position = end
+    for start, end in sorted(spans):
+        if end > position:
+            hidden = _COLON.sub(stand_in, text[max(start, position) : end])
+            parts += [text[position:start], hidden]
+            position = end
     return "".join([*parts, text[position:]]), stand_in
 
 
 def _verbatim_spans(text: str) -> Iterator[tuple[int, int]]:
     key_column: int | None = None  # Of the command list that this line is in.
     in_braces = False
+    command: tuple[int, int] | None = None  # The first line of one that may go on.
     for line in _CONTENT_LINE.finditer(text):
         indent, start, end = len(line[1]), line.end(1), line.end()
         is_item = text.startswith("- ", start)
+        if command and (is_item or key_column is None or indent <= key_column):
+            yield from _continuation(text, command, line.start())
+            command = None
         if key_column is not None and (indent > key_column or (is_item and indent == key_column)):
             if is_item and not _HEADING.fullmatch(text, start, end):
-                yield start, end
+                yield (command := (start, end))
         elif key := _COMMAND_KEY.match(text, start, end):
             key_column = key.start(1) - line.start()
             if not in_braces:
-                yield key.end(), end
+                yield (command := (key.end(), end))
         else:
             key_column = None
             if _ENV_ENTRY.match(text, start, end):
                 yield start, end
         # Inside `{...}` the rest of a line may hold further keys.
         in_braces = line[0].rstrip().endswith((",", "{"))
+    if command:
+        yield from _continuation(text, command, len(text))
+
+
+def _continuation(text: str, first_line: tuple[int, int], end: int) -> Iterator[tuple[int, int]]:
+    if _COLON.search(text, first_line[1], end):
+        for pattern in _PLAINLY_SHELL:
+            yield from (
+                found.span() for found in re.compile(pattern).finditer(text, first_line[0], end)
+            )
 
 
 def _unused_character(text: str) -> str | None:

@@ -22,3 +22,15 @@ def list_entry(node: yaml.Node) -> tuple[str, yaml.Node | None]:
         "expected `NAME=value`, or a bare `NAME` to copy from your environment; "
         f"if it is one, {QUOTE_IT}"
     )
+
+
+def refuse_tail(before: yaml.Node | None, name: yaml.Node) -> None:
+    """Raise ValueError if a bare name looks like the end of the entry before it: `[A=x,y]`."""
+    if before is None or "=" not in before.value or not isinstance(before, yaml.ScalarNode):
+        return
+    end, start = before.end_mark, name.start_mark
+    if (end.line, end.column + 1) == (start.line, start.column):
+        raise ValueError(
+            "is not set in your environment, and a comma in brackets may have cut a value in two; "
+            f"export it, or {QUOTE_IT}"
+        )

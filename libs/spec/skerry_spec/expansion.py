@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from skerry.runs.v1.spec_pb2 import RunSpec
-from skerry_spec.arguments import arguments_after
 from skerry_spec.problems import quote
 from skerry_spec.references import ESCAPE_IT, OPENING, Reference, escape, parts_of
 from skerry_spec.validation import MAX_SPEC_BYTES
@@ -62,17 +61,21 @@ class Expansion:
                         refuse(place.path, str(error))
 
     def _command(self, template: str, env: Mapping[str, str]) -> str:
-        pieces: list[str] = []
+        pieces: list[list[str]] = [[]]  # The text on each side of each reference.
         for part in parts_of(template):
             if isinstance(part, str):
-                pieces.append(part)
+                pieces[-1].append(part)
             elif part == ("run", "args"):
                 self.used_args = True
-                if self._args:
-                    pieces.append(arguments_after("".join(pieces), self._args))
+                pieces.append([])
             else:
                 raise ValueError(_not_in_a_command(part))
-        return "".join(pieces)
+        texts = ["".join(piece) for piece in pieces]
+        if not self._args:
+            return "".join(texts)
+        from skerry_spec.arguments import with_arguments  # Most files are read without any.
+
+        return with_arguments(texts, self._args)
 
     def _request(self, template: str, env: Mapping[str, str]) -> str:
         parts = list(self._with_env(template, env))

@@ -63,11 +63,23 @@ def read_text(
                 inherited = (inherited - flags.env.keys()) | flags.inherited
             documents.append(_finish(spec, reader, expansion, inherited))
 
+    _refuse_repeated_names(documents, report)
     if flags.args and not expansion.used_args and report.is_empty:
         remedy = "add `${{ run.args }}` to the command that should get them"
         report.include(Problem(ARGS_FLAG, f"no command takes arguments; {remedy}"))
     report.raise_if_any()
     return documents
+
+
+def _refuse_repeated_names(documents: list[Document], report: Report) -> None:
+    first: dict[tuple[str, str], Document] = {}
+    for document in documents:
+        kind, name = "run" if isinstance(document.spec, RunSpec) else "fleet", document.spec.name
+        earlier = first.setdefault((kind, name), document)
+        # With no line it came from `--name`, which is refused already.
+        if name and earlier is not document and (line := earlier.locate("name", "").line):
+            message = f"{quote(name)} also names the {kind} on line {line}; rename one"
+            report.include(document.locate("name", message))
 
 
 def _kind(document: yaml.Node, report: Report) -> str | None:

@@ -1,7 +1,7 @@
 """The one-line form of a request for GPUs, such as `H100,A100:80GB:8`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from skerry.common.v1.resources_pb2 import Gpu, GpuVendor, SizeRange
@@ -44,6 +44,20 @@ def fill_gpu(text: str, gpu: Gpu) -> None:
     if "name" in parts:
         gpu.name.append(parts["name"])
         normalise_names(gpu)
+
+
+def joined_names(names: Sequence[str]) -> str:
+    """The one-line form of a list of models."""
+    if (
+        not names
+        or not all(name[:1].isalpha() or model_numbered(name) for name in names)
+        or ":" in "".join(names)
+    ):
+        raise ValueError(
+            "a list can hold only names of models; "
+            "with a size or a count, write one line such as `A100,H100:80GB:2`"
+        )
+    return ",".join(names)
 
 
 def normalise_names(gpu: Gpu) -> None:
@@ -89,8 +103,23 @@ def _tokens(text: str) -> Iterator[str]:
                 f"{quote(token)} starts with a digit, so it would be {count_or_size}; "
                 f"did you mean `{model}`?"
             )
+        elif meant := _with_models_named(token):
+            raise ValueError(
+                f"{quote(token)} names a model by its number alone; did you mean {quote(meant)}?"
+            )
         else:
             yield token
+
+
+def _with_models_named(token: str) -> str | None:
+    """`RTX3090,RTX4090` for `3090,4090`, and `RTX4090:2` for `2x4090`."""
+    times = _COUNT_FIRST.fullmatch(token) or _COUNT_LAST.fullmatch(token)
+    names = (times["name"] if times else token).split(",", MAX_GPU_NAMES)
+    models = [model_numbered(name.strip()) for name in names]
+    if not any(models):
+        return None
+    meant = ",".join(model or name.strip() for model, name in zip(models, names, strict=True))
+    return f"{meant}:{times[1 if times.re is _COUNT_FIRST else 2]}" if times else meant
 
 
 def _kind(token: str) -> str:

@@ -10,6 +10,8 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 SIZE_SUFFIX: Final = "_gb"
 # A field named `max_price_usd` is the key `max_price`, and holds a decimal number as text.
 MONEY_SUFFIX: Final = "_usd"
+# A top-level key that starts so is ignored, and is there to hold anchors.
+HOLDER_PREFIX: Final = "x-"
 
 _SET_BY_THE_CLIENT: Final = {"skerry.runs.v1.FileMapping.upload", "skerry.runs.v1.Repo.upload"}
 

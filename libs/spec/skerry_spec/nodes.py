@@ -19,6 +19,7 @@ MAX_DEPTH: Final = 32
 # These two count a whole file, with each alias as a copy of what it names.
 MAX_NODES: Final = 20_000
 MAX_CHARACTERS: Final = 4 << 20
+_MAX_LOOKAHEAD: Final = 4096
 
 _Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -50,6 +51,9 @@ def compose_into(report: Report, text: str) -> list[yaml.Node]:
         report.abort("", TOO_LARGE)
     # Files joined with `cat` keep a byte-order mark at the start of each.
     text = _LINE_BREAK.sub("\n", text).lstrip("\ufeff").replace("\n\ufeff", "\n")
+    # Nobody sees these, yet in a block they would count, and undo a closing `\`.
+    if " \n" in text or "\t\n" in text or text.endswith((" ", "\t")):
+        text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
     if unreadable := syntax.unreadable_character(text):
         report.abort("", unreadable[1], unreadable[0])
     # libyaml takes quadratic time over these, before it gives any event to count.
@@ -73,6 +77,29 @@ def line_of(node: yaml.Node | yaml.Event) -> int:
     return node.start_mark.line + 1 if node.start_mark else 1
 
 
+def source_lines(node: yaml.Node) -> list[str]:
+    """A scalar as it stands in the file."""
+    lines = _lines(node)[node.start_mark.line : node.end_mark.line + 1] or [""]
+    if node.start_mark.line + len(lines) > node.end_mark.line:
+        lines[-1] = lines[-1][: node.end_mark.column]
+    lines[0] = lines[0][node.start_mark.column :]
+    return lines
+
+
+def rest_of_line(node: yaml.Node) -> str:
+    """The start of what follows a scalar on its last line."""
+    line = "".join(_lines(node)[node.end_mark.line : node.end_mark.line + 1])
+    return line[node.end_mark.column : node.end_mark.column + _MAX_LOOKAHEAD].lstrip()
+
+
+def _lines(node: yaml.Node) -> list[str]:
+    return node.lines if isinstance(node, _Scalar) else []
+
+
+class _Scalar(yaml.ScalarNode):
+    lines: list[str]  # Of the whole file.
+
+
 class _Anchored(NamedTuple):
     node: yaml.Node
     nodes: int
@@ -82,6 +109,7 @@ class _Anchored(NamedTuple):
 
 class _Composer:
     def __init__(self, text: str, report: Report) -> None:
+        self._lines = text.split("\n")
         text, self._colon = hide_colons(text)
         self._parser = _Parser(text)
         self._report = report
@@ -170,7 +198,9 @@ class _Composer:
                 raise yaml.MarkedYAMLError(None, None, "escape", event.start_mark)
         null = style is None and value in _NULL_WORDS and event.tag != _STR
         tag = _NULL if null else _STR
-        return yaml.ScalarNode(tag, value, event.start_mark, event.end_mark, style)
+        node = _Scalar(tag, value, event.start_mark, event.end_mark, style)
+        node.lines = self._lines
+        return node
 
     def _without_pasted_marks(self, value: str, path: str, line: int) -> str:
         if value[0] in syntax.ODD_SPACES:

@@ -12,19 +12,29 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
 from skerry_spec.advice import advise, keys_here
+from skerry_spec.cautions import unitless_memory
 from skerry_spec.dstack import DSTACK_KEYS, REPLICA_GROUPS, DstackKey
-from skerry_spec.env import list_entry
-from skerry_spec.keys import fields_by_key, is_map, is_sensitive, key_of
-from skerry_spec.nodes import is_null, line_of
+from skerry_spec.env import list_entry, refuse_tail
+from skerry_spec.gpu_requests import joined_names
+from skerry_spec.keys import HOLDER_PREFIX, fields_by_key, is_map, is_sensitive, key_of
+from skerry_spec.nodes import is_null, line_of, rest_of_line
 from skerry_spec.places import Places, lineage
 from skerry_spec.problems import Problem, Report, key_path
 from skerry_spec.scalars import find_enum, parse_scalar
 from skerry_spec.shorthands import MAIN_FIELDS, SHORTHANDS
 from skerry_spec.syntax import QUOTE_IT
+from skerry_spec.typed_text import (
+    CURLY_IN_COMMAND,
+    CURLY_IN_ENV,
+    check_whole,
+    command_text,
+    has_curly_quotes,
+)
 from skerry_spec.variables import inherited_value
 
 # `{}` for one of these says nothing. For any other, such as `retry` or `gpu`, it asks for one.
 _NOTHING_WHEN_EMPTY: Final = {"Resources", "Cpu", "Disk", "CoreRange", "CountRange", "SizeRange"}
+_COMMAND_FIELDS: Final = {"commands", "init", "command"}
 
 
 class DocumentReader:
@@ -69,6 +79,10 @@ class DocumentReader:
         if self._refused.isdisjoint(lineage(path)):
             self._report.include(self.places.locate(path, message))
 
+    def _warn(self, path: str, message: str | None) -> None:
+        if message:
+            self.warnings.append(self.places.locate(path, message))
+
     def _message(self, message: Any, node: yaml.Node, path: str) -> None:
         descriptor = message.DESCRIPTOR
         shorthand = SHORTHANDS.get(descriptor.full_name)
@@ -86,8 +100,11 @@ class DocumentReader:
             raise ValueError(REPLICA_GROUPS)
         elif shorthand is not None:
             self.places.abbreviated.add(path)
-            if warning := shorthand(_text(node), message):
-                self.warnings.append(self.places.locate(path, warning))
+            if descriptor.name == "Gpu" and isinstance(node, yaml.SequenceNode):
+                text = joined_names([_text(item) for item in node.value])
+            else:
+                text = _text(node)
+            self._warn(path, shorthand(text, message))
         else:
             keys = keys_here(fields_by_key(descriptor))
             raise ValueError(f"expected `key: value` lines, with a space after each colon; {keys}")
@@ -109,6 +126,7 @@ class DocumentReader:
                 self._refused.add(path)
             else:
                 self._field(message, field, value, path)
+                self._warn(path, unitless_memory(path, value.value))
         except ValueError as error:
             self.refuse(path, str(error))
 
@@ -116,6 +134,8 @@ class DocumentReader:
         self, message: Descriptor, key: yaml.Node, value: yaml.Node, parent: str
     ) -> None:
         path, line = key_path(parent, key.value), line_of(key)
+        if not parent and key.value.startswith(HOLDER_PREFIX):
+            return
         if known := DSTACK_KEYS.get(message.full_name, {}).get(key.value):
             if not _is_harmless(known, value):
                 text = f"Skerry does not support dstack's `{key.value}`; {known.remedy}"
@@ -147,7 +167,14 @@ class DocumentReader:
         elif field.message_type is not None:
             self._message(getattr(message, field.name), node, path)
         else:
-            setattr(message, field.name, parse_scalar(field, _text(node)))
+            setattr(message, field.name, self._scalar(field, node, path))
+
+    def _scalar(self, field: FieldDescriptor, node: yaml.Node, path: str) -> Any:
+        if field.name not in _COMMAND_FIELDS or not isinstance(node, yaml.ScalarNode):
+            return parse_scalar(field, _text(node))
+        if has_curly_quotes(node.value):
+            self._warn(path, CURLY_IN_COMMAND)
+        return parse_scalar(field, command_text(node))
 
     def _list(self, values: Any, field: FieldDescriptor, node: yaml.Node, path: str) -> None:
         for item, item_path in self._items(node, path):
@@ -162,7 +189,7 @@ class DocumentReader:
                 else:
                     # A refused item keeps its place, so that later ones keep their index.
                     values.append("" if field.type == FieldDescriptor.TYPE_STRING else 0)
-                    values[-1] = parse_scalar(field, _text(item))
+                    values[-1] = self._scalar(field, item, item_path)
             except ValueError as error:
                 self.refuse(item_path, str(error))
 
@@ -184,10 +211,16 @@ class DocumentReader:
         if not isinstance(node, yaml.MappingNode):
             raise ValueError("expected `key: value` lines, with a space after each colon")
         for key, value in node.value:
+            if is_null(value) and not value.value and not rest_of_line(key).startswith(":"):
+                # Not named: it may be the tail of a value.
+                cause = "has a key with no `:`, as when a comma in braces cuts a value in two"
+                self._report.add(parent, f"{cause}; add the `:`, or {QUOTE_IT}", line_of(key))
+                continue
             path = key_path(parent, key.value)
             self._lines[path] = line_of(key)
             try:
                 values[key.value] = _text(value)
+                check_whole(value)
             except ValueError as error:
                 self.refuse(path, str(error))
 
@@ -197,13 +230,23 @@ class DocumentReader:
             return
         if isinstance(node, yaml.ScalarNode) and node.style in ("|", ">"):
             raise ValueError("expected a list or a mapping; start each `NAME=value` with `- `")
+        previous: yaml.Node | None = None
         for item, item_path in self._items(node, path):
+            before, previous = previous, item
             try:
                 name, value = list_entry(item)
+                if value is None and name not in self._given and name not in (self._environ or ()):
+                    refuse_tail(before, item)
+                if isinstance(item, yaml.ScalarNode):
+                    check_whole(item)
+                elif isinstance(value, yaml.ScalarNode):
+                    check_whole(value)
             except ValueError as error:
                 self.refuse(item_path, str(error))
             else:
                 self._variable(values, name, value, path, line_of(item))
+                if isinstance(item, yaml.ScalarNode) and not item.style:
+                    self._warn(item_path, CURLY_IN_ENV if has_curly_quotes(item.value) else None)
 
     def _variable(
         self, values: Any, name: str, node: yaml.Node | None, parent: str, line: int

@@ -14,7 +14,7 @@ from skerry.descriptors import public_api
 from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_spec.dstack import DSTACK_KEYS, DstackKey
-from skerry_spec.keys import fields_by_key, is_map
+from skerry_spec.keys import HOLDER_PREFIX, fields_by_key, is_map
 from skerry_spec.kinds import KEYS_BY_RUN_TYPE, KEYS_BY_TYPE
 from skerry_spec.scalars import BOOLEANS, ENUM_SYNONYMS, enum_words
 from skerry_spec.shorthands import MAIN_FIELDS, SHORTHANDS
@@ -88,7 +88,11 @@ def _document(kind: str) -> Schema:
     message = message_of(kind)
     foreign = fields_by_key(message).keys() - KEYS_BY_TYPE[kind]
     keys = {key: value for key, value in _keys(message).items() if key not in foreign}
-    return {"properties": keys | {"type": True}, "additionalProperties": False}
+    return {
+        "properties": keys | {"type": True},
+        "patternProperties": {f"^{HOLDER_PREFIX}": True},
+        "additionalProperties": False,
+    }
 
 
 def _keys(message: Descriptor) -> dict[str, Schema]:
@@ -120,6 +124,8 @@ def _value(field: FieldDescriptor) -> Schema:
         if message.file.package == "google.protobuf":
             return {"type": _SCALAR}
         others = _SCALAR if message.full_name in SHORTHANDS else ["null"]
+        if message.name == "Gpu":
+            others = [*others, "array"]
         keys = _keys(message)
         return {"type": ["object", *others], "properties": keys, "additionalProperties": False}
     if enum := field.enum_type:

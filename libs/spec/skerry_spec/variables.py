@@ -1,8 +1,28 @@
-"""Env values that are copied from the submitter's environment."""
+"""Env values that come from elsewhere: from the submitter's environment, or from Skerry."""
 
 from collections.abc import Mapping
+from typing import Final
 
 from skerry_spec.references import escape
+
+_SHARED_WITH_DSTACK: Final = (
+    "RUN_NAME",
+    "RUN_ID",
+    "GPUS_NUM",
+    "GPUS_PER_NODE",
+    "NODE_RANK",
+    "NODES_NUM",
+    "NODES_IPS",
+    "MASTER_NODE_IP",
+)
+# These two are set for a job, whatever its `env` says.
+OWN_VARIABLES: Final = frozenset(
+    [f"DSTACK_{name}" for name in _SHARED_WITH_DSTACK]
+    + [f"SKERRY_{name}" for name in (*_SHARED_WITH_DSTACK, "ATTEMPT", "REPLICA")]
+)
+GPU_VARIABLES: Final = frozenset(
+    f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "NVIDIA", "ROCR", "HIP")
+)
 
 
 def inherited_value(name: str, environ: Mapping[str, str] | None) -> str:
