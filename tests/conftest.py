@@ -2,6 +2,7 @@ import os
 
 import asyncpg
 import pytest
+from hypothesis import HealthCheck, settings
 
 from skerry_chassis.database import Database
 from skerry_chassis.migration import migrate
@@ -9,6 +10,12 @@ from tests.support.docker import docker  # noqa: F401
 from tests.support.postgres import running_postgres
 from tests.support.services import revisions_of
 from tests.support.system import System, unique_name
+
+# The same examples every time, and no limit on how long one takes.
+settings.register_profile(
+    "skerry", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("skerry")
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,6 @@ import pytest
 from skerry.runs.v1 import runs_pb2 as api
 from tests.support.fleets import SshFleet
 from tests.support.gpus import StandInGpus
-from tests.support.jobs import with_cost
 from tests.support.sshd import Sshd
 from tests.support.system import PRICED, System, last_attempt, task
 from tests.support.waiting import until
@@ -113,7 +112,7 @@ def test_an_unknown_image_and_a_memory_kill_each_have_their_own_reason(system, d
     assert "public/absent:1" in unknown.message
     assert last_attempt(greedy).reason == api.ATTEMPT_REASON_OUT_OF_MEMORY
     assert "resources.memory" in greedy.message
-    assert with_cost(system, system.run(task("true"))).status == api.RUN_STATUS_DONE
+    assert system.run(task("true")).status == api.RUN_STATUS_DONE
 
 
 def test_a_container_outlives_the_gateway_and_is_stopped_politely(system):

@@ -8,7 +8,7 @@ from skerry.errors import FailedPreconditionError
 from skerry.runs.v1 import runs_pb2 as api
 from skerry_chassis.charging import LONGEST_CHARGED_DISPATCH
 from skerry_chassis.times import utc_now
-from tests.support.jobs import assert_cost_is_right, is_alive, with_cost
+from tests.support.jobs import assert_cost_is_right, is_alive
 from tests.support.system import System, last_attempt, task
 from tests.support.waiting import PATIENCE, until
 
@@ -30,14 +30,13 @@ def test_runs_logs_and_the_queue_survive_and_local_jobs_are_interrupted(tmp_path
             system.up()
             assert follower.communicate(timeout=PATIENCE)[0] == b"last words\n"
 
-        assert system.client.get_run(finished.id) == finished
+        assert system.finish(finished) == finished
         assert system.log(finished) == b"kept\xff"
         interrupted = system.finish(running)
         attempt = last_attempt(interrupted)
         assert attempt.reason == api.ATTEMPT_REASON_INTERRUPTED
         assert attempt.end_time.ToNanoseconds() < (tmp_path / "down").stat().st_mtime_ns
-        until(lambda: system.client.get_run(running.id).cost_usd)
-        assert_cost_is_right(system, system.client.get_run(running.id), cpus=host.total.cpus)
+        assert_cost_is_right(system, interrupted, cpus=host.total.cpus)
         assert system.log(system.finish(queued)) == b"at last\n"
         assert system.logged_errors() == []
 
@@ -58,7 +57,7 @@ def test_the_local_fleet_follows_the_configuration_and_old_costs_stand(tmp_path)
         until(lambda: list(system.client.list_fleets()) == [])
         with pytest.raises(FailedPreconditionError, match="no fleet"):
             system.client.apply_run(task("true"))
-        assert system.client.get_run(dear.id).cost_usd == dear.cost_usd
+        assert system.finish(dear).cost_usd == dear.cost_usd
 
 
 def test_a_run_that_was_placed_but_not_started_does_not_pay_for_the_time_down(tmp_path):
@@ -72,8 +71,7 @@ def test_a_run_that_was_placed_but_not_started_does_not_pay_for_the_time_down(tm
         system.down()
         system.up()
 
-        system.finish(run)
-        run = with_cost(system, run)
+        run = system.finish(run)
         assert last_attempt(run).start_time.ToDatetime(UTC) > placed + LONGEST_CHARGED_DISPATCH
         assert_cost_is_right(system, run)
 

@@ -8,7 +8,7 @@ import pytest
 from skerry.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from skerry.runs.v1 import runs_pb2 as api
 from tests.support.fleets import SshFleet, shim_of
-from tests.support.jobs import assert_cost_is_right, gate, with_cost
+from tests.support.jobs import assert_cost_is_right, gate
 from tests.support.sshd import Sshd, make_key
 from tests.support.system import System, files_under, last_attempt, task
 from tests.support.tools import tool
@@ -47,7 +47,7 @@ def test_jobs_run_on_a_plain_host_behind_a_jump_host_and_as_an_ordinary_user_on_
                     files=files,
                 )
 
-                run = with_cost(system, system.run(spec))
+                run = system.run(spec)
 
                 assert (
                     system.log(run).decode().startswith(f"sent {host.user} f o {host.agent_dir}/")

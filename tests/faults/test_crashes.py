@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from skerry.runs.v1 import runs_pb2 as api
-from tests.support.jobs import assert_cost_is_right, gate, is_alive, with_cost
+from tests.support.jobs import assert_cost_is_right, gate, is_alive
 from tests.support.system import System, last_attempt, task
 from tests.support.waiting import PATIENCE, until
 
@@ -44,7 +44,7 @@ def test_a_job_outlives_the_death_of_any_part(system, tmp_path, part):
         assert follower.communicate(timeout=PATIENCE)[0] == b"during\nafter"
         assert follower.returncode == 0
 
-    run = with_cost(system, system.finish(run))
+    run = system.finish(run)
     assert (run.status, last_attempt(run).exit_code) == (api.RUN_STATUS_FAILED, 5)
     assert (tmp_path / "starts").read_text() == "ran\n"
     assert system.log(run) == b"before\nduring\nafter"
@@ -64,7 +64,7 @@ def test_a_job_that_ends_unheard_is_charged_only_until_it_really_ended(system, t
         (tmp_path / "killed").touch()
     system.until_replaced(part, pid)
 
-    run = with_cost(system, system.finish(run))
+    run = system.finish(run)
     assert run.status == api.RUN_STATUS_DONE
     # File times come from a coarser clock, so compare with the later file.
     assert last_attempt(run).end_time.ToNanoseconds() < (tmp_path / "killed").stat().st_mtime_ns
@@ -77,19 +77,19 @@ def test_a_cost_that_the_ledger_lacks_is_unknown_and_not_wrong(system, tmp_path,
 
     with system.frozen(part):
         (tmp_path / "go").touch()
-        finished = system.finish(run)
+        finished = system.finish(run, priced=False)
 
     assert (finished.status, finished.cost_usd) == (api.RUN_STATUS_DONE, "")
     assert not finished.HasField("duration")
-    assert_cost_is_right(system, with_cost(system, run))
+    assert_cost_is_right(system, system.finish(run))
 
 
 def test_runs_start_without_metering(system):
     with system.frozen("metering"):
-        run = system.run(task("true"))
+        run = system.finish(system.client.apply_run(task("true")), priced=False)
 
     assert (run.status, run.cost_usd) == (api.RUN_STATUS_DONE, "")
-    assert_cost_is_right(system, with_cost(system, run))
+    assert_cost_is_right(system, system.finish(run))
 
 
 @pytest.mark.parametrize("rounds", [1, pytest.param(8, marks=pytest.mark.faults)])
@@ -110,7 +110,7 @@ def test_killing_each_part_during_a_burst_loses_and_repeats_nothing(system, tmp_
             system.until_replaced(part, victim)
 
     for run in runs:
-        run = with_cost(system, system.finish(run))
+        run = system.finish(run)
         assert (run.status, system.log(run)) == (api.RUN_STATUS_DONE, f"{run.name}\n".encode())
         assert_cost_is_right(system, run)
     starts = Counter((tmp_path / "starts").read_text().split())

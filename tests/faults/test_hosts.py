@@ -10,7 +10,7 @@ import pytest
 from skerry.runs.v1 import runs_pb2 as api
 from tests.support.fleets import SshFleet, shim_of
 from tests.support.gpus import StandInGpus
-from tests.support.jobs import assert_cost_is_right, gate, is_alive, with_cost
+from tests.support.jobs import assert_cost_is_right, gate, is_alive
 from tests.support.sshd import Sshd
 from tests.support.system import PRICED, System, last_attempt, task
 from tests.support.waiting import until
@@ -66,7 +66,7 @@ def test_ten_jobs_share_eight_gpus_while_the_shim_and_fleets_are_killed(system, 
             (tmp_path / run.name).touch()
 
         for run in runs:
-            run = with_cost(system, system.finish(run))
+            run = system.finish(run)
             assert run.status == api.RUN_STATUS_DONE
             eighth = Decimal(run.duration.ToNanoseconds()) / 10**9 / 8  # The host is $1 a second.
             assert Decimal(run.cost_usd) == pytest.approx(eighth, rel=Decimal("1e-6"))
@@ -110,7 +110,7 @@ def test_a_short_cut_changes_nothing_and_logs_catch_up(system, tmp_path):
         assert system.client.get_run(run.id).status == api.RUN_STATUS_RUNNING
         host.restore()
 
-        run = with_cost(system, system.finish(run))
+        run = system.finish(run)
         assert (run.status, system.log(run)) == (api.RUN_STATUS_DONE, b"%d\nduring\n" % shell)
         assert_cost_is_right(system, run)
 
@@ -124,7 +124,7 @@ def test_a_lost_hosts_gpu_stays_held_until_it_returns_and_confirms_the_stop(impa
 
         host.cut()
 
-        run = with_cost(system, system.finish(run))
+        run = system.finish(run)
         assert last_attempt(run).reason == api.ATTEMPT_REASON_INTERRUPTED
         assert (is_alive(shell), fleet.instance().allocated.gpus) == (True, 1)
         assert system.client.get_run(second.id).status == api.RUN_STATUS_QUEUED
@@ -132,7 +132,7 @@ def test_a_lost_hosts_gpu_stays_held_until_it_returns_and_confirms_the_stop(impa
         host.restore()
 
         assert system.finish(second).status == api.RUN_STATUS_DONE
-        assert system.client.get_run(run.id) == run
+        assert system.finish(run) == run
 
 
 def test_an_outage_of_the_control_plane_longer_than_the_grace_interrupts_nothing(

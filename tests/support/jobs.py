@@ -9,7 +9,6 @@ import psutil
 
 from skerry.common.v1.resources_pb2 import CoreRange, Cpu, Resources
 from tests.support.system import last_attempt
-from tests.support.waiting import until
 
 
 def gate(path):
@@ -27,10 +26,6 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def with_cost(system, run):
-    return until(lambda: (now := system.client.get_run(run.id)).cost_usd and now, "a known cost")
 
 
 def assert_cost_is_right(system, run, cpus=0.1, memory_gb=0.125):

@@ -111,8 +111,12 @@ class System:
             finally:
                 process.kill()
 
-    def finish(self, run):
-        return self.client.wait_run(run.id, "finished", PATIENCE)
+    def finish(self, run, priced=True):
+        """On a busy machine the ledger may lag a run's end, so this waits for the cost too."""
+        run = self.client.wait_run(run.id, "finished", PATIENCE)
+        if priced and not run.cost_usd:
+            return until(lambda: (now := self.client.get_run(run.id)).cost_usd and now, "a cost")
+        return run
 
     def start(self, spec):
         return self.client.wait_run(self.client.apply_run(spec).id, "running", PATIENCE)
