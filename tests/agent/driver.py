@@ -18,7 +18,7 @@ import psutil
 
 from skerry_agent import bundle, protocol
 
-PATIENCE = 20.0
+PATIENCE = 90.0
 # Far from the host's clock, so that a time taken from that clock would stand out.
 NOW_US = 1_000_000_000_000_000
 

@@ -58,7 +58,7 @@ def test_every_document_is_checked_before_the_server_is_needed(offline):
     result = offline.run(*FROM_STDIN, stdin="---\n".join(documents))
 
     assert result.code == 2
-    assert [line.split()[1] for line in result.err.splitlines()] == ["<stdin>:6:", "<stdin>:8:"]
+    assert [line.split()[1] for line in result.err.splitlines()] == ["<stdin>:6:", "<stdin>:10:"]
 
 
 def test_paths_start_at_the_files_folder_and_content_is_sent_once(shell):

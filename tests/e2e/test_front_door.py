@@ -169,6 +169,7 @@ def test_concurrent_calls_with_one_request_id_make_one_run(system):
         ("ApplyRun", {"spec": {"type": "RUN_TYPE_TASK"}}, 400, ["commands"]),
         ("ApplyRun", {"request_id": "a\0", "yaml": "type: task\ncommands: x"}, 400, ["request_id"]),
         ("ApplyRun", {}, 400, ["spec"]),
+        ("ApplyRun", {"spec": {"env": {"A": {"x": 1}}}}, 400, ["type"]),
         ("GetRun", {"name": "a\0'; --"}, 404, ["RUN_NOT_FOUND"]),
         ("GetRun", {"project": "a\0", "name": "hello"}, 404, ["PROJECT_NOT_FOUND"]),
         ("ListRuns", {"page_token": "nonsense"}, 400, ["page_token"]),

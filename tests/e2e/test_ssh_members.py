@@ -173,7 +173,7 @@ def test_a_member_works_in_a_container_that_has_no_sshd(system, docker, tmp_path
         Sshd(env={"DOCKER_HOST": docker.host}) as host,
         SshFleet(system, host, runtime="docker") as fleet,
     ):
-        serve = f"echo served > page; httpd -f -p 127.0.0.1:{inner}"
+        serve = f"echo served > page; httpd -f -p {inner}"
         ports = [{"local_port": outer, "container_port": inner}]
         spec = task(serve, image=docker.image, fleets=[fleet.name], ports=ports)
         with running(system, spec) as run, member.attached(run):

@@ -17,7 +17,7 @@ class _Backlog:
         # A dict, as a set that keeps its order: no attempt can be passed over for ever.
         self.ids = dict.fromkeys(attempts)
         self.has_news = asyncio.Event()
-        self.host: object = None
+        self.host: protocol.Host | None = None
 
     def take(self) -> list[protocol.State]:
         states = []
@@ -42,7 +42,7 @@ class EventStreams:
             else:
                 backlog.ids.pop(attempt_id, None)
 
-    def note_host(self, facts: object) -> None:
+    def note_host(self, facts: protocol.Host) -> None:
         for backlog in self._backlogs:
             backlog.host = facts
             backlog.has_news.set()
@@ -66,6 +66,6 @@ class EventStreams:
             self._backlogs.discard(backlog)
 
 
-def _line(states: list[protocol.State], host: object) -> bytes:
+def _line(states: list[protocol.State], host: protocol.Host | None) -> bytes:
     events = {"attempts": states, "host": host} if host else {"attempts": states}
     return json.dumps(events, separators=(",", ":")).encode() + b"\n"

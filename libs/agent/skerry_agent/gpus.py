@@ -7,7 +7,9 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
-from typing import Any, TypedDict
+from typing import Any
+
+from skerry_agent.protocol import Gpu
 
 TOOL_SECONDS = 8
 
@@ -25,15 +27,6 @@ _QUERIES = (
     _BASIC_FIELDS,
 )
 _NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
-
-
-class Gpu(TypedDict):
-    id: str
-    vendor: str
-    name: str
-    memory_gb: float | None
-    compute_capability: str
-    problem: str
 
 
 class ToolFailed(Exception):

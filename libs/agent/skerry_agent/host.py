@@ -7,8 +7,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from skerry_agent import clock, protocol
+from skerry_agent import clock, docker, protocol, toolchains
 from skerry_agent.folder import Folder, replace_file
+from skerry_agent.gpus import GpuFinder
 
 STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -22,7 +23,8 @@ def identity(folder: Folder) -> str:
     return new
 
 
-def describe(folder: Folder, host_id: str) -> protocol.Host:
+def describe(folder: Folder, host_id: str, finder: GpuFinder) -> protocol.Host:
+    gpus, gpu_problem = finder.find()
     system, disk = os.uname(), os.statvfs(folder.root)
     cgroups = Cgroups(Path("/sys/fs/cgroup"), _read(Path("/proc/self/cgroup")))
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -35,6 +37,11 @@ def describe(folder: Folder, host_id: str) -> protocol.Host:
         "cpus": min([len(os.sched_getaffinity(0)), *cgroups.cpu_limits()]),
         "memory_bytes": min([memory, *cgroups.memory_limits()]),
         "disk_bytes": disk.f_blocks * disk.f_frsize,
+        "gpus": gpus,
+        "gpu_problem": gpu_problem,
+        "docker_problem": docker.probe(),
+        "pythons": sorted(toolchains.pythons()),
+        "nvcc": bool(toolchains.nvcc()),
     }
 
 

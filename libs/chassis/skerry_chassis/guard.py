@@ -2,14 +2,16 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import grpc
 from google.protobuf import descriptor_pool
+from google.protobuf.message import DecodeError
 
 from skerry.common.v1 import access_pb2
 from skerry_chassis.access import Access
-from skerry_chassis.errors import ApiError
+from skerry_chassis.errors import ApiError, invalid
 from skerry_chassis.outages import is_outage, report
 
 OPEN_TO_ALL = ("/grpc.health.", "/grpc.reflection.")
@@ -43,11 +45,14 @@ class Guard(grpc.aio.ServerInterceptor):
         sides = (handler.request_streaming, handler.response_streaming)
         kind = "_".join("stream" if streaming else "unary" for streaming in sides)
         wrap = self._guard_stream if handler.response_streaming else self._guard_unary
-        return handler._replace(**{kind: wrap(path, access_rule(path), getattr(handler, kind))})
+        guarded = wrap(path, access_rule(path), getattr(handler, kind))
+        read = partial(_read, handler.request_deserializer)
+        return handler._replace(**{kind: guarded}, request_deserializer=read)
 
     def _guard_unary(self, path: str, rule: access_pb2.AccessRule, serve: Any) -> Any:
         async def guarded(request: Any, context: Any) -> Any:
             try:
+                _check_readable(request)
                 await self._access.admit_when_current(rule, _authorization(context), request)
                 return await serve(request, context)
             except Exception as error:
@@ -58,6 +63,7 @@ class Guard(grpc.aio.ServerInterceptor):
     def _guard_stream(self, path: str, rule: access_pb2.AccessRule, serve: Any) -> Any:
         async def guarded(request: Any, context: Any) -> AsyncIterator[Any]:
             try:
+                _check_readable(request)
                 authorization = _authorization(context)
                 await self._access.admit_when_current(rule, authorization, request)
                 async with contextlib.aclosing(serve(request, context)) as replies:
@@ -69,6 +75,21 @@ class Guard(grpc.aio.ServerInterceptor):
                 await _abort(context, path, error)
 
         return guarded
+
+
+def _read(deserialize: Callable[[bytes], Any], data: bytes) -> Any:
+    # Raising here would reach the caller as UNKNOWN, with a traceback's last line.
+    try:
+        return deserialize(data)
+    except DecodeError as error:
+        return error
+
+
+def _check_readable(request: Any) -> None:
+    if isinstance(request, DecodeError):
+        raise invalid(
+            "request", "is not this call's message; check each field's type against the proto"
+        )
 
 
 def _authorization(context: Any) -> str:

@@ -33,6 +33,8 @@ def _read_key(path: Path) -> str:
     except SpecError as error:
         raise ValueError(error.problems[0].message) from None
     lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if not lines:
+        raise ValueError("the file is empty; name a private key")
     if not any(line.startswith("-----BEGIN") and "PRIVATE KEY" in line for line in lines):
         if text.startswith("PuTTY"):
             raise ValueError("this is a PuTTY key; export it from PuTTYgen as an OpenSSH key")

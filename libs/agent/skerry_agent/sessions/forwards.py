@@ -59,7 +59,13 @@ def to_port(place: Place, port: int) -> Forward:
         raise Refused(f"Nothing in the job listens on port {port}. Start its server first.")
     owners = _socket_owners(place.pids())
     problem = f"Port {port} belongs to a process outside the job. {_RULE}"
-    for listener in sorted(listeners, key=lambda each: each.address.version):
+    # One on `::` may take IPv4 too, which is the only way in where a bridge has no IPv6.
+    as_ipv4 = [
+        each._replace(address=ipaddress.IPv4Address(0))
+        for each in listeners
+        if each.address == ipaddress.IPv6Address(0) and _is_the_jobs_alone(each, listeners, owners)
+    ]
+    for listener in [*sorted(listeners, key=lambda each: each.address.version), *as_ipv4]:
         if not _is_the_jobs_alone(listener, listeners, owners):
             continue
         family = socket.AF_INET if listener.address.version == 4 else socket.AF_INET6
