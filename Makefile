@@ -32,7 +32,7 @@ bench: $(READY) ## Measure speed and footprint against the targets
 	$(BIN)/python -m tests.bench
 
 lint: $(READY) ## Check style, types, imports, protos and generated files
-	$(BIN)/ruff check .
+	$(BIN)/ruff check --no-cache .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
@@ -41,7 +41,7 @@ lint: $(READY) ## Check style, types, imports, protos and generated files
 	$(BIN)/python scripts/generate.py --check
 
 format: $(READY) ## Format the code and the protos
-	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff check --no-cache --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
 	$(BIN)/buf format --write
 

@@ -1,7 +1,6 @@
 """The public SecretService."""
 
 import grpc
-from skerry_spec.references import SECRET_NAME
 
 from skerry.runs.v1 import secrets_pb2 as api
 from skerry.runs.v1.secrets_pb2_grpc import SecretServiceServicer
@@ -10,6 +9,7 @@ from skerry_chassis.errors import ApiError, invalid
 from skerry_chassis.paging import Page
 from skerry_chassis.times import to_timestamp, utc_now
 from skerry_runs.secret_store import Secret, SecretStore
+from skerry_spec.references import SECRET_NAME
 
 MAX_VALUE_BYTES = 64 * 2**10
 
