@@ -154,11 +154,10 @@ def test_a_spec_in_brief_hides_env_values_and_shortens_scripts():
         stop_duration=timedelta(seconds=-1),
     )
 
-    assert spec_fields(spec)[9:] == [
+    assert [(label, value) for label, value in spec_fields(spec) if value][9:] == [
         ("", "step 9"),
         ("", "... and 20 more lines"),
         ("Env", "TOKEN"),
-        ("Working dir", ""),
         ("Resources", "cpu 2.., memory 512MB..8GB"),
         ("Max duration", "1h30m"),
         ("Stop duration", "off"),
@@ -174,8 +173,8 @@ def test_a_run_exits_as_the_first_of_its_jobs_that_failed():
 
 
 def test_a_fleet_adds_up_its_instances():
-    host = {"total": {"cpus": 8, "memory_gb": 31.25}, "price_usd": "1.20"}
-    busy = {"job_count": 3, "allocated": {"cpus": 0.1 * 3, "memory_gb": 0.375}}
+    host = {"total": {"cpus": 8, "memory_gb": 31.25, "gpus": 8}, "price_usd": "1.20"}
+    busy = {"job_count": 3, "allocated": {"cpus": 0.1 * 3, "memory_gb": 0.375, "gpus": 2}}
     fleet = Fleet(
         name="lab",
         create_time=NOW - timedelta(days=2),
@@ -186,5 +185,5 @@ def test_a_fleet_adds_up_its_instances():
     )
 
     assert list(fleets_table([fleet], NOW, PIPE))[1] == (
-        "lab   1 busy, 1 idle  3     0.3/16  0.4/62.5GB  $2.40    2d"
+        "lab   1 busy, 1 idle  3     2/16  0.3/16  0.4/62.5GB  $2.40    2d"
     )

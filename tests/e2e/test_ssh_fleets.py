@@ -128,7 +128,7 @@ def test_a_changed_host_key_is_refused_until_the_host_is_deleted_and_enrolled_ag
         host.change_host_key()
 
         reason = until(lambda: "host key" in (message := fleet.instance().message) and message)
-        assert "--force" in reason
+        assert f"fleet delete {fleet.name} --instance {fleet.name}-0 --force" in reason
         system.skerry(
             "fleet", "delete", fleet.name, "--instance", fleet.instance().name, "--force", "-y"
         )
@@ -193,3 +193,18 @@ def test_a_key_is_read_by_the_client_and_never_by_the_server(system, tmp_path):
             "apply", "-f", "-", "-y", stdin=text.format(path).encode(), check=False
         )
         assert (done.returncode, words in done.stderr, b":5:" in done.stderr) == (2, True, True)
+
+
+def test_a_run_whose_fleet_is_deleted_does_not_fall_to_the_servers_own_machine(system):
+    with Sshd() as host, SshFleet(system, host, blocks=1) as fleet:
+        holder, stranded = system.start(task("sleep 1000")), system.client.apply_run(task("true"))
+        until(lambda: "Waiting for room" in system.client.get_run(stranded.id).message)
+
+        system.skerry("fleet", "delete", fleet.name, "-y")
+        system.client.stop_run(holder.id)
+        until(lambda: [one.name for one in system.client.list_fleets()] == ["local"])
+
+        assert last_attempt(system.run(task("true"))).fleet == "local"
+        assert "No fleet is left" in system.client.get_run(stranded.id).message
+        fleet.apply()
+        assert last_attempt(system.finish(stranded)).fleet == fleet.name

@@ -43,11 +43,20 @@ def host(
     blocks=SHARED,
     runtime=0,
     held=0,
+    engine_is_away=False,
     **has,
 ):
     packed = facts(**has).SerializeToString()
     instance = Instance(
-        name, fleet, name, phase, NOON, blocks=blocks, runtime=runtime, packed_facts=packed
+        name,
+        fleet,
+        name,
+        phase,
+        NOON,
+        blocks=blocks,
+        runtime=runtime,
+        packed_facts=packed,
+        has_had_engine=engine_is_away or has.get("docker_problem") == "",
     )
     return Host(
         Fleet(fleet, project, fleet, "admin", NOON),

@@ -91,3 +91,17 @@ def test_a_draining_host_goes_only_when_it_is_empty():
         instances.progress(host(phase=InstancePhase.DRAINING), NOON).phase
         is InstancePhase.TERMINATING
     )
+
+
+def test_a_gpu_that_is_replaced_leaves_the_record():
+    replaced = HostState(connected=facts(gpus=[gpu(1), gpu(7)]))
+
+    found = instances.observe(host(gpus=2).instance, replaced, NOON).facts.gpus
+
+    assert [(one.id, one.problem) for one in found] == [("g1", ""), ("g7", "")]
+
+
+def test_an_engine_is_remembered_while_it_is_away():
+    seen = instances.observe(host().instance, HostState(connected=facts(docker_problem="")), NOON)
+
+    assert instances.observe(seen, HostState(connected=facts()), NOON).has_had_engine

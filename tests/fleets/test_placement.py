@@ -166,6 +166,7 @@ def test_what_could_never_fit_is_told_why(wanted, on, words):
     [
         (host(phase=InstancePhase.UNREACHABLE), "which is unreachable"),
         (host(runtime=RUNTIME_DOCKER), "unhealthy. No Docker."),
+        (host(engine_is_away=True), "unhealthy. No Docker."),
         (host(gpus=8, blocks=3), "do not divide into 3 blocks"),
     ],
 )
@@ -205,3 +206,12 @@ def test_no_host_is_overbooked_no_gpu_has_two_holders_and_shares_never_pass_one(
         assert len(held) == len(set(held)) == sum(share.size.gpus for share in shares)
         assert all(set(share.visible_gpus) <= set(share.held_gpus) for share in shares)
         assert sum(share_ppb(share.size, whole) for share in shares) <= WHOLE_PPB
+
+
+def test_under_process_only_containers_wait_for_an_engine_that_is_away():
+    hosts = [host(runtime=RUNTIME_PROCESS, engine_is_away=True)]
+
+    decided = outcome([request("plain"), request("image", container_key="image")], hosts)
+
+    assert (decided["plain"], decided["image"].endswith("No Docker.")) == ("a", True)
+    assert refusal(request(container_key="image"), hosts) == ""

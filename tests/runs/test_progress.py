@@ -71,6 +71,7 @@ def after(*steps):
         ([granted, report("START_FAILED", began=False)], Status.FAILED, Reason.START_FAILED, None),
         ([granted, report("INTERRUPTED")], Status.FAILED, Reason.INTERRUPTED, None),
         ([granted, report("MAX_DURATION", 0)], Status.STOPPED, Reason.MAX_DURATION, None),
+        ([granted, stop(), lost], Status.STOPPED, Reason.STOPPED_BY_USER, None),
         ([lost], Status.FAILED, Reason.INTERRUPTED, None),
         ([granted, report(), lost, report("EXITED", 0)], Status.FAILED, Reason.INTERRUPTED, None),
         ([granted, report("OUT_OF_MEMORY", 137)], Status.FAILED, Reason.OUT_OF_MEMORY, None),

@@ -1,4 +1,4 @@
-from sqlalchemy import Column, LargeBinary, MetaData, Table, Text
+from sqlalchemy import Column, ForeignKey, LargeBinary, MetaData, Table, Text
 
 from skerry_chassis.tables import Id, required
 
@@ -18,7 +18,9 @@ hosts = Table(
 host_keys = Table(
     "host_keys",
     metadata,
-    Column("instance_id", Id, primary_key=True),
+    Column(
+        "instance_id", Id, ForeignKey("hosts.instance_id", ondelete="CASCADE"), primary_key=True
+    ),
     Column("server", Text, primary_key=True),
     required("public_key", LargeBinary),
 )

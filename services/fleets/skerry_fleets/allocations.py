@@ -1,14 +1,15 @@
 """Deciding an allocation's next state."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from skerry.fleets.v1.internal_pb2 import Grant
+from skerry.fleets.v1.internal_pb2 import AllocationRequest, Grant
 from skerry.gateway.v1.internal_pb2 import AttemptReport
 from skerry_chassis.charging import charged_from, charged_until
 from skerry_chassis.times import to_timestamp
-from skerry_fleets.model import Allocation, AllocationPhase
-from skerry_fleets.placement import Place
+from skerry_fleets.model import Allocation, AllocationPhase, Host
+from skerry_fleets.placement import Place, Wait, shuns_local
 from skerry_fleets.usage import share_ppb
 
 
@@ -36,6 +37,14 @@ def booked(waiting: Allocation, place: Place, now: datetime) -> Allocation:
         start_time=now,
         span_version=1,
     )
+
+
+def kept_waiting(waiting: Allocation, wait: Wait, hosts: Sequence[Host]) -> Allocation:
+    if not wait.request.shuns_local and shuns_local(wait.request, hosts):
+        request = AllocationRequest.FromString(waiting.packed_request)
+        request.shuns_local = True
+        waiting = replace(waiting, packed_request=request.SerializeToString())
+    return replace(waiting, waiting_reason=wait.reason)
 
 
 def lost(allocation: Allocation, now: datetime) -> Allocation:

@@ -7,6 +7,11 @@ from skerry.gateway.v1.internal_pb2 import HostFacts, HostState
 from skerry_fleets.gpu_models import as_catalogued
 from skerry_fleets.model import ENROLLING_DEADLINE, LEAVING, Host, Instance, InstancePhase
 
+_VANISHED = (
+    "It has vanished from the host. Reset it, or restart the host; "
+    "if it was taken out, delete the instance and apply its fleet again."
+)
+
 
 def observe(instance: Instance, state: HostState, now: datetime) -> Instance:
     """Take in what the gateway says of the host."""
@@ -22,7 +27,11 @@ def observe(instance: Instance, state: HostState, now: datetime) -> Instance:
         )
     if reachable:
         facts = _recorded_facts(state.connected, instance.facts)
-        instance = replace(instance, packed_facts=facts.SerializeToString(deterministic=True))
+        instance = replace(
+            instance,
+            packed_facts=facts.SerializeToString(deterministic=True),
+            has_had_engine=instance.has_had_engine or not facts.docker_problem,
+        )
     return replace(instance, reachable=reachable, problem=state.unreachable)
 
 
@@ -77,10 +86,9 @@ def _recorded_facts(found: HostFacts, known: HostFacts) -> HostFacts:
     for gpu in facts.gpus:
         gpu.CopyFrom(as_catalogued(gpu))
     present = {gpu.id for gpu in found.gpus}
-    for gpu in known.gpus if known.host_id == found.host_id else ():
-        if gpu.id not in present:
-            facts.gpus.append(gpu)
-            facts.gpus[-1].problem = (
-                found.gpu_problem or "It has vanished from the host. Reset it, or restart the host."
-            )
+    absent = [gpu for gpu in known.gpus if gpu.id not in present and known.host_id == found.host_id]
+    # Each GPU that is new has taken the place of one.
+    for gpu in absent[: max(0, len(known.gpus) - len(found.gpus))]:
+        facts.gpus.append(gpu)
+        facts.gpus[-1].problem = found.gpu_problem or _VANISHED
     return facts

@@ -105,6 +105,7 @@ class Instance:
     reachable: bool = False
     problem: str = ""
     packed_facts: bytes = b""
+    has_had_engine: bool = False
     # The open span, which covers it at its present rate from when it first answered.
     span_id: str | None = None
     span_start: datetime | None = None

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry_fleets.model import LEAVING, LOCAL, Host, InstancePhase
 from skerry_fleets.sizing import Room, Share, share_of
-from skerry_fleets.suitability import defect, describe_needs, is_chosen, needs_container, obstacle
+from skerry_fleets.suitability import (
+    awaits_engine,
+    defect,
+    describe_needs,
+    is_chosen,
+    needs_container,
+    obstacle,
+)
 
 FLEETS_NAMED = 4
 
@@ -37,7 +44,12 @@ def place(waiting: Sequence[AllocationRequest], hosts: Sequence[Host]) -> list[P
             decisions.append(placed)
             continue
         if demand not in reasons:
-            reasons[demand] = refusal(request, hosts) or _why_waiting(request, hosts)
+            never = refusal(request, hosts)
+            reasons[demand] = (
+                f"Waiting for the fleets to change. {never}"
+                if never
+                else _why_waiting(request, hosts)
+            )
         decisions.append(Wait(request, reasons[demand]))
     return decisions
 
@@ -71,7 +83,7 @@ def _place(
     for host in sorted(open_hosts, key=fullness):
         room = rooms[host.instance.id]
         share = share_of(request.resources, host.instance, room)
-        if share and not obstacle(request, host):
+        if share and not obstacle(request, host) and not awaits_engine(request, host.instance):
             free_gpus = [gpu for gpu in room.gpus if gpu.id not in share.held_gpus]
             rooms[host.instance.id] = Room(room.size - share.size, free_gpus)
             return Place(request, host, share, needs_container(request, host.instance))
@@ -79,11 +91,20 @@ def _place(
 
 
 def _candidates(request: AllocationRequest, hosts: Sequence[Host]) -> list[Host]:
-    """The local fleet is one only if the run names it, or the project has no other."""
     own = _of_project(request, hosts)
     if request.fleets or request.instances:
         return [host for host in own if is_chosen(request, host)]
-    return [host for host in own if host.fleet.name != LOCAL] or own
+    return (
+        [host for host in own if host.fleet.name != LOCAL] if shuns_local(request, hosts) else own
+    )
+
+
+def shuns_local(request: AllocationRequest, hosts: Sequence[Host]) -> bool:
+    """Unless a run names the local fleet, that takes it only in a project with no other."""
+    fleets = (host.fleet for host in hosts)
+    return request.shuns_local or any(
+        one.project == request.project and one.name != LOCAL for one in fleets
+    )
 
 
 def _of_project(request: AllocationRequest, hosts: Sequence[Host]) -> list[Host]:
@@ -120,6 +141,11 @@ def _no_candidates(request: AllocationRequest, hosts: Sequence[Host]) -> str:
     names = sorted({host.fleet.name for host in _of_project(request, hosts)})
     if not names:
         return f"Project {request.project} has no fleet to run on. Apply a file with `type: fleet`."
+    if not request.fleets and not request.instances:
+        return (
+            "No fleet is left for this run. Apply a fleet, or name the server's own machine "
+            "with `fleets: [local]`."
+        )
     key = "instances" if request.instances else "fleets"
     return (
         f"No fleet could ever hold this run: its `{key}` match no host in project "
@@ -130,7 +156,9 @@ def _no_candidates(request: AllocationRequest, hosts: Sequence[Host]) -> str:
 def _why_waiting(request: AllocationRequest, hosts: Sequence[Host]) -> str:
     # No free amounts here: a reason that changed with every pass would be written with every pass.
     able = [host for host in _candidates(request, hosts) if not obstacle(request, host)]
-    if working := [host for host in able if _takes_work(host)]:
+    if working := [
+        host for host in able if _takes_work(host) and not awaits_engine(request, host.instance)
+    ]:
         names = sorted({host.fleet.name for host in working})[:FLEETS_NAMED]
         needs = describe_needs(request.resources)
         reason = f"Waiting for room in fleet {' or '.join(names)}: it needs {needs}."
@@ -142,5 +170,5 @@ def _why_waiting(request: AllocationRequest, hosts: Sequence[Host]) -> str:
     instance = able[0].instance
     state, why = instance.phase.value, instance.problem
     if instance.phase is InstancePhase.READY:
-        state, why = "unhealthy", defect(instance)
+        state, why = "unhealthy", defect(instance) or instance.facts.docker_problem
     return f"Waiting for instance {instance.name}, which is {state}. {why}".strip()

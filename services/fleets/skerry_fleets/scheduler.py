@@ -1,12 +1,11 @@
 """One pass of the scheduler: load all waiting requests, place them, and book the result."""
 
-from dataclasses import replace
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, AllocationUpdate, Grant
 from skerry_chassis.times import utc_now
 from skerry_chassis.work import Batch
 from skerry_fleets import store
-from skerry_fleets.allocations import booked
+from skerry_fleets.allocations import booked, kept_waiting
 from skerry_fleets.bookkeeping import commit_allocation
 from skerry_fleets.placement import Place, place
 from skerry_fleets.queues import tell_runs
@@ -30,6 +29,6 @@ async def schedule(batch: Batch) -> None:
                     tx, AllocationUpdate(id=new.id, granted=Grant.FromString(new.packed_grant))
                 )
                 commit_allocation(tx, old, new)
-            elif decision.reason != old.waiting_reason:
+            elif (new := kept_waiting(old, decision, hosts)) != old:
                 tell_runs(tx, AllocationUpdate(id=old.id, waiting=decision.reason))
-                commit_allocation(tx, old, replace(old, waiting_reason=decision.reason))
+                commit_allocation(tx, old, new)

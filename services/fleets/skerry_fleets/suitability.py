@@ -16,13 +16,14 @@ _ARCHES: dict[int, str] = {CpuArch.CPU_ARCH_X86: "x86 ", CpuArch.CPU_ARCH_ARM: "
 def runtime_of(instance: Instance) -> Runtime.ValueType:
     if instance.runtime:
         return Runtime.ValueType(instance.runtime)
-    return Runtime.RUNTIME_PROCESS if instance.facts.docker_problem else Runtime.RUNTIME_DOCKER
+    # An engine that is only away must not turn containers into plain processes.
+    return Runtime.RUNTIME_DOCKER if instance.has_had_engine else Runtime.RUNTIME_PROCESS
 
 
 def defect(instance: Instance) -> str:
     """Why a host that answers cannot take work as its fleet describes it."""
     facts, blocks = instance.facts, block_count(instance)
-    if instance.runtime == Runtime.RUNTIME_DOCKER and facts.docker_problem:
+    if runtime_of(instance) == Runtime.RUNTIME_DOCKER and facts.docker_problem:
         return f"{facts.docker_problem} Or give its fleet `runtime: process`."
     if blocks != SHARED and len(facts.gpus) % blocks:
         return (
@@ -36,6 +37,10 @@ def needs_container(request: AllocationRequest, instance: Instance) -> bool:
     return runtime_of(instance) == Runtime.RUNTIME_DOCKER or bool(
         _beyond_process(request, instance)
     )
+
+
+def awaits_engine(request: AllocationRequest, instance: Instance) -> bool:
+    return bool(instance.facts.docker_problem) and needs_container(request, instance)
 
 
 def is_chosen(request: AllocationRequest, host: Host) -> bool:
@@ -54,7 +59,7 @@ def obstacle(request: AllocationRequest, host: Host) -> str:
     if not instance.has_enrolled or defect(instance):
         return ""
     facts = instance.facts
-    if facts.docker_problem and (need := _beyond_process(request, instance)):
+    if not instance.has_had_engine and (need := _beyond_process(request, instance)):
         return f"{need}. {facts.docker_problem.rstrip('.')}"
     if resources.disk.size.min_gb * GB > facts.disk_bytes:
         return f"has a disk of only {format_size(facts.disk_bytes / GB)}"

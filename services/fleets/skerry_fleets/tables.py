@@ -66,6 +66,7 @@ instances = Table(
     required("reachable", Boolean),
     required("problem", Text),
     required("packed_facts", LargeBinary),
+    required("has_had_engine", Boolean),
     Column("span_id", Id),
     Column("span_start", Time),
     Index("instances_live", "fleet_id", postgresql_where=LIVE),

@@ -6,7 +6,7 @@ from skerry.fleets.v1 import fleets_pb2 as api
 from skerry.fleets.v1.spec_pb2 import RUNTIME_UNSPECIFIED, FleetSpec
 from skerry.money import format_usd
 from skerry_chassis.times import to_timestamp
-from skerry_fleets.model import Fleet, Host, InstancePhase, Size
+from skerry_fleets.model import LEAVING, Fleet, Host, InstancePhase, Size
 from skerry_fleets.sizing import GB
 from skerry_fleets.suitability import defect, runtime_of
 from skerry_spec import redact
@@ -54,13 +54,15 @@ def _status(host: Host) -> str:
 
 def _message(host: Host) -> str:
     instance = host.instance
-    if instance.phase in (InstancePhase.DRAINING, InstancePhase.TERMINATING) and instance.problem:
-        command = f"skerry fleet delete {host.fleet.name} --instance {instance.name} --force"
-        return f"{instance.problem} If it is gone for good: `{command}`."
+    # The gateway knows neither name.
+    force = f"skerry fleet delete {host.fleet.name} --instance {instance.name} --force"
+    problem = instance.problem.replace("skerry fleet delete FLEET --instance NAME --force", force)
+    if instance.phase in LEAVING and problem:
+        return f"{problem} If it is gone for good: `{force}`." if instance.has_enrolled else ""
     if instance.phase is InstancePhase.DRAINING and host.job_count:
         return "It goes when its jobs have ended."
     if instance.phase is not InstancePhase.READY:
-        return instance.problem
+        return problem
     ailing = [
         f"GPU {gpu.id} takes no work. {gpu.problem}" for gpu in instance.facts.gpus if gpu.problem
     ]

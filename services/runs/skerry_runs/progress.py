@@ -156,8 +156,14 @@ def _granted(task: Task, grant: Grant, now: datetime) -> Task:
 
 
 def _lost(task: Task, loss: Loss, now: datetime) -> Task:
-    ended = replace(task.attempt, reason=Reason.INTERRUPTED, end_time=from_timestamp(loss.time))
-    return _step(_with_attempt(task, ended), Status.FAILED, loss.message, now)
+    was_stopped = task.attempt.status is Status.STOPPING and not task.attempt.failure
+    status, reason = (
+        (Status.STOPPED, Reason.STOPPED_BY_USER)
+        if was_stopped
+        else (Status.FAILED, Reason.INTERRUPTED)
+    )
+    ended = replace(task.attempt, reason=reason, end_time=from_timestamp(loss.time))
+    return _step(_with_attempt(task, ended), status, loss.message, now)
 
 
 def _ended(task: Task, exit_: Exit, end: datetime, now: datetime) -> Task:

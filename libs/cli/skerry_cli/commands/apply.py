@@ -171,9 +171,14 @@ def _apply_fleet(client: "Client", spec: FleetSpec, detach: bool, as_json: bool)
     if detach or not (failed := failures(fleet)):
         return True
     output.error(
-        f"{len(failed)} of the {len(fleet.instances)} hosts of {fleet.name} cannot take work. "
+        f"Hosts of {fleet.name} that cannot take work: {len(failed)} of {len(fleet.instances)}. "
         f"Skerry keeps trying them; `skerry fleet get {fleet.name}` shows how they are."
     )
+    if cut_off := [one.name for one in failed if one.job_count and not one.reachable]:
+        output.warn(
+            f"The jobs on {', '.join(cut_off)} will end as interrupted unless Skerry gets through "
+            "within the grace period (2 minutes by default). Mend the file and apply it again."
+        )
     return False
 
 

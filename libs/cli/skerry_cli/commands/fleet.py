@@ -68,9 +68,12 @@ def delete_fleet(
         if not yes and not output.confirm(f"Delete {what}?"):
             output.note("Nothing was deleted.")
             ctx.exit(FAILURE)
-        found = follow_fleet(
-            client, client.delete_fleet(found.id, instance, force), only_leaving=True
-        )
+        deleting = client.delete_fleet(found.id, instance, force)
+        for gone in sorted(
+            {one.name for one in found.instances} - {one.name for one in deleting.instances}
+        ):
+            output.note(f"{gone}: removed")
+        found = follow_fleet(client, deleting, only_leaving=True)
     if found.HasField("delete_time"):
         output.note(f"{found.name}: deleted")
     elif found.deleting:

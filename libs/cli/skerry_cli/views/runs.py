@@ -77,7 +77,7 @@ def _run_row(run: Run, now: datetime) -> Row:
     code = job_exit_code(run)
     instances = sorted({each.instance for each in _latest_attempts(run) if each.instance})
     # An exit code already says why a run failed.
-    puzzling = run.status == RunStatus.RUN_STATUS_QUEUED or (
+    puzzling = run.status in (RunStatus.RUN_STATUS_QUEUED, RunStatus.RUN_STATUS_PROVISIONING) or (
         run.status == RunStatus.RUN_STATUS_FAILED and not code
     )
     return Row(

@@ -44,6 +44,7 @@ def upgrade() -> None:
             reachable boolean NOT NULL,
             problem text NOT NULL,
             packed_facts bytea NOT NULL,
+            has_had_engine boolean NOT NULL,
             span_id uuid,
             span_start timestamptz
         );

@@ -39,6 +39,7 @@ class AllocationRequest(_message.Message):
     CONTAINER_KEY_FIELD_NUMBER: _builtins.int
     PYTHON_FIELD_NUMBER: _builtins.int
     NVCC_FIELD_NUMBER: _builtins.int
+    SHUNS_LOCAL_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The allocation's ID, which is its attempt's."""
     project: _builtins.str
@@ -57,6 +58,8 @@ class AllocationRequest(_message.Message):
     """The version of Python that it needs, if any."""
     nvcc: _builtins.bool
     """Whether it needs `nvcc`."""
+    shuns_local: _builtins.bool
+    """Set by fleets once it has waited for another fleet, so that it never falls to the local one."""
     @_builtins.property
     def resources(self) -> _resources_pb2.Resources:
         """What it needs."""
@@ -89,10 +92,11 @@ class AllocationRequest(_message.Message):
         container_key: _builtins.str = ...,
         python: _builtins.str = ...,
         nvcc: _builtins.bool = ...,
+        shuns_local: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "resources", b"resources"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_admin", b"by_admin", "container_key", b"container_key", "create_time", b"create_time", "fleets", b"fleets", "id", b"id", "instances", b"instances", "nvcc", b"nvcc", "project", b"project", "python", b"python", "resources", b"resources", "run_id", b"run_id", "run_name", b"run_name", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_admin", b"by_admin", "container_key", b"container_key", "create_time", b"create_time", "fleets", b"fleets", "id", b"id", "instances", b"instances", "nvcc", b"nvcc", "project", b"project", "python", b"python", "resources", b"resources", "run_id", b"run_id", "run_name", b"run_name", "shuns_local", b"shuns_local", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
