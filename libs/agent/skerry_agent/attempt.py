@@ -23,6 +23,10 @@ _DAMAGED = (
     "The job's journal on the host is damaged, so its outcome is unknown. "
     "Check the host's disk, and run it again."
 )
+_DELETED = (
+    "The agent's folder on the host was deleted while the job was running, and its journal with "
+    "it. Run it again."
+)
 
 
 class Attempt:
@@ -37,7 +41,8 @@ class Attempt:
         self.refusal = "its runner died before it could start the job"
         self._on_change = on_change
         self._is_running = False
-        anchor = journal.anchor.read()
+        # Kept, so that the end has its time whatever becomes of the journal.
+        self._anchor = anchor = journal.anchor.read()
         self._received_us = anchor["now_us"] if anchor else None
         self._started_us: int | None = None
         self._labels = journal.labels.read()
@@ -202,15 +207,17 @@ class Attempt:
 
         started_us = claim["started_us"] if claim else self._started_us
         ended_us = heartbeat["alive_us"] if heartbeat else started_us
-        if anchor is not None and ran_until_now and not rebooted:
+        anchor = anchor or self._anchor
+        if anchor is not None and ran_until_now and anchor["boot_id"] == clock.boot_id():
             ended_us = clock.now_us(anchor)
+        damage = _DAMAGED if self.journal.directory.exists() else _DELETED
         self.log.measure()
         return {
             "started_us": started_us,
             "ended_us": ended_us,
             "exit_code": None,
             "cause": "interrupted",
-            "message": _REBOOTED if rebooted else _DAMAGED if damaged else _RUNNER_DIED,
+            "message": _REBOOTED if rebooted else damage if damaged else _RUNNER_DIED,
             "end_estimated": True,
             "log_size": self.log.size,
         }

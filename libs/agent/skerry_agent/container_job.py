@@ -13,6 +13,7 @@ from skerry_agent.clock import boottime
 from skerry_agent.container_config import Blueprint
 from skerry_agent.container_stream import Stream
 from skerry_agent.docker import UNREACHABLE, DockerError, Engine
+from skerry_agent.eviction import FOLDER_LABEL
 from skerry_agent.job import LEFTOVER_GRACE_SECONDS, Job
 from skerry_agent.job_context import JobContext
 from skerry_agent.journal import ContainerRecord, Journal
@@ -44,6 +45,8 @@ def create(engine: Engine, journal: Journal, config: dict[str, Any], may_run: bo
     }
     journal.container.write(record)
     journal.sync()
+    labels = {**config.get("Labels", {}), FOLDER_LABEL: str(journal.directory.parents[1])}
+    config = {**config, "Labels": labels}
     path = f"/containers/create?name={container_remains.name_of(journal.directory)}"
     try:
         container_id: str = Engine(engine.socket_path, _START_SECONDS).json("POST", path, config)[

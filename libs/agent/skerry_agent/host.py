@@ -14,10 +14,15 @@ from skerry_agent.gpus import GpuFinder
 STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def identity(folder: Folder) -> str:
+def known_identity(folder: Folder) -> str:
     with contextlib.suppress(FileNotFoundError, UnicodeError):
-        if known := folder.host_id.read_text().strip():
-            return known
+        return folder.host_id.read_text().strip()
+    return ""
+
+
+def identity(folder: Folder) -> str:
+    if known := known_identity(folder):
+        return known
     new = os.urandom(16).hex()
     replace_file(folder.host_id, f"{new}\n".encode())
     return new

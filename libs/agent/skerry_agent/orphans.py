@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import resource
 import signal
 from pathlib import Path
@@ -18,11 +19,27 @@ from skerry_agent import processes
 from skerry_agent.journal import Heartbeat
 
 _RLIMIT_LOCKS = 10
+_LIMIT = re.compile(rb"^Max file locks +(\d+) ", re.MULTILINE)
 
 
 def _mark_of(directory: Path) -> int:
-    digest = hashlib.blake2b(os.fsencode(directory), digest_size=8).digest()
-    return int.from_bytes(digest, "big") >> 2 | 1 << 62
+    """The upper half is the same for all the attempts of one agent's folder."""
+    return _upper_half(directory.parent) << 32 | _digest(directory)
+
+
+def _upper_half(attempts: Path) -> int:
+    return _digest(attempts) >> 2 | 1 << 30
+
+
+def _digest(path: Path) -> int:
+    return int.from_bytes(hashlib.blake2b(os.fsencode(path), digest_size=4).digest(), "big")
+
+
+def of_folder(attempts: Path, table: list[processes.Process]) -> list[processes.Process]:
+    """Those with the mark of any attempt that is or was in that folder."""
+    half = _upper_half(attempts)
+    limits = ((p, _LIMIT.search(processes.read_proc(p.pid, "limits"))) for p in table)
+    return [p for p, limit in limits if limit and int(limit[1]) >> 32 == half]
 
 
 def mark_this_process(directory: Path) -> None:

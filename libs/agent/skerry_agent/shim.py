@@ -1,7 +1,7 @@
 """The shim: one process per host, which serves the protocol on a private Unix socket.
 
 `start` hands it the shim lock as its standard input. SIGTERM ends it and leaves the jobs
-running; SIGUSR1 ends the jobs first.
+running; SIGUSR1 ends the jobs first, and so does the loss of its folder.
 """
 
 from __future__ import annotations
@@ -13,11 +13,13 @@ import resource
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NoReturn
 
+from skerry_agent import eviction
 from skerry_agent.api import Api
 from skerry_agent.events import EventStreams
 from skerry_agent.folder import Folder
+from skerry_agent.job import INTERRUPT_GRACE_SECONDS
 from skerry_agent.roster import Roster
 from skerry_agent.shimlog import note
 from skerry_agent.survey import Survey
@@ -60,7 +62,11 @@ async def _serve(folder: Folder) -> None:
     accepting = asyncio.create_task(_accept_forever(_listen(folder), api))
     note(f"Serving, with {len(roster.attempts)} attempts on record.")
 
-    if await signals.get() == signal.SIGUSR1:
+    signalled = asyncio.create_task(signals.get())
+    await asyncio.wait([signalled, surveying], return_when=asyncio.FIRST_COMPLETED)
+    if not signalled.done():
+        await _abandon(folder, roster)
+    if signalled.result() == signal.SIGUSR1:
         note("Ending every job.")
         await roster.interrupt_all()
     note("Exiting.")
@@ -70,6 +76,18 @@ async def _serve(folder: Folder) -> None:
     folder.socket.unlink(missing_ok=True)
     folder.pid.unlink(missing_ok=True)
     # Every step is safe against a sudden death, so there is nothing to wind down.
+    os._exit(0)
+
+
+async def _abandon(folder: Folder, roster: Roster) -> NoReturn:
+    """Leave nothing running, and touch no file: what is at the path now is another's."""
+    note("The folder was deleted or replaced. Ending every job, and exiting.")
+    ending = asyncio.create_task(roster.interrupt_all())
+    await asyncio.wait([ending], timeout=INTERRUPT_GRACE_SECONDS + 2)
+    try:
+        await asyncio.to_thread(eviction.evict, folder)
+    except OSError as error:
+        note(f"The next start must finish this: {error}")
     os._exit(0)
 
 

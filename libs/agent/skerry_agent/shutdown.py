@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import fcntl
 import os
 import signal
 import time
 
-from skerry_agent import processes, shim, startup
+from skerry_agent import eviction, processes, shim, startup
 from skerry_agent.folder import Folder, open_lock
 from skerry_agent.job import INTERRUPT_GRACE_SECONDS
 from skerry_agent.roster import Roster
@@ -27,6 +28,9 @@ def stop(folder: Folder) -> None:
     startup.take_over(folder, open_lock(folder.shim_lock), signal.SIGUSR1, _PATIENCE_SECONDS)
     asyncio.run(_end_jobs(folder))
     _await_exits(agents + processes.in_role(folder, "runner"))
+    with contextlib.suppress(OSError):
+        # Those of an earlier folder, if the engine was away when this one was made.
+        eviction.remove_containers(folder)
     folder.socket.unlink(missing_ok=True)
     folder.pid.unlink(missing_ok=True)
 

@@ -12,9 +12,9 @@ import subprocess
 import time
 from pathlib import Path
 
-from skerry_agent import processes, shimlog
+from skerry_agent import eviction, processes, shimlog
 from skerry_agent.folder import Folder, open_lock, replace_file, try_lock
-from skerry_agent.host import STANDARD_PATH
+from skerry_agent.host import STANDARD_PATH, known_identity
 
 _ANSWER_SECONDS = 10.0
 _EXIT_SECONDS = 3.0
@@ -34,6 +34,11 @@ def start(folder: Folder, bundle: bytes) -> int:
     fcntl.flock(open_lock(folder.command_lock), fcntl.LOCK_EX)
 
     shim_lock = open_lock(folder.shim_lock)
+    if eviction.has_stray_shim(folder):
+        folder.host_id.unlink(missing_ok=True)  # A copy's journals may lack attempts.
+    if not known_identity(folder):
+        # A new identity tells the control plane that the host's GPUs are free.
+        eviction.evict(folder)
     is_current = folder.live_bundle.exists() and folder.live_bundle.read_bytes() == bundle
     deadline = time.monotonic() + _ANSWER_SECONDS
     while is_current and not try_lock(shim_lock) and time.monotonic() < deadline:

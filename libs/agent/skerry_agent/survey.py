@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable
 
 from skerry_agent import host
@@ -28,8 +29,9 @@ class Survey:
         return self._facts
 
     async def run(self) -> None:
+        """Return once the folder is no longer this shim's."""
         finder = GpuFinder()
-        while True:
+        while not await asyncio.to_thread(self._has_lost_folder):
             try:
                 facts = await asyncio.to_thread(host.describe, self._folder, self._host_id, finder)
             except Exception as error:
@@ -40,3 +42,11 @@ class Survey:
                 self._facts = facts
                 self._has_facts.set()
             await asyncio.sleep(INTERVAL_SECONDS)
+
+    def _has_lost_folder(self) -> bool:
+        try:
+            has_lock = os.path.samestat(os.fstat(0), self._folder.shim_lock.stat())
+            return not has_lock or host.known_identity(self._folder) != self._host_id
+        except OSError as error:
+            # A disk that fails for a moment is no reason to end jobs.
+            return isinstance(error, (FileNotFoundError, NotADirectoryError))
