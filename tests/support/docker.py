@@ -172,8 +172,10 @@ class Docker:
         assert b'"error"' not in reply, reply
 
     def _shut_down(self):
-        if self._daemon is None or self._daemon.poll() is not None:
+        if self._daemon is None:
             return
+        if self._daemon.poll() is not None:
+            self.start()  # A test may have left it stopped, with containers that outlive it.
         for container in self.containers():
             with contextlib.suppress(DockerError):
                 self.engine.json("DELETE", f"/containers/{container['Id']}?force=1&v=1")
