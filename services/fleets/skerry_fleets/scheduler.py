@@ -1,6 +1,5 @@
 """One pass of the scheduler: load all waiting requests, place them, and book the result."""
 
-
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, AllocationUpdate, Grant
 from skerry_chassis.times import utc_now
 from skerry_chassis.work import Batch
