@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 from tests.agent.driver import NOW_US, is_alive, kill, start_of, until
 
@@ -134,3 +136,29 @@ def test_the_stop_command_needs_no_shim(own_agent):
     assert own_agent.processes() == [] and not any(map(is_alive, shells))
     own_agent.up()
     assert [state["cause"] for state in own_agent.states().values()] == 2 * ["interrupted"]
+
+
+_STOP_WITH_A_STALLED_SCAN = """
+import os, subprocess, time
+from skerry_agent import processes
+
+job = subprocess.Popen(["sh", "-c", "read go; sleep 600 & echo forked; wait"], stdin=-1, stdout=-1)
+scan, clock = processes.scan, time.monotonic
+
+def stalled_scan():
+    table, processes.scan = scan(), scan
+    os.write(job.stdin.fileno(), b"go\\n")
+    job.stdout.readline()
+    time.monotonic = lambda: clock() + 1
+    return table
+
+processes.scan = stalled_scan
+processes.terminate_descendants()
+job.stdout.read()  # It ends only when the late child is gone too.
+"""
+
+
+def test_a_stop_finds_a_child_that_was_forked_while_a_busy_host_stalled_the_scan():
+    command = [sys.executable, "-c", _STOP_WITH_A_STALLED_SCAN]
+
+    assert subprocess.run(command, timeout=90).returncode == 0

@@ -58,7 +58,6 @@ class Docker:
             pytest.skip(f"cannot make a network namespace: {self._log('holder')}")
         self.netns = f"/proc/{holder.pid}/ns/net"
         self._start_registries()
-        stack.callback(self._shut_down)
         self.start()
         self.make_image(self.image)
         self._publish(self.public_image, self.private_image)
@@ -171,9 +170,7 @@ class Docker:
             reply = response.read()
         assert b'"error"' not in reply, reply
 
-    def _shut_down(self):
-        if self._daemon is None:
-            return
+    def shut_down(self):
         if self._daemon.poll() is not None:
             self.start()  # A test may have left it stopped, with containers that outlive it.
         for container in self.containers():
@@ -232,7 +229,11 @@ def running_docker():
     folder.chmod(0o711)
     with contextlib.ExitStack() as stack:
         stack.callback(_remove, folder)
-        yield Docker(folder, stack)
+        engine = Docker(folder, stack)
+        try:
+            yield engine
+        finally:
+            engine.shut_down()  # Before the stack kills the daemon, which would leave containers.
 
 
 @pytest.fixture(scope="session")

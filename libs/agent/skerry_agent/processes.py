@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from skerry_agent.folder import Folder, Role
 
-_FREEZE_SECONDS = 0.25
+_STILL_SCANS = 25
+_FREEZE_SECONDS = 5
 
 
 class Process(NamedTuple):
@@ -106,20 +107,23 @@ def terminate_descendants() -> None:
 def _freeze_descendants() -> list[Process]:
     """A process finishes its fork before it stops, so only a scan of a still tree is complete."""
     known: dict[int, Process] = {}
-    was_still = False
-    # Some never stop: another user's, one that waits for a disk, the parent of a vfork.
+    was_still, scans_unchanged = False, 0
     deadline = time.monotonic() + _FREEZE_SECONDS
     while True:
         tree = descendants([os.getpid()], scan())
         has_grown = any(process.pid not in known for process in tree)
         known.update((process.pid, process) for process in tree)
-        if (was_still and not has_grown) or (time.monotonic() > deadline):
+        scans_unchanged = 0 if has_grown else scans_unchanged + 1
+        # Some never stop: another user's, one that waits for a disk, the parent of a vfork. They
+        # get a number of scans and not a short time, which a busy host can spend on the first.
+        is_complete = scans_unchanged >= (1 if was_still else _STILL_SCANS)
+        if is_complete or time.monotonic() > deadline:
             return list(known.values())
         moving = [process for process in tree if process.alive and not process.stopped]
         send(moving, signal.SIGSTOP)
         was_still = not moving
         if moving:
-            time.sleep(0.001)
+            time.sleep(0.001 * (1 + scans_unchanged))
 
 
 def kill_descendants() -> None:
