@@ -11,6 +11,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from skerry.common.v1 import resources_pb2 as _resources_pb2
 from skerry.fleets.v1 import spec_pb2 as _spec_pb2
+from skerry.offers.v1 import offers_pb2 as _offers_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -45,7 +46,11 @@ class _InstanceStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Instan
     INSTANCE_STATUS_UNHEALTHY: _InstanceStatus.ValueType  # 7
     """Its agent answers, but it cannot take work as its fleet describes it."""
     INSTANCE_STATUS_TERMINATING: _InstanceStatus.ValueType  # 8
-    """Its last output is being collected, and its agent removed."""
+    """Its last output is being collected, and its agent removed or its machine deleted."""
+    INSTANCE_STATUS_REQUESTED: _InstanceStatus.ValueType  # 9
+    """It is on record, and its provider is about to be asked for it."""
+    INSTANCE_STATUS_LAUNCHING: _InstanceStatus.ValueType  # 10
+    """Its provider has been asked, and has yet to say where it runs."""
 
 class InstanceStatus(_InstanceStatus, metaclass=_InstanceStatusEnumTypeWrapper):
     """The stages of an instance's life."""
@@ -67,7 +72,11 @@ INSTANCE_STATUS_TERMINATED: InstanceStatus.ValueType  # 6
 INSTANCE_STATUS_UNHEALTHY: InstanceStatus.ValueType  # 7
 """Its agent answers, but it cannot take work as its fleet describes it."""
 INSTANCE_STATUS_TERMINATING: InstanceStatus.ValueType  # 8
-"""Its last output is being collected, and its agent removed."""
+"""Its last output is being collected, and its agent removed or its machine deleted."""
+INSTANCE_STATUS_REQUESTED: InstanceStatus.ValueType  # 9
+"""It is on record, and its provider is about to be asked for it."""
+INSTANCE_STATUS_LAUNCHING: InstanceStatus.ValueType  # 10
+"""Its provider has been asked, and has yet to say where it runs."""
 Global___InstanceStatus: _TypeAlias = InstanceStatus  # noqa: Y015
 
 @_typing.final
@@ -85,6 +94,8 @@ class Fleet(_message.Message):
     SPEC_FIELD_NUMBER: _builtins.int
     DELETING_FIELD_NUMBER: _builtins.int
     DELETE_TIME_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for all time."""
     name: _builtins.str
@@ -95,6 +106,8 @@ class Fleet(_message.Message):
     """Who made it."""
     deleting: _builtins.bool
     """Whether it is being deleted, or has been."""
+    message: _builtins.str
+    """Why it has fewer machines than it should, for people to read. Empty if it has enough."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was made."""
@@ -111,6 +124,10 @@ class Fleet(_message.Message):
     def delete_time(self) -> _timestamp_pb2.Timestamp:
         """When its last instance went. Unset while it exists."""
 
+    @_builtins.property
+    def nodes(self) -> _spec_pb2.FleetNodes:
+        """How many machines it rents. Unset for a fleet of your own hosts."""
+
     def __init__(
         self,
         *,
@@ -123,10 +140,12 @@ class Fleet(_message.Message):
         spec: _spec_pb2.FleetSpec | None = ...,
         deleting: _builtins.bool = ...,
         delete_time: _timestamp_pb2.Timestamp | None = ...,
+        nodes: _spec_pb2.FleetNodes | None = ...,
+        message: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "nodes", b"nodes", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "deleting", b"deleting", "id", b"id", "instances", b"instances", "name", b"name", "project", b"project", "spec", b"spec", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "deleting", b"deleting", "id", b"id", "instances", b"instances", "message", b"message", "name", b"name", "nodes", b"nodes", "project", b"project", "spec", b"spec", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -152,6 +171,8 @@ class Instance(_message.Message):
     GPUS_FIELD_NUMBER: _builtins.int
     RUNTIME_FIELD_NUMBER: _builtins.int
     REACHABLE_FIELD_NUMBER: _builtins.int
+    OFFER_FIELD_NUMBER: _builtins.int
+    RELEASE_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for all time."""
     name: _builtins.str
@@ -186,6 +207,14 @@ class Instance(_message.Message):
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[_resources_pb2.GpuDevice]:
         """Its GPUs, including those that take no work."""
 
+    @_builtins.property
+    def offer(self) -> _offers_pb2.Offer:
+        """What it was rented as. Unset for a host of your own."""
+
+    @_builtins.property
+    def release_time(self) -> _timestamp_pb2.Timestamp:
+        """When it will be given back if it stays idle. Unset if it is busy or will be kept."""
+
     def __init__(
         self,
         *,
@@ -203,10 +232,12 @@ class Instance(_message.Message):
         gpus: _abc.Iterable[_resources_pb2.GpuDevice] | None = ...,
         runtime: _spec_pb2.Runtime.ValueType = ...,
         reachable: _builtins.bool = ...,
+        offer: _offers_pb2.Offer | None = ...,
+        release_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "total", b"total"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "offer", b"offer", "release_time", b"release_time", "total", b"total"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "allocated", b"allocated", "cpu_arch", b"cpu_arch", "gpus", b"gpus", "hostname", b"hostname", "id", b"id", "job_count", b"job_count", "message", b"message", "name", b"name", "price_usd", b"price_usd", "reachable", b"reachable", "runtime", b"runtime", "status", b"status", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "allocated", b"allocated", "cpu_arch", b"cpu_arch", "gpus", b"gpus", "hostname", b"hostname", "id", b"id", "job_count", b"job_count", "message", b"message", "name", b"name", "offer", b"offer", "price_usd", b"price_usd", "reachable", b"reachable", "release_time", b"release_time", "runtime", b"runtime", "status", b"status", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -281,6 +312,40 @@ class ApplyFleetRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_configuration) -> _WhichOneofReturnType_configuration | None: ...
 
 Global___ApplyFleetRequest: _TypeAlias = ApplyFleetRequest  # noqa: Y015
+
+@_typing.final
+class PlanFleetRequest(_message.Message):
+    """The request of PlanFleet."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    YAML_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The fleet's project."""
+    yaml: _builtins.str
+    """The text of a configuration file with one document."""
+    @_builtins.property
+    def spec(self) -> _spec_pb2.FleetSpec:
+        """A typed spec."""
+
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        spec: _spec_pb2.FleetSpec | None = ...,
+        yaml: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "spec", b"spec", "yaml", b"yaml"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "project", b"project", "spec", b"spec", "yaml", b"yaml"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_configuration: _TypeAlias = _typing.Literal["spec", "yaml"]  # noqa: Y015
+    _WhichOneofArgType_configuration: _TypeAlias = _typing.Literal["configuration", b"configuration"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_configuration) -> _WhichOneofReturnType_configuration | None: ...
+
+Global___PlanFleetRequest: _TypeAlias = PlanFleetRequest  # noqa: Y015
 
 @_typing.final
 class WatchFleetRequest(_message.Message):

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from skerry.fleets.v1 import fleets_pb2 as skerry_dot_fleets_dot_v1_dot_fleets__pb2
+from skerry.fleets.v1 import plan_pb2 as skerry_dot_fleets_dot_v1_dot_plan__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -40,6 +41,11 @@ class FleetServiceStub:
                 request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ApplyFleetRequest.SerializeToString,
                 response_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.FromString,
                 _registered_method=True)
+        self.PlanFleet = channel.unary_unary(
+                '/skerry.fleets.v1.FleetService/PlanFleet',
+                request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.PlanFleetRequest.SerializeToString,
+                response_deserializer=skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.FromString,
+                _registered_method=True)
         self.WatchFleet = channel.unary_stream(
                 '/skerry.fleets.v1.FleetService/WatchFleet',
                 request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.WatchFleetRequest.SerializeToString,
@@ -69,6 +75,13 @@ class FleetServiceServicer:
     def ApplyFleet(self, request, context):
         """Makes a fleet or changes it in place: new hosts are enrolled, and hosts that are no longer
         named are drained. An unchanged spec changes nothing. It returns at once; WatchFleet follows.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlanFleet(self, request, context):
+        """Says what applying a fleet would do. Changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -111,6 +124,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.ApplyFleet,
                     request_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ApplyFleetRequest.FromString,
                     response_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.SerializeToString,
+            ),
+            'PlanFleet': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanFleet,
+                    request_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.PlanFleetRequest.FromString,
+                    response_serializer=skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.SerializeToString,
             ),
             'WatchFleet': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchFleet,
@@ -161,6 +179,33 @@ class FleetService:
             '/skerry.fleets.v1.FleetService/ApplyFleet',
             skerry_dot_fleets_dot_v1_dot_fleets__pb2.ApplyFleetRequest.SerializeToString,
             skerry_dot_fleets_dot_v1_dot_fleets__pb2.Fleet.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanFleet(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.fleets.v1.FleetService/PlanFleet',
+            skerry_dot_fleets_dot_v1_dot_fleets__pb2.PlanFleetRequest.SerializeToString,
+            skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.FromString,
             options,
             channel_credentials,
             insecure,

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from grpc import aio as _aio
 from skerry.fleets.v1 import fleets_pb2 as _fleets_pb2
+from skerry.fleets.v1 import plan_pb2 as _plan_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -37,6 +38,8 @@ class FleetServiceStub:
     """Makes a fleet or changes it in place: new hosts are enrolled, and hosts that are no longer
     named are drained. An unchanged spec changes nothing. It returns at once; WatchFleet follows.
     """
+    PlanFleet: _grpc.UnaryUnaryMultiCallable[_fleets_pb2.PlanFleetRequest, _plan_pb2.Plan]
+    """Says what applying a fleet would do. Changes nothing."""
     WatchFleet: _grpc.UnaryStreamMultiCallable[_fleets_pb2.WatchFleetRequest, _fleets_pb2.Fleet]
     """Sends the fleet now and after each change to it or to an instance's status. It ends once the
     fleet is deleted.
@@ -59,6 +62,8 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Makes a fleet or changes it in place: new hosts are enrolled, and hosts that are no longer
     named are drained. An unchanged spec changes nothing. It returns at once; WatchFleet follows.
     """
+    PlanFleet: _aio.UnaryUnaryMultiCallable[_fleets_pb2.PlanFleetRequest, _plan_pb2.Plan]  # type: ignore[assignment]
+    """Says what applying a fleet would do. Changes nothing."""
     WatchFleet: _aio.UnaryStreamMultiCallable[_fleets_pb2.WatchFleetRequest, _fleets_pb2.Fleet]  # type: ignore[assignment]
     """Sends the fleet now and after each change to it or to an instance's status. It ends once the
     fleet is deleted.
@@ -84,6 +89,14 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         """Makes a fleet or changes it in place: new hosts are enrolled, and hosts that are no longer
         named are drained. An unchanged spec changes nothing. It returns at once; WatchFleet follows.
         """
+
+    @_abc_1.abstractmethod
+    def PlanFleet(
+        self,
+        request: _fleets_pb2.PlanFleetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plan_pb2.Plan, _abc.Awaitable[_plan_pb2.Plan]]:
+        """Says what applying a fleet would do. Changes nothing."""
 
     @_abc_1.abstractmethod
     def WatchFleet(

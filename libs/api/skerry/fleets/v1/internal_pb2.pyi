@@ -5,9 +5,11 @@ isort:skip_file
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from skerry.common.v1 import policies_pb2 as _policies_pb2
 from skerry.common.v1 import resources_pb2 as _resources_pb2
 import builtins as _builtins
 import sys
@@ -26,6 +28,26 @@ class AllocationRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class TagsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     PROJECT_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
@@ -40,6 +62,16 @@ class AllocationRequest(_message.Message):
     PYTHON_FIELD_NUMBER: _builtins.int
     NVCC_FIELD_NUMBER: _builtins.int
     SHUNS_LOCAL_FIELD_NUMBER: _builtins.int
+    BACKENDS_FIELD_NUMBER: _builtins.int
+    REGIONS_FIELD_NUMBER: _builtins.int
+    AVAILABILITY_ZONES_FIELD_NUMBER: _builtins.int
+    INSTANCE_TYPES_FIELD_NUMBER: _builtins.int
+    SPOT_POLICY_FIELD_NUMBER: _builtins.int
+    MAX_PRICE_USD_FIELD_NUMBER: _builtins.int
+    REUSE_ONLY_FIELD_NUMBER: _builtins.int
+    IDLE_DURATION_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The allocation's ID, which is its attempt's."""
     project: _builtins.str
@@ -60,6 +92,14 @@ class AllocationRequest(_message.Message):
     """Whether it needs `nvcc`."""
     shuns_local: _builtins.bool
     """Set by fleets once it has waited for another fleet, so that it never falls to the local one."""
+    spot_policy: _policies_pb2.SpotPolicy.ValueType
+    """The markets that may hold it. Unset means on-demand."""
+    max_price_usd: _builtins.str
+    """The most that its instance may cost, in USD an hour. Empty means no limit."""
+    reuse_only: _builtins.bool
+    """Whether no machine may be rented for it."""
+    priority: _builtins.int
+    """Among waiting requests, a higher one is placed first."""
     @_builtins.property
     def resources(self) -> _resources_pb2.Resources:
         """What it needs."""
@@ -75,6 +115,30 @@ class AllocationRequest(_message.Message):
     @_builtins.property
     def instances(self) -> _containers.RepeatedCompositeFieldContainer[Global___InstanceChoice]:
         """The instances that may hold it. Empty means any."""
+
+    @_builtins.property
+    def backends(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The backends that may hold it. Empty means any."""
+
+    @_builtins.property
+    def regions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The regions that may hold it. Empty means any."""
+
+    @_builtins.property
+    def availability_zones(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The availability zones that may hold it. Empty means any."""
+
+    @_builtins.property
+    def instance_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The instance types that may hold it. Empty means any."""
+
+    @_builtins.property
+    def idle_duration(self) -> _duration_pb2.Duration:
+        """How long a machine rented for it stays once it is idle. -1s means no limit."""
+
+    @_builtins.property
+    def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The run's labels."""
 
     def __init__(
         self,
@@ -93,10 +157,20 @@ class AllocationRequest(_message.Message):
         python: _builtins.str = ...,
         nvcc: _builtins.bool = ...,
         shuns_local: _builtins.bool = ...,
+        backends: _abc.Iterable[_builtins.str] | None = ...,
+        regions: _abc.Iterable[_builtins.str] | None = ...,
+        availability_zones: _abc.Iterable[_builtins.str] | None = ...,
+        instance_types: _abc.Iterable[_builtins.str] | None = ...,
+        spot_policy: _policies_pb2.SpotPolicy.ValueType = ...,
+        max_price_usd: _builtins.str = ...,
+        reuse_only: _builtins.bool = ...,
+        idle_duration: _duration_pb2.Duration | None = ...,
+        priority: _builtins.int = ...,
+        tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "resources", b"resources"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "idle_duration", b"idle_duration", "resources", b"resources"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_admin", b"by_admin", "container_key", b"container_key", "create_time", b"create_time", "fleets", b"fleets", "id", b"id", "instances", b"instances", "nvcc", b"nvcc", "project", b"project", "python", b"python", "resources", b"resources", "run_id", b"run_id", "run_name", b"run_name", "shuns_local", b"shuns_local", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability_zones", b"availability_zones", "backends", b"backends", "by_admin", b"by_admin", "container_key", b"container_key", "create_time", b"create_time", "fleets", b"fleets", "id", b"id", "idle_duration", b"idle_duration", "instance_types", b"instance_types", "instances", b"instances", "max_price_usd", b"max_price_usd", "nvcc", b"nvcc", "priority", b"priority", "project", b"project", "python", b"python", "regions", b"regions", "resources", b"resources", "reuse_only", b"reuse_only", "run_id", b"run_id", "run_name", b"run_name", "shuns_local", b"shuns_local", "spot_policy", b"spot_policy", "tags", b"tags", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -179,6 +253,30 @@ class CheckAllocationsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CheckAllocationsResponse: _TypeAlias = CheckAllocationsResponse  # noqa: Y015
+
+@_typing.final
+class PlanAllocationRequest(_message.Message):
+    """The request of PlanAllocation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def request(self) -> Global___AllocationRequest:
+        """The request. If its ID is that of one that waits, that one is planned, in its place in line."""
+
+    def __init__(
+        self,
+        *,
+        request: Global___AllocationRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanAllocationRequest: _TypeAlias = PlanAllocationRequest  # noqa: Y015
 
 @_typing.final
 class CreateAllocationsRequest(_message.Message):
@@ -297,12 +395,15 @@ class AllocationUpdate(_message.Message):
     GRANTED_FIELD_NUMBER: _builtins.int
     WITHDRAWN_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
+    AWAITS_MACHINE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The allocation's ID."""
     waiting: _builtins.str
     """It waits, for this reason."""
     withdrawn: _builtins.bool
     """It was released before it held anything."""
+    awaits_machine: _builtins.bool
+    """With `waiting`: whether a machine that will have room for it is on its way."""
     @_builtins.property
     def granted(self) -> Global___Grant:
         """It holds capacity."""
@@ -319,10 +420,11 @@ class AllocationUpdate(_message.Message):
         granted: Global___Grant | None = ...,
         withdrawn: _builtins.bool = ...,
         lost: Global___Loss | None = ...,
+        awaits_machine: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "lost", b"lost", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "id", b"id", "lost", b"lost", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_machine", b"awaits_machine", "granted", b"granted", "id", b"id", "lost", b"lost", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_state: _TypeAlias = _typing.Literal["waiting", "granted", "withdrawn"]  # noqa: Y015
     _WhichOneofArgType_state: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015

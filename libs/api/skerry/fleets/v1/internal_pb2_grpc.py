@@ -5,6 +5,7 @@ import warnings
 
 from skerry.common.v1 import stream_pb2 as skerry_dot_common_dot_v1_dot_stream__pb2
 from skerry.fleets.v1 import internal_pb2 as skerry_dot_fleets_dot_v1_dot_internal__pb2
+from skerry.fleets.v1 import plan_pb2 as skerry_dot_fleets_dot_v1_dot_plan__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -41,6 +42,11 @@ class AllocationServiceStub:
                 request_serializer=skerry_dot_fleets_dot_v1_dot_internal__pb2.CheckAllocationsRequest.SerializeToString,
                 response_deserializer=skerry_dot_fleets_dot_v1_dot_internal__pb2.CheckAllocationsResponse.FromString,
                 _registered_method=True)
+        self.PlanAllocation = channel.unary_unary(
+                '/skerry.fleets.v1.AllocationService/PlanAllocation',
+                request_serializer=skerry_dot_fleets_dot_v1_dot_internal__pb2.PlanAllocationRequest.SerializeToString,
+                response_deserializer=skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.FromString,
+                _registered_method=True)
         self.CreateAllocations = channel.unary_unary(
                 '/skerry.fleets.v1.AllocationService/CreateAllocations',
                 request_serializer=skerry_dot_fleets_dot_v1_dot_internal__pb2.CreateAllocationsRequest.SerializeToString,
@@ -64,6 +70,13 @@ class AllocationServiceServicer:
 
     def CheckAllocations(self, request, context):
         """Says of each request whether any fleet could ever hold it. Books nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlanAllocation(self, request, context):
+        """Says what placement would do now with a request, which may be one that waits. Books nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -98,6 +111,11 @@ def add_AllocationServiceServicer_to_server(servicer, server):
                     servicer.CheckAllocations,
                     request_deserializer=skerry_dot_fleets_dot_v1_dot_internal__pb2.CheckAllocationsRequest.FromString,
                     response_serializer=skerry_dot_fleets_dot_v1_dot_internal__pb2.CheckAllocationsResponse.SerializeToString,
+            ),
+            'PlanAllocation': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanAllocation,
+                    request_deserializer=skerry_dot_fleets_dot_v1_dot_internal__pb2.PlanAllocationRequest.FromString,
+                    response_serializer=skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.SerializeToString,
             ),
             'CreateAllocations': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateAllocations,
@@ -143,6 +161,33 @@ class AllocationService:
             '/skerry.fleets.v1.AllocationService/CheckAllocations',
             skerry_dot_fleets_dot_v1_dot_internal__pb2.CheckAllocationsRequest.SerializeToString,
             skerry_dot_fleets_dot_v1_dot_internal__pb2.CheckAllocationsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanAllocation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.fleets.v1.AllocationService/PlanAllocation',
+            skerry_dot_fleets_dot_v1_dot_internal__pb2.PlanAllocationRequest.SerializeToString,
+            skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.FromString,
             options,
             channel_credentials,
             insecure,

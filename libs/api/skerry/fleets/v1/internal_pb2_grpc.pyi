@@ -7,6 +7,7 @@ from collections import abc as _abc
 from grpc import aio as _aio
 from skerry.common.v1 import stream_pb2 as _stream_pb2
 from skerry.fleets.v1 import internal_pb2 as _internal_pb2
+from skerry.fleets.v1 import plan_pb2 as _plan_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -36,6 +37,8 @@ class AllocationServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AllocationServiceAsyncStub: ...
     CheckAllocations: _grpc.UnaryUnaryMultiCallable[_internal_pb2.CheckAllocationsRequest, _internal_pb2.CheckAllocationsResponse]
     """Says of each request whether any fleet could ever hold it. Books nothing."""
+    PlanAllocation: _grpc.UnaryUnaryMultiCallable[_internal_pb2.PlanAllocationRequest, _plan_pb2.Plan]
+    """Says what placement would do now with a request, which may be one that waits. Books nothing."""
     CreateAllocations: _grpc.UnaryUnaryMultiCallable[_internal_pb2.CreateAllocationsRequest, _internal_pb2.CreateAllocationsResponse]
     """Queues requests for capacity. An ID that is already known changes nothing."""
     ReleaseAllocations: _grpc.UnaryUnaryMultiCallable[_internal_pb2.ReleaseAllocationsRequest, _internal_pb2.ReleaseAllocationsResponse]
@@ -52,6 +55,8 @@ class AllocationServiceAsyncStub(AllocationServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     CheckAllocations: _aio.UnaryUnaryMultiCallable[_internal_pb2.CheckAllocationsRequest, _internal_pb2.CheckAllocationsResponse]  # type: ignore[assignment]
     """Says of each request whether any fleet could ever hold it. Books nothing."""
+    PlanAllocation: _aio.UnaryUnaryMultiCallable[_internal_pb2.PlanAllocationRequest, _plan_pb2.Plan]  # type: ignore[assignment]
+    """Says what placement would do now with a request, which may be one that waits. Books nothing."""
     CreateAllocations: _aio.UnaryUnaryMultiCallable[_internal_pb2.CreateAllocationsRequest, _internal_pb2.CreateAllocationsResponse]  # type: ignore[assignment]
     """Queues requests for capacity. An ID that is already known changes nothing."""
     ReleaseAllocations: _aio.UnaryUnaryMultiCallable[_internal_pb2.ReleaseAllocationsRequest, _internal_pb2.ReleaseAllocationsResponse]  # type: ignore[assignment]
@@ -71,6 +76,14 @@ class AllocationServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_internal_pb2.CheckAllocationsResponse, _abc.Awaitable[_internal_pb2.CheckAllocationsResponse]]:
         """Says of each request whether any fleet could ever hold it. Books nothing."""
+
+    @_abc_1.abstractmethod
+    def PlanAllocation(
+        self,
+        request: _internal_pb2.PlanAllocationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plan_pb2.Plan, _abc.Awaitable[_plan_pb2.Plan]]:
+        """Says what placement would do now with a request, which may be one that waits. Books nothing."""
 
     @_abc_1.abstractmethod
     def CreateAllocations(

@@ -25,10 +25,11 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from skerry.common.v1 import access_pb2 as skerry_dot_common_dot_v1_dot_access__pb2
+from skerry.fleets.v1 import plan_pb2 as skerry_dot_fleets_dot_v1_dot_plan__pb2
 from skerry.runs.v1 import spec_pb2 as skerry_dot_runs_dot_v1_dot_spec__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19skerry/runs/v1/runs.proto\x12\x0eskerry.runs.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a\x19skerry/runs/v1/spec.proto\"\x9e\x03\n\x03Run\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12%\n\x04type\x18\x05 \x01(\x0e\x32\x17.skerry.runs.v1.RunType\x12)\n\x06status\x18\x06 \x01(\x0e\x32\x19.skerry.runs.v1.RunStatus\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x10\n\x08revision\x18\x08 \x01(\x05\x12%\n\x04spec\x18\t \x01(\x0b\x32\x17.skerry.runs.v1.RunSpec\x12!\n\x04jobs\x18\n \x03(\x0b\x32\x13.skerry.runs.v1.Job\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x66inish_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x63ost_usd\x18\r \x01(\t\x12+\n\x08\x64uration\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\"\xa7\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07replica\x18\x02 \x01(\x05\x12\x0c\n\x04node\x18\x03 \x01(\x05\x12\x10\n\x08revision\x18\x04 \x01(\x05\x12)\n\x06status\x18\x05 \x01(\x0e\x32\x19.skerry.runs.v1.JobStatus\x12\r\n\x05ready\x18\x06 \x01(\x08\x12)\n\x08\x61ttempts\x18\x07 \x03(\x0b\x32\x17.skerry.runs.v1.Attempt\"\xd7\x03\n\x07\x41ttempt\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x05\x12-\n\x06status\x18\x03 \x01(\x0e\x32\x1d.skerry.runs.v1.AttemptStatus\x12-\n\x06reason\x18\x04 \x01(\x0e\x32\x1d.skerry.runs.v1.AttemptReason\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x16\n\texit_code\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\r\n\x05\x66leet\x18\x07 \x01(\t\x12\x10\n\x08instance\x18\x08 \x01(\t\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x36\n\x12process_start_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x63ost_usd\x18\r \x01(\t\x12\x0c\n\x04gpus\x18\x0e \x03(\t\x12\x13\n\x0bworking_dir\x18\x0f \x01(\tB\x0c\n\n_exit_code\"S\n\x08LogChunk\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x15\n\rdropped_bytes\x18\x04 \x01(\x03\"\xb1\x01\n\x05\x45vent\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x10\n\x08run_name\x18\x03 \x01(\t\x12)\n\x06status\x18\x04 \x01(\x0e\x32\x19.skerry.runs.v1.RunStatus\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x0c\n\x04user\x18\x06 \x01(\t\x12\x12\n\nattempt_id\x18\x07 \x01(\t\"\x80\x01\n\x0f\x41pplyRunRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\'\n\x04spec\x18\x03 \x01(\x0b\x32\x17.skerry.runs.v1.RunSpecH\x00\x12\x0e\n\x04yaml\x18\x04 \x01(\tH\x00\x42\x0f\n\rconfiguration\".\n\rGetRunRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"^\n\x0fListRunsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x63tive_only\x18\x02 \x01(\x08\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"N\n\x10ListRunsResponse\x12!\n\x04runs\x18\x01 \x03(\x0b\x32\x13.skerry.runs.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"0\n\x0fWatchRunRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\">\n\x0eStopRunRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05\x61\x62ort\x18\x03 \x01(\x08\"W\n\x0fListJobsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"N\n\x10ListJobsResponse\x12!\n\x04jobs\x18\x01 \x03(\x0b\x32\x13.skerry.runs.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"z\n\x13ListAttemptsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07replica\x18\x03 \x01(\x05\x12\x0c\n\x04node\x18\x04 \x01(\x05\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"Z\n\x14ListAttemptsResponse\x12)\n\x08\x61ttempts\x18\x01 \x03(\x0b\x32\x17.skerry.runs.v1.Attempt\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x82\x01\n\x11StreamLogsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07replica\x18\x03 \x01(\x05\x12\x0c\n\x04node\x18\x04 \x01(\x05\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\x05\x12\x0e\n\x06offset\x18\x06 \x01(\x03\x12\x0e\n\x06\x66ollow\x18\x07 \x01(\x08\"Y\n\x11ListEventsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"T\n\x12ListEventsResponse\x12%\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x15.skerry.runs.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*\xd0\x01\n\tRunStatus\x12\x1a\n\x16RUN_STATUS_UNSPECIFIED\x10\x00\x12\x15\n\x11RUN_STATUS_QUEUED\x10\x01\x12\x1b\n\x17RUN_STATUS_PROVISIONING\x10\x02\x12\x16\n\x12RUN_STATUS_RUNNING\x10\x03\x12\x17\n\x13RUN_STATUS_STOPPING\x10\x04\x12\x13\n\x0fRUN_STATUS_DONE\x10\x05\x12\x15\n\x11RUN_STATUS_FAILED\x10\x06\x12\x16\n\x12RUN_STATUS_STOPPED\x10\x07*\xd0\x01\n\tJobStatus\x12\x1a\n\x16JOB_STATUS_UNSPECIFIED\x10\x00\x12\x15\n\x11JOB_STATUS_QUEUED\x10\x01\x12\x1b\n\x17JOB_STATUS_PROVISIONING\x10\x02\x12\x16\n\x12JOB_STATUS_RUNNING\x10\x03\x12\x17\n\x13JOB_STATUS_STOPPING\x10\x04\x12\x13\n\x0fJOB_STATUS_DONE\x10\x05\x12\x15\n\x11JOB_STATUS_FAILED\x10\x06\x12\x16\n\x12JOB_STATUS_STOPPED\x10\x07*\xf4\x01\n\rAttemptStatus\x12\x1e\n\x1a\x41TTEMPT_STATUS_UNSPECIFIED\x10\x00\x12\x19\n\x15\x41TTEMPT_STATUS_QUEUED\x10\x01\x12\x1f\n\x1b\x41TTEMPT_STATUS_PROVISIONING\x10\x02\x12\x1a\n\x16\x41TTEMPT_STATUS_RUNNING\x10\x03\x12\x1b\n\x17\x41TTEMPT_STATUS_STOPPING\x10\x04\x12\x17\n\x13\x41TTEMPT_STATUS_DONE\x10\x05\x12\x19\n\x15\x41TTEMPT_STATUS_FAILED\x10\x06\x12\x1a\n\x16\x41TTEMPT_STATUS_STOPPED\x10\x07*\xe8\x02\n\rAttemptReason\x12\x1e\n\x1a\x41TTEMPT_REASON_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x41TTEMPT_REASON_COMPLETED\x10\x01\x12\x18\n\x14\x41TTEMPT_REASON_ERROR\x10\x02\x12\x1f\n\x1b\x41TTEMPT_REASON_START_FAILED\x10\x03\x12\x1e\n\x1a\x41TTEMPT_REASON_INTERRUPTED\x10\x04\x12\"\n\x1e\x41TTEMPT_REASON_STOPPED_BY_USER\x10\x05\x12\x1a\n\x16\x41TTEMPT_REASON_ABORTED\x10\x06\x12\x1f\n\x1b\x41TTEMPT_REASON_MAX_DURATION\x10\x07\x12\x1e\n\x1a\x41TTEMPT_REASON_PULL_FAILED\x10\x08\x12 \n\x1c\x41TTEMPT_REASON_OUT_OF_MEMORY\x10\t\x12\x1b\n\x17\x41TTEMPT_REASON_INACTIVE\x10\n2\xf3\x05\n\nRunService\x12H\n\x08\x41pplyRun\x12\x1f.skerry.runs.v1.ApplyRunRequest\x1a\x13.skerry.runs.v1.Run\"\x06\xc2\x9d$\x02\x08\x02\x12\x44\n\x06GetRun\x12\x1d.skerry.runs.v1.GetRunRequest\x1a\x13.skerry.runs.v1.Run\"\x06\xc2\x9d$\x02\x08\x01\x12U\n\x08ListRuns\x12\x1f.skerry.runs.v1.ListRunsRequest\x1a .skerry.runs.v1.ListRunsResponse\"\x06\xc2\x9d$\x02\x08\x01\x12J\n\x08WatchRun\x12\x1f.skerry.runs.v1.WatchRunRequest\x1a\x13.skerry.runs.v1.Run\"\x06\xc2\x9d$\x02\x08\x01\x30\x01\x12\x46\n\x07StopRun\x12\x1e.skerry.runs.v1.StopRunRequest\x1a\x13.skerry.runs.v1.Run\"\x06\xc2\x9d$\x02\x08\x02\x12U\n\x08ListJobs\x12\x1f.skerry.runs.v1.ListJobsRequest\x1a .skerry.runs.v1.ListJobsResponse\"\x06\xc2\x9d$\x02\x08\x01\x12\x61\n\x0cListAttempts\x12#.skerry.runs.v1.ListAttemptsRequest\x1a$.skerry.runs.v1.ListAttemptsResponse\"\x06\xc2\x9d$\x02\x08\x01\x12S\n\nStreamLogs\x12!.skerry.runs.v1.StreamLogsRequest\x1a\x18.skerry.runs.v1.LogChunk\"\x06\xc2\x9d$\x02\x08\x01\x30\x01\x12[\n\nListEvents\x12!.skerry.runs.v1.ListEventsRequest\x1a\".skerry.runs.v1.ListEventsResponse\"\x06\xc2\x9d$\x02\x08\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19skerry/runs/v1/runs.proto\x12\x0eskerry.runs.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a\x1bskerry/fleets/v1/plan.proto\x1a\x19skerry/runs/v1/spec.proto\"\x9e\x03\n\x03Run\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12%\n\x04type\x18\x05 \x01(\x0e\x32\x17.skerry.runs.v1.RunType\x12)\n\x06status\x18\x06 \x01(\x0e\x32\x19.skerry.runs.v1.RunStatus\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x10\n\x08revision\x18\x08 \x01(\x05\x12%\n\x04spec\x18\t \x01(\x0b\x32\x17.skerry.runs.v1.RunSpec\x12!\n\x04jobs\x18\n \x03(\x0b\x32\x13.skerry.runs.v1.Job\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x66inish_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x63ost_usd\x18\r \x01(\t\x12+\n\x08\x64uration\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\"\xa7\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07replica\x18\x02 \x01(\x05\x12\x0c\n\x04node\x18\x03 \x01(\x05\x12\x10\n\x08revision\x18\x04 \x01(\x05\x12)\n\x06status\x18\x05 \x01(\x0e\x32\x19.skerry.runs.v1.JobStatus\x12\r\n\x05ready\x18\x06 \x01(\x08\x12)\n\x08\x61ttempts\x18\x07 \x03(\x0b\x32\x17.skerry.runs.v1.Attempt\"\xd7\x03\n\x07\x41ttempt\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x05\x12-\n\x06status\x18\x03 \x01(\x0e\x32\x1d.skerry.runs.v1.AttemptStatus\x12-\n\x06reason\x18\x04 \x01(\x0e\x32\x1d.skerry.runs.v1.AttemptReason\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x16\n\texit_code\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\r\n\x05\x66leet\x18\x07 \x01(\t\x12\x10\n\x08instance\x18\x08 \x01(\t\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x36\n\x12process_start_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x63ost_usd\x18\r \x01(\t\x12\x0c\n\x04gpus\x18\x0e \x03(\t\x12\x13\n\x0bworking_dir\x18\x0f \x01(\tB\x0c\n\n_exit_code\"S\n\x08LogChunk\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x15\n\rdropped_bytes\x18\x04 \x01(\x03\"\xb1\x01\n\x05\x45vent\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x10\n\x08run_name\x18\x03 \x01(\t\x12)\n\x06status\x18\x04 \x01(\x0e\x32\x19.skerry.runs.v1.RunStatus\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x0c\n\x04user\x18\x06 \x01(\t\x12\x12\n\nattempt_id\x18\x07 \x01(\t\"\x80\x01\n\x0f\x41pplyRunRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\'\n\x04spec\x18\x03 \x01(\x0b\x32\x17.skerry.runs.v1.RunSpecH\x00\x12\x0e\n\x04yaml\x18\x04 \x01(\tH\x00\x42\x0f\n\rconfiguration\"k\n\x0ePlanRunRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\'\n\x04spec\x18\x03 \x01(\x0b\x32\x17.skerry.runs.v1.RunSpecH\x00\x12\x0e\n\x04yaml\x18\x04 \x01(\tH\x00\x42\x0f\n\rconfiguration\"2\n\x11\x45xplainRunRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\".\n\rGetRunRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"^\n\x0fListRunsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x63tive_only\x18\x02 \x01(\x08\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"N\n\x10ListRunsResponse\x12!\n\x04runs\x18\x01 \x03(\x0b\x32\x13.skerry.runs.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"0\n\x0fWatchRunRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\">\n\x0eStopRunRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05\x61\x62ort\x18\x03 \x01(\x08\"W\n\x0fListJobsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"N\n\x10ListJobsResponse\x12!\n\x04jobs\x18\x01 \x03(\x0b\x32\x13.skerry.runs.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"z\n\x13ListAttemptsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07replica\x18\x03 \x01(\x05\x12\x0c\n\x04node\x18\x04 \x01(\x05\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"Z\n\x14ListAttemptsResponse\x12)\n\x08\x61ttempts\x18\x01 \x03(\x0b\x32\x17.skerry.runs.v1.Attempt\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x82\x01\n\x11StreamLogsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07replica\x18\x03 \x01(\x05\x12\x0c\n\x04node\x18\x04 \x01(\x05\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\x05\x12\x0e\n\x06offset\x18\x06 \x01(\x03\x12\x0e\n\x06\x66ollow\x18\x07 \x01(\x08\"Y\n\x11ListEventsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"T\n\x12ListEventsResponse\x12%\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x15.skerry.runs.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*\xd0\x01\n\tRunStatus\x12\x1a\n\x16RUN_STATUS_UNSPECIFIED\x10\x00\x12\x15\n\x11RUN_STATUS_QUEUED\x10\x01\x12\x1b\n\x17RUN_STATUS_PROVISIONING\x10\x02\x12\x16\n\x12RUN_STATUS_RUNNING\x10\x03\x12\x17\n\x13RUN_STATUS_STOPPING\x10\x04\x12\x13\n\x0fRUN_STATUS_DONE\x10\x05\x12\x15\n\x11RUN_STATUS_FAILED\x10\x06\x12\x16\n\x12RUN_STATUS_STOPPED\x10\x07*\xd0\x01\n\tJobStatus\x12\x1a\n\x16JOB_STATUS_UNSPECIFIED\x10\x00\x12\x15\n\x11JOB_STATUS_QUEUED\x10\x01\x12\x1b\n\x17JOB_STATUS_PROVISIONING\x10\x02\x12\x16\n\x12JOB_STATUS_RUNNING\x10\x03\x12\x17\n\x13JOB_STATUS_STOPPING\x10\x04\x12\x13\n\x0fJOB_STATUS_DONE\x10\x05\x12\x15\n\x11JOB_STATUS_FAILED\x10\x06\x12\x16\n\x12JOB_STATUS_STOPPED\x10\x07*\xf4\x01\n\rAttemptStatus\x12\x1e\n\x1a\x41TTEMPT_STATUS_UNSPECIFIED\x10\x00\x12\x19\n\x15\x41TTEMPT_STATUS_QUEUED\x10\x01\x12\x1f\n\x1b\x41TTEMPT_STATUS_PROVISIONING\x10\x02\x12\x1a\n\x16\x41TTEMPT_STATUS_RUNNING\x10\x03\x12\x1b\n\x17\x41TTEMPT_STATUS_STOPPING\x10\x04\x12\x17\n\x13\x41TTEMPT_STATUS_DONE\x10\x05\x12\x19\n\x15\x41TTEMPT_STATUS_FAILED\x10\x06\x12\x1a\n\x16\x41TTEMPT_STATUS_STOPPED\x10\x07*\xe8\x02\n\rAttemptReason\x12\x1e\n\x1a\x41TTEMPT_REASON_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x41TTEMPT_REASON_COMPLETED\x10\x01\x12\x18\n\x14\x41TTEMPT_REASON_ERROR\x10\x02\x12\x1f\n\x1b\x41TTEMPT_REASON_START_FAILED\x10\x03\x12\x1e\n\x1a\x41TTEMPT_REASON_INTERRUPTED\x10\x04\x12\"\n\x1e\x41TTEMPT_REASON_STOPPED_BY_USER\x10\x05\x12\x1a\n\x16\x41TTEMPT_REASON_ABORTED\x10\x06\x12\x1f\n\x1b\x41TTEMPT_REASON_MAX_DURATION\x10\x07\x12\x1e\n\x1a\x41TTEMPT_REASON_PULL_FAILED\x10\x08\x12 \n\x1c\x41TTEMPT_REASON_OUT_OF_MEMORY\x10\t\x12\x1b\n\x17\x41TTEMPT_REASON_INACTIVE\x10\n2\x8f\x07\n\nRunService\x12H\n\x08\x41pplyRun\x12\x1f.skerry.runs.v1.ApplyRunRequest\x1a\x13.skerry.runs.v1.Run\"\x06\xc2\x9d$\x02\x08\x02\x12I\n\x07PlanRun\x12\x1e.skerry.runs.v1.PlanRunRequest\x1a\x16.skerry.fleets.v1.Plan\"\x06\xc2\x9d$\x02\x08\x01\x12O\n\nExplainRun\x12!.skerry.runs.v1.ExplainRunRequest\x1a\x16.skerry.fleets.v1.Plan\"\x06\xc2\x9d$\x02\x08\x01\x12\x44\n\x06GetRun\x12\x1d.skerry.runs.v1.GetRunRequest\x1a\x13.skerry.runs.v1.Run\"\x06\xc2\x9d$\x02\x08\x01\x12U\n\x08ListRuns\x12\x1f.skerry.runs.v1.ListRunsRequest\x1a .skerry.runs.v1.ListRunsResponse\"\x06\xc2\x9d$\x02\x08\x01\x12J\n\x08WatchRun\x12\x1f.skerry.runs.v1.WatchRunRequest\x1a\x13.skerry.runs.v1.Run\"\x06\xc2\x9d$\x02\x08\x01\x30\x01\x12\x46\n\x07StopRun\x12\x1e.skerry.runs.v1.StopRunRequest\x1a\x13.skerry.runs.v1.Run\"\x06\xc2\x9d$\x02\x08\x02\x12U\n\x08ListJobs\x12\x1f.skerry.runs.v1.ListJobsRequest\x1a .skerry.runs.v1.ListJobsResponse\"\x06\xc2\x9d$\x02\x08\x01\x12\x61\n\x0cListAttempts\x12#.skerry.runs.v1.ListAttemptsRequest\x1a$.skerry.runs.v1.ListAttemptsResponse\"\x06\xc2\x9d$\x02\x08\x01\x12S\n\nStreamLogs\x12!.skerry.runs.v1.StreamLogsRequest\x1a\x18.skerry.runs.v1.LogChunk\"\x06\xc2\x9d$\x02\x08\x01\x30\x01\x12[\n\nListEvents\x12!.skerry.runs.v1.ListEventsRequest\x1a\".skerry.runs.v1.ListEventsResponse\"\x06\xc2\x9d$\x02\x08\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,6 +38,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RUNSERVICE'].methods_by_name['ApplyRun']._loaded_options = None
   _globals['_RUNSERVICE'].methods_by_name['ApplyRun']._serialized_options = b'\302\235$\002\010\002'
+  _globals['_RUNSERVICE'].methods_by_name['PlanRun']._loaded_options = None
+  _globals['_RUNSERVICE'].methods_by_name['PlanRun']._serialized_options = b'\302\235$\002\010\001'
+  _globals['_RUNSERVICE'].methods_by_name['ExplainRun']._loaded_options = None
+  _globals['_RUNSERVICE'].methods_by_name['ExplainRun']._serialized_options = b'\302\235$\002\010\001'
   _globals['_RUNSERVICE'].methods_by_name['GetRun']._loaded_options = None
   _globals['_RUNSERVICE'].methods_by_name['GetRun']._serialized_options = b'\302\235$\002\010\001'
   _globals['_RUNSERVICE'].methods_by_name['ListRuns']._loaded_options = None
@@ -53,50 +58,54 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNSERVICE'].methods_by_name['StreamLogs']._serialized_options = b'\302\235$\002\010\001'
   _globals['_RUNSERVICE'].methods_by_name['ListEvents']._loaded_options = None
   _globals['_RUNSERVICE'].methods_by_name['ListEvents']._serialized_options = b'\302\235$\002\010\001'
-  _globals['_RUNSTATUS']._serialized_start=2659
-  _globals['_RUNSTATUS']._serialized_end=2867
-  _globals['_JOBSTATUS']._serialized_start=2870
-  _globals['_JOBSTATUS']._serialized_end=3078
-  _globals['_ATTEMPTSTATUS']._serialized_start=3081
-  _globals['_ATTEMPTSTATUS']._serialized_end=3325
-  _globals['_ATTEMPTREASON']._serialized_start=3328
-  _globals['_ATTEMPTREASON']._serialized_end=3688
-  _globals['_RUN']._serialized_start=169
-  _globals['_RUN']._serialized_end=583
-  _globals['_JOB']._serialized_start=586
-  _globals['_JOB']._serialized_end=753
-  _globals['_ATTEMPT']._serialized_start=756
-  _globals['_ATTEMPT']._serialized_end=1227
-  _globals['_LOGCHUNK']._serialized_start=1229
-  _globals['_LOGCHUNK']._serialized_end=1312
-  _globals['_EVENT']._serialized_start=1315
-  _globals['_EVENT']._serialized_end=1492
-  _globals['_APPLYRUNREQUEST']._serialized_start=1495
-  _globals['_APPLYRUNREQUEST']._serialized_end=1623
-  _globals['_GETRUNREQUEST']._serialized_start=1625
-  _globals['_GETRUNREQUEST']._serialized_end=1671
-  _globals['_LISTRUNSREQUEST']._serialized_start=1673
-  _globals['_LISTRUNSREQUEST']._serialized_end=1767
-  _globals['_LISTRUNSRESPONSE']._serialized_start=1769
-  _globals['_LISTRUNSRESPONSE']._serialized_end=1847
-  _globals['_WATCHRUNREQUEST']._serialized_start=1849
-  _globals['_WATCHRUNREQUEST']._serialized_end=1897
-  _globals['_STOPRUNREQUEST']._serialized_start=1899
-  _globals['_STOPRUNREQUEST']._serialized_end=1961
-  _globals['_LISTJOBSREQUEST']._serialized_start=1963
-  _globals['_LISTJOBSREQUEST']._serialized_end=2050
-  _globals['_LISTJOBSRESPONSE']._serialized_start=2052
-  _globals['_LISTJOBSRESPONSE']._serialized_end=2130
-  _globals['_LISTATTEMPTSREQUEST']._serialized_start=2132
-  _globals['_LISTATTEMPTSREQUEST']._serialized_end=2254
-  _globals['_LISTATTEMPTSRESPONSE']._serialized_start=2256
-  _globals['_LISTATTEMPTSRESPONSE']._serialized_end=2346
-  _globals['_STREAMLOGSREQUEST']._serialized_start=2349
-  _globals['_STREAMLOGSREQUEST']._serialized_end=2479
-  _globals['_LISTEVENTSREQUEST']._serialized_start=2481
-  _globals['_LISTEVENTSREQUEST']._serialized_end=2570
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=2572
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=2656
-  _globals['_RUNSERVICE']._serialized_start=3691
-  _globals['_RUNSERVICE']._serialized_end=4446
+  _globals['_RUNSTATUS']._serialized_start=2849
+  _globals['_RUNSTATUS']._serialized_end=3057
+  _globals['_JOBSTATUS']._serialized_start=3060
+  _globals['_JOBSTATUS']._serialized_end=3268
+  _globals['_ATTEMPTSTATUS']._serialized_start=3271
+  _globals['_ATTEMPTSTATUS']._serialized_end=3515
+  _globals['_ATTEMPTREASON']._serialized_start=3518
+  _globals['_ATTEMPTREASON']._serialized_end=3878
+  _globals['_RUN']._serialized_start=198
+  _globals['_RUN']._serialized_end=612
+  _globals['_JOB']._serialized_start=615
+  _globals['_JOB']._serialized_end=782
+  _globals['_ATTEMPT']._serialized_start=785
+  _globals['_ATTEMPT']._serialized_end=1256
+  _globals['_LOGCHUNK']._serialized_start=1258
+  _globals['_LOGCHUNK']._serialized_end=1341
+  _globals['_EVENT']._serialized_start=1344
+  _globals['_EVENT']._serialized_end=1521
+  _globals['_APPLYRUNREQUEST']._serialized_start=1524
+  _globals['_APPLYRUNREQUEST']._serialized_end=1652
+  _globals['_PLANRUNREQUEST']._serialized_start=1654
+  _globals['_PLANRUNREQUEST']._serialized_end=1761
+  _globals['_EXPLAINRUNREQUEST']._serialized_start=1763
+  _globals['_EXPLAINRUNREQUEST']._serialized_end=1813
+  _globals['_GETRUNREQUEST']._serialized_start=1815
+  _globals['_GETRUNREQUEST']._serialized_end=1861
+  _globals['_LISTRUNSREQUEST']._serialized_start=1863
+  _globals['_LISTRUNSREQUEST']._serialized_end=1957
+  _globals['_LISTRUNSRESPONSE']._serialized_start=1959
+  _globals['_LISTRUNSRESPONSE']._serialized_end=2037
+  _globals['_WATCHRUNREQUEST']._serialized_start=2039
+  _globals['_WATCHRUNREQUEST']._serialized_end=2087
+  _globals['_STOPRUNREQUEST']._serialized_start=2089
+  _globals['_STOPRUNREQUEST']._serialized_end=2151
+  _globals['_LISTJOBSREQUEST']._serialized_start=2153
+  _globals['_LISTJOBSREQUEST']._serialized_end=2240
+  _globals['_LISTJOBSRESPONSE']._serialized_start=2242
+  _globals['_LISTJOBSRESPONSE']._serialized_end=2320
+  _globals['_LISTATTEMPTSREQUEST']._serialized_start=2322
+  _globals['_LISTATTEMPTSREQUEST']._serialized_end=2444
+  _globals['_LISTATTEMPTSRESPONSE']._serialized_start=2446
+  _globals['_LISTATTEMPTSRESPONSE']._serialized_end=2536
+  _globals['_STREAMLOGSREQUEST']._serialized_start=2539
+  _globals['_STREAMLOGSREQUEST']._serialized_end=2669
+  _globals['_LISTEVENTSREQUEST']._serialized_start=2671
+  _globals['_LISTEVENTSREQUEST']._serialized_end=2760
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=2762
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=2846
+  _globals['_RUNSERVICE']._serialized_start=3881
+  _globals['_RUNSERVICE']._serialized_end=4792
 # @@protoc_insertion_point(module_scope)

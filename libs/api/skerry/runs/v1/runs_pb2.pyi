@@ -557,6 +557,66 @@ class ApplyRunRequest(_message.Message):
 Global___ApplyRunRequest: _TypeAlias = ApplyRunRequest  # noqa: Y015
 
 @_typing.final
+class PlanRunRequest(_message.Message):
+    """The request of PlanRun."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    YAML_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The project to run in."""
+    yaml: _builtins.str
+    """The text of a configuration file with one document."""
+    @_builtins.property
+    def spec(self) -> _spec_pb2.RunSpec:
+        """A typed spec."""
+
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        spec: _spec_pb2.RunSpec | None = ...,
+        yaml: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "spec", b"spec", "yaml", b"yaml"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "project", b"project", "spec", b"spec", "yaml", b"yaml"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_configuration: _TypeAlias = _typing.Literal["spec", "yaml"]  # noqa: Y015
+    _WhichOneofArgType_configuration: _TypeAlias = _typing.Literal["configuration", b"configuration"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_configuration) -> _WhichOneofReturnType_configuration | None: ...
+
+Global___PlanRunRequest: _TypeAlias = PlanRunRequest  # noqa: Y015
+
+@_typing.final
+class ExplainRunRequest(_message.Message):
+    """The request of ExplainRun."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The run's project."""
+    name: _builtins.str
+    """The run's name or ID."""
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "project", b"project"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainRunRequest: _TypeAlias = ExplainRunRequest  # noqa: Y015
+
+@_typing.final
 class GetRunRequest(_message.Message):
     """The request of GetRun."""
 

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from skerry.fleets.v1 import plan_pb2 as skerry_dot_fleets_dot_v1_dot_plan__pb2
 from skerry.runs.v1 import runs_pb2 as skerry_dot_runs_dot_v1_dot_runs__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -42,6 +43,16 @@ class RunServiceStub:
                 '/skerry.runs.v1.RunService/ApplyRun',
                 request_serializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ApplyRunRequest.SerializeToString,
                 response_deserializer=skerry_dot_runs_dot_v1_dot_runs__pb2.Run.FromString,
+                _registered_method=True)
+        self.PlanRun = channel.unary_unary(
+                '/skerry.runs.v1.RunService/PlanRun',
+                request_serializer=skerry_dot_runs_dot_v1_dot_runs__pb2.PlanRunRequest.SerializeToString,
+                response_deserializer=skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.FromString,
+                _registered_method=True)
+        self.ExplainRun = channel.unary_unary(
+                '/skerry.runs.v1.RunService/ExplainRun',
+                request_serializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ExplainRunRequest.SerializeToString,
+                response_deserializer=skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.FromString,
                 _registered_method=True)
         self.GetRun = channel.unary_unary(
                 '/skerry.runs.v1.RunService/GetRun',
@@ -95,6 +106,21 @@ class RunServiceServicer:
     def ApplyRun(self, request, context):
         """Starts a run. ALREADY_EXISTS if a task of that name is active, INVALID_ARGUMENT for a bad
         spec, FAILED_PRECONDITION if no fleet could ever hold it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlanRun(self, request, context):
+        """Says where a run would be placed now, at what price, and why not elsewhere. Changes nothing.
+        When nothing fits, the plan says so and there is no error.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainRun(self, request, context):
+        """Says why a run is where it is: for one that waits for capacity, as its plan.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -164,6 +190,16 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.ApplyRun,
                     request_deserializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ApplyRunRequest.FromString,
                     response_serializer=skerry_dot_runs_dot_v1_dot_runs__pb2.Run.SerializeToString,
+            ),
+            'PlanRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanRun,
+                    request_deserializer=skerry_dot_runs_dot_v1_dot_runs__pb2.PlanRunRequest.FromString,
+                    response_serializer=skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.SerializeToString,
+            ),
+            'ExplainRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExplainRun,
+                    request_deserializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ExplainRunRequest.FromString,
+                    response_serializer=skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.SerializeToString,
             ),
             'GetRun': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRun,
@@ -237,6 +273,60 @@ class RunService:
             '/skerry.runs.v1.RunService/ApplyRun',
             skerry_dot_runs_dot_v1_dot_runs__pb2.ApplyRunRequest.SerializeToString,
             skerry_dot_runs_dot_v1_dot_runs__pb2.Run.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.runs.v1.RunService/PlanRun',
+            skerry_dot_runs_dot_v1_dot_runs__pb2.PlanRunRequest.SerializeToString,
+            skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExplainRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.runs.v1.RunService/ExplainRun',
+            skerry_dot_runs_dot_v1_dot_runs__pb2.ExplainRunRequest.SerializeToString,
+            skerry_dot_fleets_dot_v1_dot_plan__pb2.Plan.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from skerry.fleets.v1 import plan_pb2 as _plan_pb2
 from skerry.runs.v1 import runs_pb2 as _runs_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -41,6 +42,12 @@ class RunServiceStub:
     """Starts a run. ALREADY_EXISTS if a task of that name is active, INVALID_ARGUMENT for a bad
     spec, FAILED_PRECONDITION if no fleet could ever hold it.
     """
+    PlanRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.PlanRunRequest, _plan_pb2.Plan]
+    """Says where a run would be placed now, at what price, and why not elsewhere. Changes nothing.
+    When nothing fits, the plan says so and there is no error.
+    """
+    ExplainRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ExplainRunRequest, _plan_pb2.Plan]
+    """Says why a run is where it is: for one that waits for capacity, as its plan."""
     GetRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.GetRunRequest, _runs_pb2.Run]
     """Returns one run."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ListRunsRequest, _runs_pb2.ListRunsResponse]
@@ -73,6 +80,12 @@ class RunServiceAsyncStub(RunServiceStub):
     """Starts a run. ALREADY_EXISTS if a task of that name is active, INVALID_ARGUMENT for a bad
     spec, FAILED_PRECONDITION if no fleet could ever hold it.
     """
+    PlanRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.PlanRunRequest, _plan_pb2.Plan]  # type: ignore[assignment]
+    """Says where a run would be placed now, at what price, and why not elsewhere. Changes nothing.
+    When nothing fits, the plan says so and there is no error.
+    """
+    ExplainRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.ExplainRunRequest, _plan_pb2.Plan]  # type: ignore[assignment]
+    """Says why a run is where it is: for one that waits for capacity, as its plan."""
     GetRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.GetRunRequest, _runs_pb2.Run]  # type: ignore[assignment]
     """Returns one run."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_runs_pb2.ListRunsRequest, _runs_pb2.ListRunsResponse]  # type: ignore[assignment]
@@ -108,6 +121,24 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         """Starts a run. ALREADY_EXISTS if a task of that name is active, INVALID_ARGUMENT for a bad
         spec, FAILED_PRECONDITION if no fleet could ever hold it.
         """
+
+    @_abc_1.abstractmethod
+    def PlanRun(
+        self,
+        request: _runs_pb2.PlanRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plan_pb2.Plan, _abc.Awaitable[_plan_pb2.Plan]]:
+        """Says where a run would be placed now, at what price, and why not elsewhere. Changes nothing.
+        When nothing fits, the plan says so and there is no error.
+        """
+
+    @_abc_1.abstractmethod
+    def ExplainRun(
+        self,
+        request: _runs_pb2.ExplainRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plan_pb2.Plan, _abc.Awaitable[_plan_pb2.Plan]]:
+        """Says why a run is where it is: for one that waits for capacity, as its plan."""
 
     @_abc_1.abstractmethod
     def GetRun(

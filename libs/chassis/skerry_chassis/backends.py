@@ -1,0 +1,41 @@
+"""The backends that the operator has configured, as offers and fleets are told of them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from skerry_chassis.settings import setting
+
+
+@dataclass(frozen=True)
+class BackendSettings:
+    name: str
+    type: str
+    # An absolute path, a URL or one of gpuhunt's provider names.
+    catalog: str
+    regions: Sequence[str] = ()
+    # The keys that only this type has. They may hold credentials.
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def launches(self) -> bool:
+        return self.type != "catalog"
+
+
+def to_json(backends: Sequence[BackendSettings]) -> str:
+    return json.dumps([asdict(backend) for backend in backends])
+
+
+def configured_backends() -> list[BackendSettings]:
+    return setting("SKERRY_BACKENDS_FILE", _read, "")
+
+
+def _read(path: str) -> list[BackendSettings]:
+    try:
+        return (
+            [BackendSettings(**one) for one in json.loads(Path(path).read_text())] if path else []
+        )
+    except TypeError as error:
+        raise ValueError(f"{path} must hold a list of backends: {error}") from error

@@ -1,0 +1,1 @@
+"""The offers service: price catalogs, matching, and marks on offers that just failed."""
