@@ -23,6 +23,7 @@ DESCRIPTOR_SET = "api.binpb"
 OWNERS = {
     "skerry.runs": "runs",
     "skerry.fleets": "fleets",
+    "skerry.offers": "offers",
     "skerry.metering": "metering",
     "skerry.gateway": "agent-gateway",
     "grpc.reflection": "runs",
