@@ -82,7 +82,7 @@ def _type(kind: str) -> str:
     if kind == "service":
         lead += " `apply` does not act on this type yet."
     if kind == "fleet":
-        lead += " `apply` acts on fleets with `ssh_config`, and not yet on those with `nodes`."
+        lead += " `apply` acts on all of these keys but `retry`."
     table = _keys(message_of(kind), keys, None if kind in ("service", "fleet") else "")
     return f"## `type: {kind}`\n\n{lead}\n\n{table}"
 

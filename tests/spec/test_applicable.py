@@ -7,6 +7,16 @@ from skerry_spec.inputs import destination, stays_in_job_folder
 from tests.spec.samples import CLOUD_FLEET, FULL, SERVICE, TASK, spec_of
 
 SSH_FLEET = "type: fleet\nprice: 2\nssh_config: {user: me, identity_file: key, hosts: [a]}\n"
+RENTAL = """
+backends: [lab]
+regions: [north]
+availability_zones: [north-a]
+instance_types: [large]
+spot_policy: spot
+max_price: 2.50
+idle_duration: 1m
+tags: {team: a}
+"""
 
 
 @pytest.mark.parametrize(
@@ -14,6 +24,9 @@ SSH_FLEET = "type: fleet\nprice: 2\nssh_config: {user: me, identity_file: key, h
     [
         FULL,
         SSH_FLEET,
+        CLOUD_FLEET,
+        CLOUD_FLEET + RENTAL,
+        TASK + RENTAL + "creation_policy: reuse\npriority: 7",
         "type: dev-environment\nide: vscode\nimage: a\nresources: {gpu: A100, shm_size: 1}",
         TASK + "files: [a, ../b:b]\nrepos: ..",
         TASK + "nodes: 1\nretry: false\nprivileged: false\nspot_policy: on-demand\npriority: 0",
@@ -29,9 +42,9 @@ def test_what_is_built_and_values_that_ask_for_nothing_pass(text):
     ("text", "fields"),
     [
         (SERVICE, ["type"]),
-        (CLOUD_FLEET, ["nodes"]),
-        (TASK + "image: a\nmax_price: 1\nretry: true", ["max_price", "retry"]),
-        (TASK + "spot_policy: spot\nnodes: 2", ["spot_policy", "nodes"]),
+        (CLOUD_FLEET + "retry: true", ["retry"]),
+        (TASK + "image: a\nmax_cost: 1\nretry: true", ["retry", "max_cost"]),
+        (TASK + "spot_policy: spot\nnodes: 2", ["nodes"]),
     ],
 )
 def test_the_rest_is_refused_by_name(text, fields):

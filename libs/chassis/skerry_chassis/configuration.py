@@ -1,4 +1,4 @@
-"""The spec that an Apply request carries, typed or as a file's text, checked and ready to use."""
+"""The spec of an Apply or Plan request, typed or as a file's text, checked and ready to use."""
 
 import asyncio
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import grpc
 
-from skerry.fleets.v1.fleets_pb2 import ApplyFleetRequest
+from skerry.fleets.v1.fleets_pb2 import ApplyFleetRequest, PlanFleetRequest
 from skerry.fleets.v1.spec_pb2 import FleetSpec
-from skerry.runs.v1.runs_pb2 import ApplyRunRequest
+from skerry.runs.v1.runs_pb2 import ApplyRunRequest, PlanRunRequest
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis.errors import ApiError, Violation, invalid
 from skerry_spec import Problem, Spec, SpecError, check_applicable, read_text, validate
@@ -20,11 +20,13 @@ MAX_REQUEST_ID = 128
 # Larger ones are read in a thread, so that other calls are served meanwhile.
 INLINE_BYTES = 8 * 2**10
 
-Request = ApplyRunRequest | ApplyFleetRequest
+Application = ApplyRunRequest | ApplyFleetRequest
+Request = Application | PlanRunRequest | PlanFleetRequest
 
 
 async def spec_of(request: Request, kind: type[Kind]) -> Kind:
-    if len(request.request_id) > MAX_REQUEST_ID or not request.request_id.isprintable():
+    request_id = request.request_id if isinstance(request, Application) else ""
+    if len(request_id) > MAX_REQUEST_ID or not request_id.isprintable():
         raise invalid("request_id", f"must be up to {MAX_REQUEST_ID} printable characters")
     try:
         if request.ByteSize() <= INLINE_BYTES:
@@ -37,8 +39,9 @@ async def spec_of(request: Request, kind: type[Kind]) -> Kind:
             grpc.StatusCode.INVALID_ARGUMENT, "INVALID_SPEC", str(error), violations
         ) from None
     if not isinstance(spec, kind):
-        call = "FleetService/ApplyFleet" if isinstance(spec, FleetSpec) else "RunService/ApplyRun"
-        raise invalid("type", f"is not for this call; send it to {call}")
+        noun = "Fleet" if isinstance(spec, FleetSpec) else "Run"
+        verb = "Apply" if isinstance(request, Application) else "Plan"
+        raise invalid("type", f"is not for this call; send it to {noun}Service/{verb}{noun}")
     return spec
 
 
@@ -46,13 +49,13 @@ def _read(request: Request) -> Spec:
     if request.HasField("spec"):
         validate(request.spec)
         spec: Spec = request.spec
-        problems = _refusals(spec)
+        problems = _refusals(request, spec)
     elif request.HasField("yaml"):
         documents = read_text(request.yaml, "yaml", environ=None)
         if len(documents) != 1:
             raise invalid("yaml", f"holds {len(documents)} documents; send one in each call")
         spec = documents[0].spec
-        problems = [documents[0].locate(one.field, one.message) for one in _refusals(spec)]
+        problems = [documents[0].locate(one.field, one.message) for one in _refusals(request, spec)]
     else:
         raise invalid("spec", "is missing; send a typed `spec`, or a file's text as `yaml`")
     if problems:
@@ -60,8 +63,9 @@ def _read(request: Request) -> Spec:
     return spec
 
 
-def _refusals(spec: Spec) -> list[Problem]:
-    return [*check_applicable(spec), *_unsent(spec)]
+def _refusals(request: Request, spec: Spec) -> list[Problem]:
+    """A plan uses neither files nor keys."""
+    return [*check_applicable(spec), *(_unsent(spec) if isinstance(request, Application) else ())]
 
 
 def _unsent(spec: Spec) -> Iterator[Problem]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
-from skerry.common.v1.policies_pb2 import SPOT_POLICY_SPOT
+from skerry.fleets.v1.spec_pb2 import FleetNodes
 from skerry.runs.v1 import spec_pb2 as runs
 from skerry_spec.keys import key_of
 from skerry_spec.kinds import Spec
@@ -18,17 +18,17 @@ def always(value: Any) -> bool:
 _ACTED_ON: Final = """
     type name commands env working_dir resources max_duration stop_duration files repos image
     registry_auth python nvcc entrypoint shell user privileged volumes ports fleets instances ide
-    version init inactivity_duration placement blocks runtime ssh_config price
+    version init inactivity_duration placement blocks runtime ssh_config price backends regions
+    availability_zones instance_types spot_policy max_price creation_policy idle_duration priority
+    tags
 """
 
 # The keys of runs and fleets that are applied, each with a test of its value. A key that is not
 # acted on is here only for the values that ask for nothing.
 APPLIED: Final[Mapping[str, Callable[[Any], bool]]] = {
     **dict.fromkeys(_ACTED_ON.split(), always),
-    "nodes": lambda count: count == 1,
+    "nodes": lambda nodes: isinstance(nodes, FleetNodes) or nodes == 1,
     "single_branch": lambda single: not single,
-    "spot_policy": lambda policy: policy != SPOT_POLICY_SPOT,
-    "creation_policy": lambda policy: policy == runs.CREATION_POLICY_REUSE_OR_CREATE,
     "startup_order": lambda order: order == runs.STARTUP_ORDER_ANY,
     "stop_criteria": lambda criteria: criteria == runs.STOP_CRITERIA_ALL_DONE,
 }
@@ -39,9 +39,6 @@ def check_applicable(spec: Spec) -> list[Problem]:
     if isinstance(spec, runs.RunSpec) and spec.type == runs.RUN_TYPE_SERVICE:
         message = "this version of Skerry validates `type: service` but cannot apply it"
         return [Problem("type", f"{message}; check the file with `skerry validate`")]
-    if not isinstance(spec, runs.RunSpec) and not spec.HasField("ssh_config"):
-        message = "this version of Skerry validates `nodes` but cannot rent machines"
-        return [Problem("nodes", f"{message}; name your own hosts in `ssh_config`")]
     if not isinstance(spec, runs.RunSpec) and (fields := secret_names(spec)):
         message = "a fleet cannot refer to a secret; put the variable in a run's `env`"
         return [Problem(field, message) for field in fields.values()]

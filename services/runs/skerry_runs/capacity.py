@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from google.protobuf.duration_pb2 import Duration
+
 from skerry.fleets.v1.internal_pb2 import (
     AllocationRequest,
     AllocationUpdates,
@@ -9,7 +11,7 @@ from skerry.fleets.v1.internal_pb2 import (
     InstanceChoice,
     ReleaseAllocationsRequest,
 )
-from skerry.runs.v1.spec_pb2 import InstanceSelector, RunSpec
+from skerry.runs.v1.spec_pb2 import CREATION_POLICY_REUSE, InstanceSelector, RunSpec
 from skerry_chassis.database import Database
 from skerry_chassis.times import to_timestamp
 from skerry_chassis.work import Batch
@@ -20,6 +22,8 @@ from skerry_runs.specs import Specs
 
 if TYPE_CHECKING:
     from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceAsyncStub
+
+DEFAULT_IDLE = Duration(seconds=300)
 
 
 def allocation_request(task: Task, spec: RunSpec) -> AllocationRequest:
@@ -37,6 +41,16 @@ def allocation_request(task: Task, spec: RunSpec) -> AllocationRequest:
         container_key=container_key(spec),
         python=spec.python,
         nvcc=spec.nvcc,
+        backends=spec.backends,
+        regions=spec.regions,
+        availability_zones=spec.availability_zones,
+        instance_types=spec.instance_types,
+        spot_policy=spec.spot_policy,
+        max_price_usd=spec.max_price_usd,
+        reuse_only=spec.creation_policy == CREATION_POLICY_REUSE,
+        idle_duration=spec.idle_duration if spec.HasField("idle_duration") else DEFAULT_IDLE,
+        priority=spec.priority,
+        tags=spec.tags,
     )
 
 
