@@ -96,6 +96,7 @@ class Fleet(_message.Message):
     DELETE_TIME_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    PENDING_COUNT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for all time."""
     name: _builtins.str
@@ -108,6 +109,8 @@ class Fleet(_message.Message):
     """Whether it is being deleted, or has been."""
     message: _builtins.str
     """Why it has fewer machines than it should, for people to read. Empty if it has enough."""
+    pending_count: _builtins.int
+    """How many machines it has yet to ask for, to reach its minimum or its target."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was made."""
@@ -142,10 +145,11 @@ class Fleet(_message.Message):
         delete_time: _timestamp_pb2.Timestamp | None = ...,
         nodes: _spec_pb2.FleetNodes | None = ...,
         message: _builtins.str = ...,
+        pending_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "nodes", b"nodes", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "deleting", b"deleting", "id", b"id", "instances", b"instances", "message", b"message", "name", b"name", "nodes", b"nodes", "project", b"project", "spec", b"spec", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delete_time", b"delete_time", "deleting", b"deleting", "id", b"id", "instances", b"instances", "message", b"message", "name", b"name", "nodes", b"nodes", "pending_count", b"pending_count", "project", b"project", "spec", b"spec", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

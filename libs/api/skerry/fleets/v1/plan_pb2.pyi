@@ -36,6 +36,8 @@ class _PlanOutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PlanOutco
     """It would wait for capacity."""
     PLAN_OUTCOME_REFUSE: _PlanOutcome.ValueType  # 4
     """It would be refused, since nothing could ever hold it."""
+    PLAN_OUTCOME_SETTLED: _PlanOutcome.ValueType  # 5
+    """From ExplainRun: the run has been placed or stopped, and waits no more."""
 
 class PlanOutcome(_PlanOutcome, metaclass=_PlanOutcomeEnumTypeWrapper):
     """What would become of a run or a fleet."""
@@ -50,6 +52,8 @@ PLAN_OUTCOME_WAIT: PlanOutcome.ValueType  # 3
 """It would wait for capacity."""
 PLAN_OUTCOME_REFUSE: PlanOutcome.ValueType  # 4
 """It would be refused, since nothing could ever hold it."""
+PLAN_OUTCOME_SETTLED: PlanOutcome.ValueType  # 5
+"""From ExplainRun: the run has been placed or stopped, and waits no more."""
 Global___PlanOutcome: _TypeAlias = PlanOutcome  # noqa: Y015
 
 @_typing.final
