@@ -1,16 +1,69 @@
 """Committing a change to an instance or an allocation, with all that must follow from it."""
 
+import json
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 
+from google.protobuf.duration_pb2 import Duration
+
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate, Grant, Loss
+from skerry.money import parse_usd
+from skerry.offers.v1.offers_pb2 import Offer
 from skerry_chassis.ids import new_id
 from skerry_chassis.times import to_timestamp
 from skerry_chassis.transaction import Transaction
 from skerry_fleets import allocations, store
+from skerry_fleets.membership import blocks_of, free_names
 from skerry_fleets.model import Allocation, AllocationPhase, Fleet, Instance, InstancePhase
-from skerry_fleets.queues import INSTANCES, fleet_topic, tell_metering, tell_runs, wake_scheduler
+from skerry_fleets.queues import (
+    INSTANCES,
+    fleet_topic,
+    machines_queue,
+    tell_metering,
+    tell_runs,
+    wake_scheduler,
+)
 from skerry_fleets.usage import allocation_span, instance_span
+
+
+def commit_fleet(tx: Transaction, fleet: Fleet) -> None:
+    """Once in a transaction at most."""
+    store.save_fleet(tx, fleet)
+    tx.announce([fleet_topic(fleet.id)])
+
+
+def request_instance(
+    tx: Transaction,
+    fleet: Fleet,
+    offer: Offer,
+    taken_names: Collection[str],
+    idle: Duration | None,
+    tags: Mapping[str, str],
+    now: datetime,
+    *,
+    rented_for: str | None = None,
+    for_target: bool = False,
+) -> Instance:
+    """Record a machine that is to be rented. `idle` and `tags` are those of its run, if any."""
+    instance = Instance(
+        new_id(),
+        fleet.id,
+        next(free_names(fleet, taken_names)),
+        InstancePhase.REQUESTED,
+        now,
+        blocks=blocks_of(fleet.template.blocks),
+        runtime=fleet.template.runtime,
+        rate_nanos=parse_usd(offer.price_usd),
+        packed_offer=offer.SerializeToString(deterministic=True),
+        packed_tags=json.dumps({**fleet.template.tags, **tags}, sort_keys=True),
+        rented_for=rented_for,
+        for_target=for_target,
+        idle_seconds=None if idle is None or idle.seconds < 0 else idle.ToNanoseconds() / 1e9,
+    )
+    commit_instance(tx, fleet, None, instance, now)
+    tx.wake(machines_queue(offer.backend), instance.id)
+    return instance
 
 
 def commit_instance(

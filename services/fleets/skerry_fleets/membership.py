@@ -1,7 +1,7 @@
 """Deciding which instances a fleet has, from the hosts that its spec names."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -37,6 +37,10 @@ def members_of(spec: FleetSpec) -> list[Member]:
     return [_member(spec, host) for host in spec.ssh_config.hosts]
 
 
+def free_names(fleet: Fleet, taken: Collection[str]) -> Iterator[str]:
+    return (name for n in itertools.count() if (name := f"{fleet.name}-{n}") not in taken)
+
+
 def reconcile(
     fleet: Fleet,
     current: Sequence[Instance],
@@ -47,8 +51,7 @@ def reconcile(
 ) -> list[Instance]:
     """Every instance as it should now be: those of the members, in order, and then the rest."""
     unclaimed = {instance.address: instance for instance in current}
-    taken = {instance.name for instance in current}
-    names = (name for n in itertools.count() if (name := f"{fleet.name}-{n}") not in taken)
+    names = free_names(fleet, {instance.name for instance in current})
     wanted = []
     for member in members:
         instance = unclaimed.pop(member.address, None) or Instance(
@@ -95,7 +98,7 @@ def _member(spec: FleetSpec, host: SshHost) -> Member:
     return Member(
         address=" via ".join(_address(one) for one in (login, jump) if one is not None),
         hostname=login.hostname,
-        blocks=_blocks(host.blocks if host.HasField("blocks") else spec.blocks),
+        blocks=blocks_of(host.blocks if host.HasField("blocks") else spec.blocks),
         runtime=spec.runtime,
         rate_nanos=parse_usd(spec.price_usd or "0"),
         access=HostAccess(ssh=SshTransport(host=login, jump=jump), env=env),
@@ -118,6 +121,6 @@ def _address(login: SshLogin) -> str:
     return f"{login.user}@{host}:{login.port}"
 
 
-def _blocks(blocks: Blocks) -> int:
+def blocks_of(blocks: Blocks) -> int:
     modes = {BlockMode.BLOCK_MODE_AUTO: AUTO, BlockMode.BLOCK_MODE_SHARED: SHARED}
     return modes.get(blocks.mode, blocks.count or 1)

@@ -1,12 +1,15 @@
 """Fleets, instances and allocations, and their lifecycles."""
 
+import json
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum, auto
 from functools import lru_cache
 from typing import Final
 
+from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.gateway.v1.internal_pb2 import HostFacts
+from skerry.offers.v1.offers_pb2 import Offer
 from skerry_chassis.lifecycle import Lifecycle
 
 LOCAL: Final = "local"
@@ -15,6 +18,8 @@ SHARED: Final = 0
 AUTO: Final = -1
 
 _parse_facts = lru_cache(maxsize=4096)(HostFacts.FromString)
+_parse_offer = lru_cache(maxsize=4096)(Offer.FromString)
+_parse_template = lru_cache(maxsize=1024)(FleetSpec.FromString)
 
 
 @dataclass(frozen=True)
@@ -54,31 +59,72 @@ class Fleet:
     create_time: datetime
     deleting: bool = False
     delete_time: datetime | None = None
+    # Its spec without `ssh_config` and `env`, so that it holds no secret.
+    packed_template: bytes = b""
+    min_nodes: int = 0  # As in the template, where queries cannot see it.
+    # How many of `nodes.target` are still to be rented.
+    owed: int = 0
+    # Why it has fewer machines than it should.
+    message: str = ""
+
+    @property
+    def template(self) -> FleetSpec:
+        """Shared between readers: copy it before changing it."""
+        return _parse_template(self.packed_template)
+
+    @property
+    def is_cloud(self) -> bool:
+        return self.template.HasField("nodes")
+
+    @property
+    def max_nodes(self) -> int | None:
+        nodes = self.template.nodes
+        return nodes.max if nodes.HasField("max") else None
 
 
 class InstancePhase(StrEnum):
+    REQUESTED = auto()  # Its provider has never been asked for it.
+    LAUNCHING = auto()  # Its provider may have been asked, so the machine may exist.
     ENROLLING = auto()
     READY = auto()  # The API calls this idle, busy or unhealthy.
     UNREACHABLE = auto()
     DRAINING = auto()
     TERMINATING = auto()  # The gateway collects what is left in its journal, and removes its agent.
+    DELETING = auto()  # Its provider is asked to delete it. The API calls this terminating.
     TERMINATED = auto()
 
 
 _SERVING: Final = {InstancePhase.ENROLLING, InstancePhase.READY, InstancePhase.UNREACHABLE}
-LEAVING: Final = frozenset(InstancePhase) - _SERVING
+ARRIVING: Final = frozenset(
+    {InstancePhase.REQUESTED, InstancePhase.LAUNCHING, InstancePhase.ENROLLING}
+)
+LEAVING: Final = frozenset(InstancePhase) - _SERVING - ARRIVING
 
+# The deadline of each transient phase is in `patience`, and its exit in `instances`.
 INSTANCE: Final = Lifecycle(
     "instance",
     {
-        **dict.fromkeys(_SERVING, _SERVING | {InstancePhase.DRAINING}),
-        # Until it is gone, a spec that names it again takes it back.
-        InstancePhase.DRAINING: {
-            InstancePhase.TERMINATING,
-            InstancePhase.TERMINATED,
+        InstancePhase.REQUESTED: {InstancePhase.LAUNCHING, InstancePhase.TERMINATED},
+        # It ends at once only if its provider says that it made nothing.
+        InstancePhase.LAUNCHING: {
             InstancePhase.ENROLLING,
+            InstancePhase.DELETING,
+            InstancePhase.TERMINATED,
         },
-        InstancePhase.TERMINATING: {InstancePhase.TERMINATED, InstancePhase.ENROLLING},
+        **dict.fromkeys(_SERVING, _SERVING | {InstancePhase.DRAINING}),
+        # Until a host of one's own is gone, a spec that names it again takes it back.
+        **dict.fromkeys(
+            (InstancePhase.DRAINING, InstancePhase.TERMINATING),
+            frozenset(
+                {
+                    InstancePhase.TERMINATING,
+                    InstancePhase.DELETING,
+                    InstancePhase.TERMINATED,
+                    InstancePhase.ENROLLING,
+                }
+            ),
+        ),
+        InstancePhase.DELETING: {InstancePhase.TERMINATED},
         InstancePhase.TERMINATED: set(),
     },
 )
@@ -109,6 +155,37 @@ class Instance:
     # The open span, which covers it at its present rate from when it first answered.
     span_id: str | None = None
     span_start: datetime | None = None
+    # The rest is for a rented machine. What it was rented as, and what for:
+    packed_offer: bytes = b""
+    packed_tags: str = ""
+    rented_for: str | None = None  # An allocation's ID.
+    for_target: bool = False
+    # The limit of the run that it was rented for. Its fleet's applies too.
+    idle_seconds: float | None = None
+    idle_since: datetime | None = None
+    # When its provider was last asked for it, and by when that call had ended or will have.
+    ask_time: datetime | None = None
+    answer_time: datetime | None = None
+    absent_since: datetime | None = None
+    # Why it is being given back.
+    farewell: str = ""
+
+    @property
+    def is_rented(self) -> bool:
+        return bool(self.packed_offer)
+
+    @property
+    def offer(self) -> Offer | None:
+        """Shared between readers: copy it before changing it."""
+        return _parse_offer(self.packed_offer) if self.packed_offer else None
+
+    @property
+    def backend(self) -> str:
+        return _parse_offer(self.packed_offer).backend
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return dict(json.loads(self.packed_tags or "{}"))
 
     @property
     def has_enrolled(self) -> bool:

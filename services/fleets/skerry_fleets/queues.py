@@ -10,6 +10,11 @@ UPDATES = "updates"  # The outbox to runs.
 USAGE = "usage"  # The outbox to metering.
 
 
+def machines_queue(backend: str) -> str:
+    """Each backend has its own, so that a slow one delays no other."""
+    return f"machines:{backend}"
+
+
 def wake_scheduler(tx: Transaction) -> None:
     tx.wake(SCHEDULER, "pass")
 

@@ -13,6 +13,7 @@ from skerry_fleets.model import Allocation, Fleet, Host, Instance, Size
 from skerry_fleets.tables import (
     HOLDING,
     LIVE,
+    LIVE_AND_OWN,
     WAITING,
     allocations,
     fleet_requests,
@@ -44,7 +45,7 @@ _HOSTS_OF_PROJECTS = _HOSTS.where(
     LIVE, among(fleets.c.project, "keys"), fleets.c.delete_time.is_(None)
 )
 _HOSTS_OF_FLEETS = _HOSTS.where(LIVE, among(fleets.c.id, "keys"))
-_HOSTS_AT = _HOSTS.where(LIVE, among(instances.c.address, "keys"))
+_HOSTS_AT = _HOSTS.where(LIVE_AND_OWN, among(instances.c.address, "keys"))
 _HOSTS_BY_ID = _HOSTS.where(among(instances.c.id, "keys"))
 
 _TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtext("skerry:capacity")))
@@ -58,6 +59,20 @@ _ALLOCATIONS_ON = select(allocations).where(HOLDING, among(allocations.c.instanc
 
 _FLEETS = select(fleets).where(
     fleets.c.project == bindparam("project"), fleets.c.delete_time.is_(None)
+)
+_FLEETS_OF_PROJECTS = (
+    select(fleets)
+    .where(among(fleets.c.project, "keys"), fleets.c.delete_time.is_(None))
+    .order_by(fleets.c.name)
+)
+_FLEETS_WANTING = select(fleets).where(
+    text("""
+        delete_time IS NULL AND NOT deleting AND (owed > 0 OR message <> '' OR min_nodes > 0 AND
+            min_nodes > (
+                SELECT count(*) FROM instances WHERE fleet_id = fleets.id AND phase <> 'terminated'
+                    AND phase NOT IN ('draining', 'terminating', 'deleting')
+            ))
+    """)
 )
 _FLEET_BY_NAME = _FLEETS.where(fleets.c.name == bindparam("name"))
 _FLEET_BY_ID = select(fleets).where(fleets.c.id == bindparam("id"))
@@ -158,6 +173,17 @@ def free_gpus(tx: Transaction, allocation_id: str) -> None:
 
 def save_fleet(tx: Transaction, fleet: Fleet) -> None:
     tx.upsert(fleets, [vars(fleet)])
+
+
+async def fleets_of_projects(reader: Reader, projects: set[str]) -> list[Fleet]:
+    """By name, and also those that have no instance."""
+    rows = await reader.execute(_FLEETS_OF_PROJECTS, {"keys": list(projects)})
+    return [Fleet(*row) for row in rows]
+
+
+async def fleets_wanting_machines(reader: Reader) -> list[Fleet]:
+    """Those that are below `nodes.min` or are owed machines, and those that still say so."""
+    return [Fleet(*row) for row in await reader.execute(_FLEETS_WANTING)]
 
 
 async def delete_emptied_fleets(tx: Transaction, fleet_ids: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Double,
     ForeignKey,
     Index,
     Integer,
@@ -21,6 +22,7 @@ metadata = MetaData()
 
 # Phases are written out, since the planner cannot match a parameter to a partial index.
 LIVE = text("phase <> 'terminated'")
+LIVE_AND_OWN = text("phase <> 'terminated' AND packed_offer = ''")
 WAITING = text("phase = 'waiting'")
 HOLDING = text("phase IN ('held', 'releasing')")
 
@@ -34,6 +36,10 @@ fleets = Table(
     required("create_time", Time),
     required("deleting", Boolean),
     Column("delete_time", Time),
+    required("packed_template", LargeBinary),
+    required("min_nodes", Integer),
+    required("owed", Integer),
+    required("message", Text),
     Index(
         "fleets_name", "project", "name", unique=True, postgresql_where=text("delete_time IS NULL")
     ),
@@ -69,12 +75,36 @@ instances = Table(
     required("has_had_engine", Boolean),
     Column("span_id", Id),
     Column("span_start", Time),
+    required("packed_offer", LargeBinary),
+    required("packed_tags", Text),
+    Column("rented_for", Id),
+    required("for_target", Boolean),
+    Column("idle_seconds", Double),
+    Column("idle_since", Time),
+    Column("ask_time", Time),
+    Column("answer_time", Time),
+    Column("absent_since", Time),
+    required("farewell", Text),
     Index("instances_live", "fleet_id", postgresql_where=LIVE),
-    Index("instances_address", "address", unique=True, postgresql_where=LIVE),
-    Index("instances_draining", "id", postgresql_where=text("phase = 'draining'")),
+    # A provider may give a machine the address of one that we have yet to see go.
+    Index("instances_address", "address", unique=True, postgresql_where=LIVE_AND_OWN),
 )
 
-# A fleet's spec, or the way to an instance.
+# Its ID tags the machines that it rents, and owns their SSH key in `sealed`.
+installation = Table(
+    "installation", metadata, Column("singleton", Boolean, primary_key=True), required("id", Id)
+)
+
+# Machines that have the installation's tag and no live record.
+orphans = Table(
+    "orphans",
+    metadata,
+    Column("backend", Text, primary_key=True),
+    Column("machine_id", Text, primary_key=True),
+    required("since", Time),
+)
+
+# A fleet's spec, the way to an instance, or the installation's SSH key.
 sealed = Table(
     "sealed", metadata, Column("owner_id", Id, primary_key=True), required("data", LargeBinary)
 )
