@@ -15,7 +15,17 @@ import psutil
 from tests.support.waiting import until
 
 SKERRY = [sys.executable, "-m", "skerry_cli"]
-PARTS = ["runs", "fleets", "metering", "agent-gateway", "envoy", "postgres", "shim"]
+PARTS = [
+    "runs",
+    "fleets",
+    "offers",
+    "metering",
+    "agent-gateway",
+    "envoy",
+    "postgres",
+    "redis",
+    "shim",
+]
 
 
 def is_gone(pid: int) -> bool:

@@ -7,7 +7,7 @@ import asyncpg
 import psutil
 
 from skerry_embedded import postgres
-from skerry_embedded.postgres_install import ensure_installed
+from skerry_embedded.packages import POSTGRESQL, ensure_installed
 from tests.embedded.homes import is_gone, until
 from tests.support.postgres import running_postgres
 
@@ -50,7 +50,7 @@ def test_a_killed_servers_stuck_backend_is_gone_before_the_next_starts(tmp_path)
                 return query(database.url(), "SELECT value FROM kept")
 
         with (tmp_path / "again.log").open("ab") as log:
-            successor = postgres.start(ensure_installed(), data, log)
+            successor = postgres.start(ensure_installed(POSTGRESQL), data, log)
         try:
             assert is_gone(backend.pid)
             assert until(kept_value) == 7

@@ -10,7 +10,7 @@ from pathlib import Path
 from shutil import rmtree
 
 from skerry_embedded import postgres
-from skerry_embedded.postgres_install import ensure_installed
+from skerry_embedded.packages import POSTGRESQL, ensure_installed
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class RunningPostgres:
 
 @contextmanager
 def running_postgres(folder: Path) -> Iterator[RunningPostgres]:
-    programs = ensure_installed()
+    programs = ensure_installed(POSTGRESQL)
     folder.mkdir(parents=True, exist_ok=True)
     data, log_path = folder / "postgres", folder / "postgres.log"
     postgres.create(programs, data)

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from skerry_chassis.tables import work
 
-SCHEMAS = ("runs", "fleets", "metering", "gateway")
+SCHEMAS = ("runs", "fleets", "offers", "metering", "gateway")
 
 
 def revisions_of(schema):

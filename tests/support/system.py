@@ -11,9 +11,12 @@ import sys
 from pathlib import Path
 
 import asyncpg
+import grpc
 
 from skerry import Client
 from skerry.home import read_credentials
+from skerry.offers.v1.internal_pb2 import MarkOffersRequest
+from skerry.offers.v1.internal_pb2_grpc import MatchServiceStub
 from skerry.runs.v1.spec_pb2 import RUN_TYPE_TASK, RunSpec
 from skerry_embedded import postgres
 from tests.support.waiting import PATIENCE, until
@@ -143,6 +146,24 @@ class System:
         finally:
             os.close(folder)
 
+    def call_internal(self, service, stub, method, request):
+        """Call a service as another service would, which the front door does not allow."""
+        token = (self.home / "keys" / "service-token").read_text().strip()
+        folder = os.open(self.home / "run", os.O_PATH)
+        try:
+            with grpc.insecure_channel(f"unix:/proc/self/fd/{folder}/{service}.sock") as channel:
+                call = getattr(stub(channel), method)
+                return call(
+                    request, metadata=[("authorization", f"Bearer {token}")], timeout=PATIENCE
+                )
+        finally:
+            os.close(folder)
+
+    def mark_offers(self, *offers, message=""):
+        """Each offer's `availability` is its mark."""
+        request = MarkOffersRequest(offers=offers, message=message)
+        self.call_internal("offers", MatchServiceStub, "MarkOffers", request)
+
     def processes(self):
         status = json.loads(self.skerry("status", "--json", check=False).stdout)
         return {process["name"]: process for process in status["processes"]}
@@ -177,7 +198,7 @@ class System:
 
     def logged_errors(self):
         """What the services logged as a fault of their own, as against a part being down."""
-        names = ("runs", "fleets", "metering", "agent-gateway")
+        names = ("runs", "fleets", "offers", "metering", "agent-gateway")
         logs = [(self.home / "logs" / f"{name}.log").read_text(errors="replace") for name in names]
         lines = [line for log in logs for line in log.splitlines()]
         return [line for line in lines if '"level": "error"' in line or "Traceback" in line]

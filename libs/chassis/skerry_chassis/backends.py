@@ -8,6 +8,30 @@ from typing import Any
 
 from skerry_chassis.settings import setting
 
+# gpuhunt's providers: those whose catalogs it publishes, and those whose own APIs it asks.
+PUBLISHED_PROVIDERS = (
+    "aws",
+    "azure",
+    "cloudrift",
+    "gcp",
+    "lambdalabs",
+    "nebius",
+    "oci",
+    "runpod",
+    "verda",
+)
+LIVE_PROVIDERS = (
+    "crusoe",
+    "daytona",
+    "digitalocean",
+    "hotaisle",
+    "jarvislabs",
+    "lium",
+    "seeweb",
+    "vastai",
+    "vultr",
+)
+
 
 @dataclass(frozen=True)
 class BackendSettings:

@@ -4,25 +4,23 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
-from difflib import get_close_matches
 from pathlib import Path
-from typing import TypeVar
 
 import yaml
 
 from skerry.money import format_usd, parse_usd
+from skerry_chassis.backends import BackendSettings
+from skerry_embedded.backend_config import read_backends
+from skerry_embedded.config_nodes import entries, parse_seconds, scalar
 from skerry_embedded.errors import ConfigError
 from skerry_spec import text
-from skerry_spec.nodes import compose, is_null, line_of
-from skerry_spec.problems import Report, SpecError, key_path, quote
-from skerry_spec.units import parse_duration, parse_size_gb
+from skerry_spec.nodes import compose, line_of
+from skerry_spec.problems import Report, SpecError, quote
+from skerry_spec.units import parse_size_gb
 
 MIN_LIMIT_BYTES = 1 << 20
 MAX_LIMIT_BYTES = 1 << 40
 FREE = format_usd(0)
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class Config:
     upload_retention_seconds: int | None = None
     host_grace_seconds: int | None = None
     images: Mapping[str, str] = field(default_factory=dict)
+    backends: Sequence[BackendSettings] = ()
 
     def limits(self) -> dict[str, str]:
         """Those that are stated, as the services' settings."""
@@ -55,7 +54,7 @@ def read_config(path: Path) -> Config:
     try:
         # Text copied from a web page may have no-break spaces, which no setting needs.
         documents = compose(text.load(path).replace("\u00a0", " "), str(path))
-        config = _config(report, documents[0]) if documents else Config()
+        config = _config(report, documents[0], path.absolute().parent) if documents else Config()
         for extra in documents[1:]:
             report.add("", "this is a second document; remove the `---` above it", line_of(extra))
         report.raise_if_any()
@@ -64,59 +63,34 @@ def read_config(path: Path) -> Config:
     return config
 
 
-def _config(report: Report, document: yaml.Node) -> Config:
+def _config(report: Report, document: yaml.Node, home: Path) -> Config:
     if not isinstance(document, yaml.MappingNode):
         remedy = "write settings as `key: value`, such as `log_limit: 256MB`"
         report.abort("", f"this is not a mapping; {remedy}", line_of(document))
-    known = ["local_fleet", "log_limit", "upload_limit", "upload_retention", "host_grace", "images"]
-    settings = _entries(report, document, "", known)
+    known = ["local_fleet", "log_limit", "upload_limit", "upload_retention", "host_grace"]
+    known += ["images", "backends"]
+    settings = entries(report, document, "", known)
 
     def number(key: str, parse: Callable[[str], int]) -> int | None:
-        return _scalar(report, settings.get(key), key, parse)
+        return scalar(report, settings.get(key), key, parse)
 
     return Config(
         local_fleet_price=_local_fleet(report, settings.get("local_fleet")),
         log_limit_bytes=number("log_limit", _size_limit),
         upload_limit_bytes=number("upload_limit", _size_limit),
-        upload_retention_seconds=number("upload_retention", _seconds),
-        host_grace_seconds=number("host_grace", _seconds),
+        upload_retention_seconds=number("upload_retention", parse_seconds),
+        host_grace_seconds=number("host_grace", parse_seconds),
         images=_images(report, settings.get("images")),
+        backends=read_backends(report, settings.get("backends"), home),
     )
-
-
-def _entries(
-    report: Report, mapping: yaml.MappingNode, path: str, known: Sequence[str]
-) -> dict[str, yaml.Node]:
-    for key, _ in mapping.value:
-        if key.value not in known:
-            guesses = get_close_matches(key.value.lower(), known, 1)
-            choices = " or ".join(map(quote, known))
-            remedy = f"did you mean {quote(guesses[0])}?" if guesses else f"use {choices}"
-            report.add(key_path(path, key.value), f"unknown key; {remedy}", line_of(key))
-    return {key.value: value for key, value in mapping.value if not is_null(value)}
-
-
-def _scalar(
-    report: Report, node: yaml.Node | None, path: str, parse: Callable[[str], T]
-) -> T | None:
-    if node is None:
-        return None
-    if not isinstance(node, yaml.ScalarNode):
-        report.add(path, "this is a list or a mapping; write a single value", line_of(node))
-        return None
-    try:
-        return parse(node.value)
-    except ValueError as error:
-        report.add(path, str(error), line_of(node))
-        return None
 
 
 def _local_fleet(report: Report, node: yaml.Node | None) -> str | None:
     if node is None:
         return FREE
     if isinstance(node, yaml.MappingNode):
-        price = _entries(report, node, "local_fleet", known=["price"]).get("price")
-        return format_usd(_scalar(report, price, "local_fleet.price", parse_usd) or 0)
+        price = entries(report, node, "local_fleet", known=["price"]).get("price")
+        return format_usd(scalar(report, price, "local_fleet.price", parse_usd) or 0)
     word = node.value.strip().lower() if isinstance(node, yaml.ScalarNode) else None
     if word in ("off", "false", "no"):
         return None
@@ -134,9 +108,9 @@ def _images(report: Report, node: yaml.Node | None) -> dict[str, str]:
             "images", "this is not a mapping; write `images: {default: NAME}`", line_of(node)
         )
         return {}
-    stated = _entries(report, node, "images", known=["default", "python", "nvcc"])
+    stated = entries(report, node, "images", known=["default", "python", "nvcc"])
     return {
-        kind: _scalar(report, one, f"images.{kind}", _image) or "" for kind, one in stated.items()
+        kind: scalar(report, one, f"images.{kind}", _image) or "" for kind, one in stated.items()
     }
 
 
@@ -144,13 +118,6 @@ def _image(value: str) -> str:
     if not re.fullmatch(r"\w[\w.:/@-]*", value.replace("{python}", "3"), re.ASCII):
         raise ValueError(f"{quote(value)} is not an image's name; write one like `python:3.12`")
     return value
-
-
-def _seconds(value: str) -> int:
-    length = parse_duration(value)
-    if not timedelta(seconds=1) <= length <= timedelta(days=3650):
-        raise ValueError(f"{quote(value)} is out of range; use a time from 1s to 3650d")
-    return round(length.total_seconds())
 
 
 def _size_limit(value: str) -> int:

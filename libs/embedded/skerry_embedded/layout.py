@@ -10,6 +10,7 @@ from skerry_embedded.errors import ServerError
 SERVICES = {
     "runs": "skerry_runs",
     "fleets": "skerry_fleets",
+    "offers": "skerry_offers",
     "metering": "skerry_metering",
     "agent-gateway": "skerry_gateway",
 }
@@ -35,6 +36,15 @@ class Home:
     @property
     def local_agent(self) -> Path:
         return self.root / "local-agent"
+
+    @property
+    def catalogs(self) -> Path:
+        """The last good copy of each backend's price catalog."""
+        return self.root / "catalogs"
+
+    @property
+    def backends(self) -> Path:
+        return self.run / "backends.json"
 
     @property
     def keys(self) -> Path:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from skerry_embedded import postgres
+from skerry_embedded import postgres, redis_server
 from skerry_embedded.layout import SERVICES, Home, socket_path
 from skerry_embedded.state import Plan
 
@@ -29,6 +29,9 @@ def starters(home: Home, plan: Plan) -> dict[str, Starter]:
     parts["envoy"] = partial(_spawn, home, envoy, _inherited_environment())
     if plan.postgres_programs:
         parts["postgres"] = partial(postgres.start, Path(plan.postgres_programs), home.database)
+    if plan.redis_program:
+        redis = redis_server.command(plan.redis_program)
+        parts["redis"] = partial(_spawn, home, redis, {"LC_ALL": "C", "TZ": "UTC"})
     return parts
 
 
@@ -42,6 +45,7 @@ def service_environment(home: Home, plan: Plan, name: str) -> dict[str, str]:
         "SKERRY_LISTEN": f"unix:{socket_path(name)}",
         "SKERRY_DATABASE_URL": database_url,
         "SKERRY_FLEETS_ADDRESS": f"unix:{socket_path('fleets')}",
+        "SKERRY_OFFERS_ADDRESS": f"unix:{socket_path('offers')}",
         "SKERRY_METERING_ADDRESS": f"unix:{socket_path('metering')}",
         "SKERRY_GATEWAY_ADDRESS": f"unix:{socket_path('agent-gateway')}",
         "SKERRY_SERVICE_TOKEN_FILE": str(home.service_token),
@@ -50,6 +54,11 @@ def service_environment(home: Home, plan: Plan, name: str) -> dict[str, str]:
         "SKERRY_LOCAL_FLEET": plan.local_fleet_price or "off",
         "SKERRY_LOCAL_AGENT_DIR": str(home.local_agent),
     }
+    if name in ("fleets", "offers"):
+        environment["SKERRY_BACKENDS_FILE"] = str(home.backends)
+    if name == "offers":
+        environment["SKERRY_CATALOG_DIR"] = str(home.catalogs)
+        environment["SKERRY_REDIS_URL"] = redis_server.own_url() or redis_server.PRIVATE_URL
     return environment | plan.limits
 
 

@@ -20,6 +20,7 @@ class Plan:
     local_fleet_price: str | None  # None when the local fleet is off.
     limits: dict[str, str]
     inherits_jobs: bool  # A killed supervisor's jobs may be running; a failed start spares them.
+    redis_program: str | None = None  # None when Redis is the operator's own, or off.
 
     @property
     def address(self) -> str:

@@ -75,6 +75,7 @@ def _probes(short_root: str, home: Home, plan: Plan) -> dict[str, Probe]:
         **{name: partial(_service_serves, socket_path(name, run_folder)) for name in SERVICES},
         "envoy": partial(_envoy_answers, plan.port),
         "postgres": partial(_postgres_accepts, f"{short_root}/{home.database.name}"),
+        "redis": partial(_redis_answers, socket_path("redis", run_folder)),
         "shim": partial(_shim_answers, f"{short_root}/{home.local_agent.name}"),
     }
 
@@ -110,6 +111,10 @@ def _postgres_accepts(data_folder: str) -> bool:
     startup = struct.pack("!IHH", 8 + len(login), 3, 0) + login
     terminate = b"X" + struct.pack("!I", 4)
     return _exchange(f"{data_folder}/.s.PGSQL.5432", startup + terminate).startswith(b"R")
+
+
+def _redis_answers(path: str) -> bool:
+    return _exchange(path, b"PING\r\nQUIT\r\n").startswith(b"+PONG")
 
 
 def _shim_answers(agent_folder: str) -> bool:

@@ -1,4 +1,4 @@
-"""Finds PostgreSQL's programs in the cache, and installs them there on first use."""
+"""Finds PostgreSQL's and Redis's programs in the cache, and installs them there on first use."""
 
 import fcntl
 import os
@@ -6,13 +6,38 @@ import platform
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from skerry_embedded.errors import ServerError
 
-VERSION = "17.10"
 _COMPLETE = ".complete"
+
+
+@dataclass(frozen=True)
+class Package:
+    title: str
+    name: str  # In conda-forge.
+    version: str
+    program: str
+    alternative: str
+
+
+POSTGRESQL = Package(
+    title="PostgreSQL",
+    name="postgresql",
+    version="17.10",
+    program="postgres",
+    alternative="SKERRY_DATABASE_URL to a PostgreSQL server of your own",
+)
+VALKEY = Package(
+    title="Valkey",
+    name="valkey-server",
+    version="9.1.0",
+    program="valkey-server",
+    alternative="SKERRY_REDIS_URL to a Redis server of your own or to `off`",
+)
 
 
 def cache_folder() -> Path:
@@ -23,26 +48,26 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "skerry"
 
 
-def ensure_installed() -> Path:
-    """Return the folder that holds `postgres` and `initdb`."""
-    prefix = cache_folder() / f"postgresql-{VERSION}-{platform.machine()}"
+def ensure_installed(package: Package) -> Path:
+    """Return the folder that holds the package's programs."""
+    prefix = cache_folder() / f"{package.name}-{package.version}-{platform.machine()}"
     try:
-        if not _is_complete(prefix):
+        if not _is_complete(package, prefix):
             _make_readable_folder(prefix.parent)
             with open(prefix.parent / "install.lock", "w") as lock:
-                _wait_for(lock)
-                if not _is_complete(prefix):
-                    _install(prefix, lock)
+                _wait_for(package, lock)
+                if not _is_complete(package, prefix):
+                    _install(package, prefix, lock)
     except OSError as error:
         raise ServerError(
-            f"Cannot install PostgreSQL in {prefix.parent}: {error.strerror}. "
+            f"Cannot install {package.title} in {prefix.parent}: {error.strerror}. "
             "Set SKERRY_CACHE_DIR to a folder that you can write to."
         ) from error
     return prefix / "bin"
 
 
-def _is_complete(prefix: Path) -> bool:
-    return (prefix / _COMPLETE).exists() and (prefix / "bin" / "postgres").exists()
+def _is_complete(package: Package, prefix: Path) -> bool:
+    return (prefix / _COMPLETE).exists() and (prefix / "bin" / package.program).exists()
 
 
 def _make_readable_folder(folder: Path) -> None:
@@ -53,20 +78,21 @@ def _make_readable_folder(folder: Path) -> None:
         os.umask(previous)
 
 
-def _wait_for(lock: IO[str]) -> None:
+def _wait_for(package: Package, lock: IO[str]) -> None:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        print("Waiting for another process to finish installing PostgreSQL", file=sys.stderr)
+        print(f"Waiting for another process to finish installing {package.title}", file=sys.stderr)
         fcntl.flock(lock, fcntl.LOCK_EX)
 
 
-def _install(prefix: Path, lock: IO[str]) -> None:
+def _install(package: Package, prefix: Path, lock: IO[str]) -> None:
     # Packages have their final path written into them, so a draft folder cannot be renamed.
     if prefix.exists():
         shutil.rmtree(prefix)
+    program = [sys.executable, "-P", "-m", "skerry_embedded.package_download"]
     download = subprocess.run(
-        [sys.executable, "-P", "-m", "skerry_embedded.postgres_download", VERSION, prefix],
+        [*program, package.title, package.name, package.version, prefix],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         text=True,
@@ -77,8 +103,8 @@ def _install(prefix: Path, lock: IO[str]) -> None:
         shutil.rmtree(prefix, ignore_errors=True)
         cause = download.stdout.strip() or "the installer was interrupted"
         raise ServerError(
-            f"Cannot install PostgreSQL {VERSION}: {cause}\n"
+            f"Cannot install {package.title} {package.version}: {cause}\n"
             "Check the network and try again. Or set SKERRY_CONDA_CHANNEL to a mirror of "
-            "conda-forge, or SKERRY_DATABASE_URL to a PostgreSQL server of your own."
+            f"conda-forge, or {package.alternative}."
         )
     (prefix / _COMPLETE).touch()

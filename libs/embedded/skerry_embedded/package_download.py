@@ -1,4 +1,4 @@
-"""A program that installs conda-forge's PostgreSQL: `VERSION PREFIX`. It prints why it failed."""
+"""A program that installs from conda-forge: `TITLE NAME VERSION PREFIX`. It prints any failure."""
 
 import asyncio
 import ctypes
@@ -35,12 +35,12 @@ class Bar(InstallerReporter):
         self._progress.update(self._task, completed=sum(self._downloaded.copy().values()))
 
 
-async def install(version: str, prefix: Path, bar: Bar) -> None:
+async def install(name: str, version: str, prefix: Path, bar: Bar) -> None:
     downloads = prefix / ".downloads"
     client = rattler.Client.default_client()
     packages = await rattler.solve(
         [os.environ.get("SKERRY_CONDA_CHANNEL") or "conda-forge"],
-        [f"postgresql =={version}"],
+        [f"{name} =={version}"],
         gateway=rattler.Gateway(cache_dir=downloads / "index", client=client),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
@@ -58,8 +58,8 @@ async def install(version: str, prefix: Path, bar: Bar) -> None:
     ctypes.CDLL(None).syncfs(os.open(prefix, os.O_RDONLY))
 
 
-def main(version: str, prefix: Path) -> int:
-    title = f"Installing PostgreSQL {version} (first start only)"
+def main(product: str, name: str, version: str, prefix: Path) -> int:
+    title = f"Installing {product} {version} (first start only)"
     console = Console(stderr=True)
     if not console.is_terminal:
         print(title, file=sys.stderr)
@@ -67,7 +67,7 @@ def main(version: str, prefix: Path) -> int:
     try:
         with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
             bar = Bar(progress, title)  # type: ignore[abstract]  # The other methods do nothing.
-            asyncio.run(install(version, prefix, bar))
+            asyncio.run(install(name, version, prefix, bar))
     except KeyboardInterrupt:
         return 1
     except Exception as error:  # rattler's exceptions share no base class.
@@ -78,4 +78,4 @@ def main(version: str, prefix: Path) -> int:
 
 if __name__ == "__main__":
     # rattler's threads can crash an interpreter that shuts down in the usual way.
-    os._exit(main(sys.argv[1], Path(sys.argv[2])))
+    os._exit(main(sys.argv[1], sys.argv[2], sys.argv[3], Path(sys.argv[4])))
