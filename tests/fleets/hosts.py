@@ -6,9 +6,9 @@ from skerry.common.v1.resources_pb2 import CPU_ARCH_X86, GPU_VENDOR_NVIDIA, GpuD
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.gateway.v1.internal_pb2 import HostFacts
 from skerry_chassis.times import to_timestamp
-from skerry_fleets.model import SHARED, Fleet, Host, Instance, InstancePhase, Size
-from skerry_fleets.sizing import GB
+from skerry_fleets.model import Fleet, Host, Instance, InstancePhase
 from skerry_spec import parse_gpu
+from skerry_spec.fitting import GB, SHARED, Size
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 from skerry.common.v1.resources_pb2 import CPU_ARCH_ARM, Resources
 from skerry.fleets.v1.spec_pb2 import RUNTIME_DOCKER, RUNTIME_PROCESS
-from skerry_fleets.model import AUTO, SHARED, InstancePhase, Size
+from skerry_fleets.model import InstancePhase
 from skerry_fleets.placement import Place, place, refusal
-from skerry_fleets.sizing import GB, least_size
 from skerry_fleets.usage import WHOLE_PPB, share_ppb
+from skerry_spec.fitting import AUTO, GB, SHARED, Size, least_size
 from tests.fleets.hosts import gpu, host, request
 
 

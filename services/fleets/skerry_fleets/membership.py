@@ -9,7 +9,8 @@ from skerry.fleets.v1.spec_pb2 import BlockMode, Blocks, FleetSpec, ProxyJump, R
 from skerry.gateway.v1.internal_pb2 import HostAccess, LocalTransport, SshLogin, SshTransport
 from skerry.money import parse_usd
 from skerry_fleets.instances import drain
-from skerry_fleets.model import AUTO, LEAVING, SHARED, Fleet, Instance, InstancePhase
+from skerry_fleets.model import LEAVING, Fleet, Instance, InstancePhase
+from skerry_spec.fitting import AUTO, SHARED
 from skerry_spec.references import resolve_secrets
 
 SSH_PORT = 22

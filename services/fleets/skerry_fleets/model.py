@@ -11,43 +11,13 @@ from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.gateway.v1.internal_pb2 import HostFacts
 from skerry.offers.v1.offers_pb2 import Offer
 from skerry_chassis.lifecycle import Lifecycle
+from skerry_spec.fitting import SHARED, Size
 
 LOCAL: Final = "local"
-# An instance's `blocks` is a number of equal shares, or one of these.
-SHARED: Final = 0
-AUTO: Final = -1
 
 _parse_facts = lru_cache(maxsize=4096)(HostFacts.FromString)
 _parse_offer = lru_cache(maxsize=4096)(Offer.FromString)
 _parse_template = lru_cache(maxsize=1024)(FleetSpec.FromString)
-
-
-@dataclass(frozen=True)
-class Size:
-    cpu_milli: int = 0
-    memory_bytes: int = 0
-    gpus: int = 0
-
-    def __add__(self, other: "Size") -> "Size":
-        return Size(
-            self.cpu_milli + other.cpu_milli,
-            self.memory_bytes + other.memory_bytes,
-            self.gpus + other.gpus,
-        )
-
-    def __sub__(self, other: "Size") -> "Size":
-        return Size(
-            self.cpu_milli - other.cpu_milli,
-            self.memory_bytes - other.memory_bytes,
-            self.gpus - other.gpus,
-        )
-
-    def within(self, room: "Size") -> bool:
-        return (
-            self.cpu_milli <= room.cpu_milli
-            and self.memory_bytes <= room.memory_bytes
-            and self.gpus <= room.gpus
-        )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry_fleets.model import LEAVING, LOCAL, Host, InstancePhase
-from skerry_fleets.sizing import Room, Share, share_of
+from skerry_fleets.sizing import share_of
 from skerry_fleets.suitability import (
     awaits_engine,
     defect,
@@ -14,6 +14,7 @@ from skerry_fleets.suitability import (
     needs_container,
     obstacle,
 )
+from skerry_spec.fitting import Room, Share
 
 FLEETS_NAMED = 4
 

@@ -9,7 +9,7 @@ from skerry_chassis.database import Database
 from skerry_chassis.ids import is_id, is_name
 from skerry_chassis.statements import Rows
 from skerry_chassis.transaction import Transaction
-from skerry_fleets.model import Allocation, Fleet, Host, Instance, Size
+from skerry_fleets.model import Allocation, Fleet, Host, Instance
 from skerry_fleets.tables import (
     HOLDING,
     LIVE,
@@ -21,6 +21,7 @@ from skerry_fleets.tables import (
     gpu_holds,
     instances,
 )
+from skerry_spec.fitting import Size
 
 Reader = Database | Transaction
 

@@ -5,9 +5,10 @@ from collections import Counter
 from skerry.common.v1.resources_pb2 import CpuArch, GpuDevice, Resources
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, InstanceChoice
 from skerry.fleets.v1.spec_pb2 import Runtime
-from skerry_fleets.model import LOCAL, SHARED, Host, Instance, Size
-from skerry_fleets.sizing import GB, Room, block_count, least_size, share_of
+from skerry_fleets.model import LOCAL, Host, Instance
+from skerry_fleets.sizing import block_count, share_of
 from skerry_spec import format_gpu
+from skerry_spec.fitting import GB, SHARED, Room, Size, least_size
 from skerry_spec.units import format_size
 
 _ARCHES: dict[int, str] = {CpuArch.CPU_ARCH_X86: "x86 ", CpuArch.CPU_ARCH_ARM: "Arm "}

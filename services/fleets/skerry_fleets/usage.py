@@ -6,7 +6,8 @@ from fractions import Fraction
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, Grant
 from skerry.metering.v1.internal_pb2 import Span
 from skerry_chassis.times import to_timestamp
-from skerry_fleets.model import Allocation, Fleet, Instance, Size
+from skerry_fleets.model import Allocation, Fleet, Instance
+from skerry_spec.fitting import Size
 
 WHOLE_PPB = 10**9
 OPENED, CLOSED = 1, 2

@@ -6,10 +6,10 @@ from skerry.fleets.v1 import fleets_pb2 as api
 from skerry.fleets.v1.spec_pb2 import RUNTIME_UNSPECIFIED, FleetSpec
 from skerry.money import format_usd
 from skerry_chassis.times import to_timestamp
-from skerry_fleets.model import LEAVING, Fleet, Host, InstancePhase, Size
-from skerry_fleets.sizing import GB
+from skerry_fleets.model import LEAVING, Fleet, Host, InstancePhase
 from skerry_fleets.suitability import defect, runtime_of
 from skerry_spec import redact
+from skerry_spec.fitting import GB, Size
 
 
 def show_fleet(fleet: Fleet, hosts: Sequence[Host], spec: FleetSpec | None = None) -> api.Fleet:

@@ -231,6 +231,7 @@ class Offer(_message.Message):
     AVAILABILITY_FIELD_NUMBER: _builtins.int
     INSTANCE_FIELD_NUMBER: _builtins.int
     PROVIDER_DATA_FIELD_NUMBER: _builtins.int
+    BACKEND_TYPE_FIELD_NUMBER: _builtins.int
     backend: _builtins.str
     """The backend's name. Empty for a host of your own."""
     region: _builtins.str
@@ -271,6 +272,8 @@ class Offer(_message.Message):
     """In a plan: the name of the instance, if it exists or is on its way."""
     provider_data: _builtins.str
     """What the catalog tells its backend about the machine, as JSON. Empty if nothing."""
+    backend_type: _builtins.str
+    """The backend's type, such as `command`."""
     def __init__(
         self,
         *,
@@ -293,10 +296,11 @@ class Offer(_message.Message):
         availability: Global___Availability.ValueType = ...,
         instance: _builtins.str = ...,
         provider_data: _builtins.str = ...,
+        backend_type: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability", b"availability", "available", b"available", "backend", b"backend", "cpu_arch", b"cpu_arch", "cpus", b"cpus", "disk_gb", b"disk_gb", "gpu_compute_capability", b"gpu_compute_capability", "gpu_count", b"gpu_count", "gpu_memory_gb", b"gpu_memory_gb", "gpu_name", b"gpu_name", "gpu_vendor", b"gpu_vendor", "instance", b"instance", "instance_type", b"instance_type", "memory_gb", b"memory_gb", "price_usd", b"price_usd", "provider_data", b"provider_data", "region", b"region", "spot", b"spot", "zone", b"zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability", b"availability", "available", b"available", "backend", b"backend", "backend_type", b"backend_type", "cpu_arch", b"cpu_arch", "cpus", b"cpus", "disk_gb", b"disk_gb", "gpu_compute_capability", b"gpu_compute_capability", "gpu_count", b"gpu_count", "gpu_memory_gb", b"gpu_memory_gb", "gpu_name", b"gpu_name", "gpu_vendor", b"gpu_vendor", "instance", b"instance", "instance_type", b"instance_type", "memory_gb", b"memory_gb", "price_usd", b"price_usd", "provider_data", b"provider_data", "region", b"region", "spot", b"spot", "zone", b"zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
