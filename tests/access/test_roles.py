@@ -21,6 +21,7 @@ OUTSIDER = {
 VIEWER = OUTSIDER | {
     *("GetRun", "ListRuns", "WatchRun", "ListJobs", "ListAttempts", "StreamLogs", "ListEvents"),
     *("ListSecrets", "GetFleet", "ListFleets", "WatchFleet", "BatchGetRunCosts", "ListMembers"),
+    *("PlanRun", "ExplainRun", "PlanFleet", "ListOffers"),
 }
 MEMBER = VIEWER | {
     *("ApplyRun", "StopRun", "SetSecret", "DeleteSecret", "GetUploadLimits", "WriteUpload"),

@@ -53,12 +53,12 @@ def test_a_bad_override_exits_2(offline, args, expected):
 
 
 def test_every_document_is_checked_before_the_server_is_needed(offline):
-    documents = [TASK, TASK + "files: [absent.txt]\n", "type: fleet\nname: lab\nnodes: 1\n"]
+    documents = [TASK, TASK + "files: [absent.txt]\n", "type: fleet\nname: lab\nnodes: 1\nretry: true\n"]
 
     result = offline.run(*FROM_STDIN, stdin="---\n".join(documents))
 
     assert result.code == 2
-    assert [line.split()[1] for line in result.err.splitlines()] == ["<stdin>:6:", "<stdin>:10:"]
+    assert [line.split()[1] for line in result.err.splitlines()] == ["<stdin>:6:", "<stdin>:11:"]
 
 
 def test_paths_start_at_the_files_folder_and_content_is_sent_once(shell):

@@ -19,6 +19,7 @@ from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.inputs import Progress, find_inputs
 from skerry.metering.v1 import metering_pb2
 from skerry.metering.v1.metering_pb2_grpc import CostServiceStub
+from skerry.plan_calls import PlanCalls
 from skerry.progress import describe, has_run, is_finished
 from skerry.runs.v1 import runs_pb2, secrets_pb2
 from skerry.runs.v1.runs_pb2 import Run
@@ -32,7 +33,7 @@ _MOST_PER_CALL = 1000
 _LONGEST_TIMEOUT = 365 * 24 * 3600
 
 
-class Client(AccessCalls):
+class Client(AccessCalls, PlanCalls):
     """Talks to one project of one server, and may be shared between threads.
 
     What is not given comes from SKERRY_ADDRESS, SKERRY_TOKEN and SKERRY_PROJECT, and then from the

@@ -45,6 +45,18 @@ class Name(click.ParamType[str]):
         return value
 
 
+class Names(click.ParamType[list[str]]):
+    """One name, or several with commas between them."""
+
+    name = "names"
+
+    def convert(
+        self, value: str, param: click.Parameter | None, ctx: click.Context | None
+    ) -> list[str]:
+        plain = Name(lambda _: ())
+        return [plain.convert(name.strip(), param, ctx) for name in value.split(",")]
+
+
 class ConfigurationFile(click.ParamType[str]):
     """A path, or `-`. Reading it reports what is wrong with it, along with other files' faults."""
 
@@ -57,6 +69,7 @@ class ConfigurationFile(click.ParamType[str]):
 
 
 FILE = ConfigurationFile()
+NAMES = Names()
 RUN = Name(lambda client: (run.name for run in client.list_runs()))
 ACTIVE_RUN = Name(lambda client: (run.name for run in client.list_runs(active_only=True)))
 FLEET = Name(lambda client: (fleet.name for fleet in client.list_fleets()))

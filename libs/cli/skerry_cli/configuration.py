@@ -39,7 +39,12 @@ def base_folder(path: str) -> Path:
 
 def obstacles(document: "Document", base: Path) -> list[Problem]:
     """Why a valid document cannot be applied: keys not yet acted on, and bad local paths."""
-    problems = skerry_spec.check_applicable(document.spec) + _bad_inputs(document.spec, base)
+    missing = [document.locate(one.field, one.message) for one in _bad_inputs(document.spec, base)]
+    return unapplied(document) + missing
+
+
+def unapplied(document: "Document") -> list[Problem]:
+    problems = skerry_spec.check_applicable(document.spec)
     return [document.locate(each.field, each.message) for each in problems]
 
 

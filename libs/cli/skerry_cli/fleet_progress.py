@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from skerry import Client
 
 _LEAVING = (InstanceStatus.INSTANCE_STATUS_DRAINING, InstanceStatus.INSTANCE_STATUS_TERMINATING)
+_ARRIVING = (
+    InstanceStatus.INSTANCE_STATUS_REQUESTED,
+    InstanceStatus.INSTANCE_STATUS_LAUNCHING,
+    InstanceStatus.INSTANCE_STATUS_ENROLLING,
+)
 _FAILED = (InstanceStatus.INSTANCE_STATUS_UNREACHABLE, InstanceStatus.INSTANCE_STATUS_UNHEALTHY)
 
 
@@ -29,7 +34,8 @@ def follow_fleet(client: "Client", fleet: Fleet, *, only_leaving: bool = False) 
             output.note(f"{name}: removed")
             del said[name]
         is_about_to_go = now.deleting and not now.instances and not now.HasField("delete_time")
-        return not is_about_to_go and not any(map(_is_changing, shown))
+        is_about_to_rent = now.pending_count and not now.message and not only_leaving
+        return not (is_about_to_go or is_about_to_rent or any(map(_is_changing, shown)))
 
     if not has_settled(fleet):
         with contextlib.closing(client.watch_fleet(fleet.id)) as changes:
@@ -43,6 +49,7 @@ def failures(fleet: Fleet) -> list[Instance]:
 
 def _is_changing(instance: Instance) -> bool:
     if instance.status in _LEAVING:
-        has_no_agent = not instance.total.cpus
-        return not instance.job_count and (instance.reachable or has_no_agent)
-    return instance.status == InstanceStatus.INSTANCE_STATUS_ENROLLING
+        # A rented machine is deleted through its provider, whether or not its agent answers.
+        needs_no_agent = not instance.total.cpus or instance.HasField("offer")
+        return not instance.job_count and (instance.reachable or needs_no_agent)
+    return instance.status in _ARRIVING

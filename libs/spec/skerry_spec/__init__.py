@@ -16,6 +16,7 @@ __all__ = [
     "format_range",
     "format_resources",
     "parse_gpu",
+    "parse_resources",
     "read_file",
     "read_text",
     "redact",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from skerry_spec.overrides import Overrides
     from skerry_spec.printing import to_yaml
     from skerry_spec.redaction import redact
+    from skerry_spec.resource_flags import parse_resources
     from skerry_spec.validation import validate
 else:
     _MODULES = {
@@ -44,6 +46,7 @@ else:
         "format_range": "formats",
         "format_resources": "formats",
         "parse_gpu": "gpu_requests",
+        "parse_resources": "resource_flags",
         "read_file": "files",
         "read_text": "files",
         "redact": "redaction",

@@ -16,6 +16,7 @@ from skerry_runs.costs import Costs
 from skerry_runs.dispatch import Dispatcher, record_attempt_reports
 from skerry_runs.logs import Logs
 from skerry_runs.model import Queue
+from skerry_runs.planning import Planner
 from skerry_runs.requirements import Requirements
 from skerry_runs.secret_servicer import SecretServicer
 from skerry_runs.secret_store import SecretStore
@@ -44,7 +45,8 @@ async def assemble(service: Service) -> None:
     dispatcher = Dispatcher(database, specs, secrets, hosts, limits, images_from_environment())
     copier = Transfers(database, specs, uploads, hosts)
 
-    servicer = RunServicer(database, specs, admission, costs, logs)
+    planner = Planner(database, specs, allocations)
+    servicer = RunServicer(database, specs, admission, planner, costs, logs)
     add_RunServiceServicer_to_server(servicer, service.server)
     add_SecretServiceServicer_to_server(SecretServicer(secrets), service.server)
     add_UploadServiceServicer_to_server(

@@ -64,7 +64,7 @@ class Admission:
         spec.name = (
             spec.name or f"{'task' if spec.type == RUN_TYPE_TASK else 'dev'}-{secrets.token_hex(4)}"
         )
-        task = _new_task(request.project, user, spec)
+        task = new_task(request.project, user, spec)
         new = store.NewTask(
             task,
             self._specs.seal(task.run, spec),
@@ -114,7 +114,7 @@ class Admission:
         return await store.find_task(self._database, project, run_id)
 
 
-def _new_task(project: str, user: User, spec: RunSpec) -> Task:
+def new_task(project: str, user: User, spec: RunSpec) -> Task:
     now = utc_now()
     run = Run(
         new_id(),

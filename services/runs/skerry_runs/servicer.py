@@ -7,6 +7,7 @@ from typing import Protocol
 
 import grpc
 
+from skerry.fleets.v1.plan_pb2 import Plan
 from skerry.runs.v1 import runs_pb2 as api
 from skerry.runs.v1.runs_pb2_grpc import RunServiceServicer
 from skerry.runs.v1.spec_pb2 import RunSpec
@@ -19,6 +20,7 @@ from skerry_runs.admission import Admission
 from skerry_runs.costs import Cost, Costs
 from skerry_runs.logs import Logs
 from skerry_runs.model import FINISHED, Task
+from skerry_runs.planning import Planner
 from skerry_runs.specs import Specs
 from skerry_runs.views import show_attempt, show_event, show_job, show_run
 
@@ -30,17 +32,30 @@ class NamesRun(Protocol):
 
 class RunServicer(RunServiceServicer):
     def __init__(
-        self, database: Database, specs: Specs, admission: Admission, costs: Costs, logs: Logs
+        self,
+        database: Database,
+        specs: Specs,
+        admission: Admission,
+        planner: Planner,
+        costs: Costs,
+        logs: Logs,
     ) -> None:
         self._database = database
         self._specs = specs
         self._admission = admission
+        self._planner = planner
         self._costs = costs
         self._logs = logs
 
     async def ApplyRun(self, request: api.ApplyRunRequest, context: object) -> api.Run:
         task, spec = await self._admission.apply(request, current_user.get())
         return show_run(task, await self._cost(task), spec)
+
+    async def PlanRun(self, request: api.PlanRunRequest, context: object) -> Plan:
+        return await self._planner.plan(request, current_user.get())
+
+    async def ExplainRun(self, request: api.ExplainRunRequest, context: object) -> Plan:
+        return await self._planner.explain(await self._find(request))
 
     async def GetRun(self, request: api.GetRunRequest, context: object) -> api.Run:
         task = await self._find(request)

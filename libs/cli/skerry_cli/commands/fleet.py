@@ -58,7 +58,8 @@ def delete_fleet(
 ) -> None:
     """Delete a fleet, or one of its instances.
 
-    Its hosts take no new work. Once their jobs have ended, the agent is removed from them.
+    Its hosts take no new work. Once their jobs have ended, the agent is removed from your own
+    hosts, and rented machines are given back.
     """
     if not yes:
         output.require_terminal("fleet delete")

@@ -56,12 +56,21 @@ def up(detach: bool, port: int) -> None:
 
 @click.command()
 def down() -> None:
-    """Stop the server and its local jobs, and keep the data."""
+    """Stop the server and its local jobs, and keep the data.
+
+    Rented machines are not given back. It warns of those that go on billing.
+    """
     with _server_home() as home:
+        from skerry_cli import billing
         from skerry_embedded import teardown
 
+        fleets = billing.fleets_of(home.root)
         was_up = teardown.down(home)
     output.show(["Skerry is down." if was_up else f"Skerry is not up in {home.root}."])
+    if fleets is None and was_up:
+        output.warn(billing.UNCHECKED)
+    elif warning := "\n".join(billing.still_billing(fleets or [])):
+        output.warn(warning)
 
 
 @click.command()

@@ -2,20 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 
 from skerry.fleets.v1.fleets_pb2 import Fleet, Instance, InstanceStatus
 from skerry.fleets.v1.spec_pb2 import Runtime
 from skerry_cli.output import Screen
 from skerry_cli.views.layout import Row, fields, table
-from skerry_cli.views.values import age, cost, local_time, status, word
+from skerry_cli.views.offers import rented_as
+from skerry_cli.views.specs import nodes
+from skerry_cli.views.values import age, cost, elapsed, local_time, status, word
 
 
 def fleets_table(fleets: Sequence[Fleet], now: datetime, screen: Screen) -> Iterator[str]:
     headings = ["NAME", "INSTANCES", "JOBS", "GPUS", "CPUS", "MEMORY", "PRICE/H", "AGE"]
     rows = [
-        Row([each.name, _census(each), *_usage(each.instances), age(each.create_time, now)])
+        Row(
+            [each.name, _census(each), *_usage(each.instances), age(each.create_time, now)],
+            each.message,
+        )
         for each in fleets
     ]
     return table(headings, rows, screen)
@@ -28,11 +33,15 @@ def fleet_details(fleet: Fleet, now: datetime, screen: Screen) -> Iterator[str]:
             ("ID", fleet.id),
             ("Created", f"{local_time(fleet.create_time)} ({age(fleet.create_time, now)} ago)"),
             ("Instances", _census(fleet)),
+            ("Message", fleet.message),
         ],
         screen,
     )
     rows = [
-        Row([each.name, status(InstanceStatus, each.status), *_usage([each])], _about(each))
+        Row(
+            [each.name, status(InstanceStatus, each.status), *_usage([each])],
+            _about(each) + _release(each, now),
+        )
         for each in fleet.instances
     ]
     if rows:
@@ -62,14 +71,23 @@ def _about(instance: Instance) -> str:
         f"{gpu.name} {gpu.memory_gb:g}GB" if gpu.memory_gb else gpu.name for gpu in instance.gpus
     )
     runtime = word(Runtime, instance.runtime) if instance.runtime and instance.address else ""
-    traits = [instance.address, *(f"{count} x {model}" for model, count in models.items()), runtime]
+    gpus = [f"{count} x {model}" for model, count in models.items()]
+    traits = [rented_as(instance.offer), instance.address, *gpus, runtime]
     return ": ".join(filter(None, [", ".join(filter(None, traits)), instance.message]))
+
+
+def _release(instance: Instance, now: datetime) -> str:
+    if not instance.HasField("release_time"):
+        return ""
+    return f"; given back in {elapsed(instance.release_time.ToDatetime(UTC) - now)} if still idle"
 
 
 def _census(fleet: Fleet) -> str:
     counts = Counter(word(InstanceStatus, instance.status) for instance in fleet.instances)
     census = ", ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "none"
-    return f"{census} (deleting)" if fleet.deleting else census
+    if fleet.deleting:
+        return f"{census} (deleting)"
+    return f"{census} (nodes {nodes(fleet.nodes)})" if fleet.HasField("nodes") else census
 
 
 def _usage(instances: Sequence[Instance]) -> list[str]:

@@ -3,9 +3,10 @@
 from google.protobuf.duration_pb2 import Duration
 
 import skerry_spec
-from skerry.fleets.v1.spec_pb2 import BlockMode, FleetSpec, Runtime
-from skerry.runs.v1.spec_pb2 import Repo, RunSpec
-from skerry_cli.views.values import word
+from skerry.common.v1.policies_pb2 import SpotPolicy
+from skerry.fleets.v1.spec_pb2 import BlockMode, FleetNodes, FleetSpec, Runtime
+from skerry.runs.v1.spec_pb2 import CreationPolicy, Repo, RunSpec
+from skerry_cli.views.values import Enum, word
 from skerry_spec.units import format_duration
 
 LINES_SHOWN = 10
@@ -35,6 +36,9 @@ def spec_fields(spec: RunSpec) -> list[tuple[str, str]]:
         ("Env", ", ".join(sorted(spec.env))),
         ("Working dir", spec.working_dir),
         ("Resources", skerry_spec.format_resources(spec.resources)),
+        *_rental_fields(spec),
+        ("Creation", _choice(CreationPolicy, spec.creation_policy)),
+        ("Priority", str(spec.priority or "")),
         ("Max duration", _limit(spec.max_duration) if spec.HasField("max_duration") else ""),
         ("Stop duration", _limit(spec.stop_duration) if spec.HasField("stop_duration") else ""),
     ]
@@ -51,11 +55,38 @@ def fleet_spec_fields(spec: FleetSpec) -> list[tuple[str, str]]:
     blocks = word(BlockMode, spec.blocks.mode) if spec.blocks.mode else str(spec.blocks.count or 1)
     return [
         *_under("Hosts", hosts),
+        ("Nodes", nodes(spec.nodes) if spec.HasField("nodes") else ""),
+        ("Resources", skerry_spec.format_resources(spec.resources)),
+        *_rental_fields(spec),
         ("Blocks", blocks),
         ("Runtime", word(Runtime, spec.runtime) if spec.runtime else ""),
         ("Price", f"${spec.price_usd} an hour for each host" if spec.price_usd else ""),
         ("Env", ", ".join(sorted(spec.env))),
     ]
+
+
+def nodes(count: FleetNodes) -> str:
+    """`2`, `1..` or `0..4, target 2`."""
+    most = count.max if count.HasField("max") else ""
+    ends = str(most) if most == count.min else f"{count.min}..{most}"
+    return ends + (f", target {count.target}" if count.target > count.min else "")
+
+
+def _rental_fields(spec: RunSpec | FleetSpec) -> list[tuple[str, str]]:
+    return [
+        ("Backends", ", ".join(spec.backends)),
+        ("Regions", ", ".join(spec.regions)),
+        ("Zones", ", ".join(spec.availability_zones)),
+        ("Instance types", ", ".join(spec.instance_types)),
+        ("Spot policy", _choice(SpotPolicy, spec.spot_policy)),
+        ("Max price", f"${spec.max_price_usd} an hour" if spec.max_price_usd else ""),
+        ("Idle duration", _limit(spec.idle_duration) if spec.HasField("idle_duration") else ""),
+        ("Tags", ", ".join(f"{key}={value}" for key, value in sorted(spec.tags.items()))),
+    ]
+
+
+def _choice(enum: Enum, number: int) -> str:
+    return word(enum, number).replace(" ", "-") if number else ""
 
 
 def _under(label: str, lines: list[str]) -> list[tuple[str, str]]:

@@ -18,27 +18,34 @@ _COLOURS = {
     "stopping": "yellow",
     "enrolling": "yellow",
     "draining": "yellow",
+    "requested": "yellow",
+    "launching": "yellow",
+    "starting": "yellow",
+    "terminating": "yellow",
     "running": "cyan",
     "busy": "cyan",
     "done": "green",
     "idle": "green",
     "failed": "red",
     "unreachable": "red",
+    "no capacity": "red",
+    "no quota": "red",
+    "out of service": "red",
 }
 
 
-class _Enum(Protocol):
+class Enum(Protocol):
     def items(self) -> Sequence[tuple[str, int]]: ...
 
 
-def word(enum: _Enum, number: int) -> str:
+def word(enum: Enum, number: int) -> str:
     """An enum's value in lower case, without its prefix. A newer server's may be unknown."""
     names = {value: name for name, value in enum.items()}
     prefix = names[0].removesuffix("UNSPECIFIED")
     return names.get(number, UNKNOWN).removeprefix(prefix).lower().replace("_", " ")
 
 
-def status(enum: _Enum, number: int) -> Cell:
+def status(enum: Enum, number: int) -> Cell:
     name = word(enum, number)
     return Cell(name, _COLOURS.get(name))
 
@@ -52,6 +59,10 @@ def cost(usd: str) -> str:
         return f"${amount:,.2f}"
     dollars, _, decimals = f"{amount:.{2 - amount.adjusted()}f}".partition(".")
     return f"${dollars}.{decimals.rstrip('0').ljust(2, '0')}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def byte_count(count: int) -> str:
