@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from skerry.gateway.v1.internal_pb2 import HostAccess, HostReports, HostState
 from skerry_chassis.outages import backoff, report
+from skerry_gateway.boot import Boot
 from skerry_gateway.courier import Courier
 from skerry_gateway.enrolment import Contested, Enrolment
 from skerry_gateway.grace import Grace
@@ -25,11 +26,19 @@ AFTER_BREAK = (0.02, 1.0)
 WITHIN_GRACE = (0.1, 5.0)
 AFTER_GRACE = (0.1, 10.0)
 AFTER_LASTING_FAULT = (2.0, 30.0)
+WHILE_BOOTING = (0.1, 0.5)
+# Its key or its Python may be yet to come. sshd shuts out those who fail to log in more often.
+AFTER_FAULT_WHILE_BOOTING = (0.5, 7.0)
 
 
 class Link:
     def __init__(
-        self, access: HostAccess, enrolment: Enrolment, outlets: Outlets, grace_seconds: float
+        self,
+        access: HostAccess,
+        enrolment: Enrolment,
+        outlets: Outlets,
+        grace_seconds: float,
+        boot: Boot,
     ) -> None:
         self._access = access
         self._enrolment = enrolment
@@ -41,6 +50,8 @@ class Link:
         self._try_now = asyncio.Event()
         self._grace = Grace(grace_seconds, self._try_now.set)
         self._failures = 0
+        self._boot = boot
+        self._boot_faults = 0
         self._handover: asyncio.Task[None] | None = None
         self.is_contested = False
         self.courier = Courier(self.shim)
@@ -111,7 +122,13 @@ class Link:
             self._outlets.running.forget_host(self._access.instance_id)
         self.is_contested = isinstance(error, Contested)
         self._failures += 1
-        if isinstance(error, LastingFault):
+        is_lasting = isinstance(error, LastingFault)
+        if self._boot.is_awaited and is_lasting:
+            self._boot_faults += 1
+            return backoff(self._boot_faults - 1, *AFTER_FAULT_WHILE_BOOTING)
+        if self._boot.is_awaited:
+            return backoff(self._failures - 1, *WHILE_BOOTING)
+        if is_lasting:
             return backoff(self._failures - 1, *AFTER_LASTING_FAULT)
         return backoff(self._failures - 1, *(AFTER_GRACE if is_lost else WITHIN_GRACE))
 
@@ -140,6 +157,7 @@ class Link:
                     self._shim = None
 
     def _begin(self, shim: Shim, replay: Replay, journal: News) -> None:
+        self._boot.end()
         self._forget_outage()
         self._outlets.running.forget_host(self._access.instance_id)
         self._note(journal, replay)

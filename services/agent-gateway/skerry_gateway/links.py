@@ -11,6 +11,7 @@ from typing import NoReturn
 from weakref import WeakValueDictionary
 
 from skerry.gateway.v1.internal_pb2 import HostAccess
+from skerry_gateway.boot import Boot
 from skerry_gateway.enrolment import Enrolment, Installation
 from skerry_gateway.host_store import Host, HostStore, Stage
 from skerry_gateway.link import Link
@@ -114,8 +115,9 @@ class Links:
         known = self._hosts.get(access.instance_id)
         self._hosts[access.instance_id] = host
         if known is None or known.access.version != access.version:
-            enrolment = Enrolment(self._installation, access, self._transport(access))
-            link = Link(access, enrolment, self._outlets, self._grace_seconds)
+            boot = Boot(is_expected=access.rented)
+            enrolment = Enrolment(self._installation, access, self._transport(access, boot))
+            link = Link(access, enrolment, self._outlets, self._grace_seconds, boot)
             self._links[access.instance_id] = link
             self._changed.set()
         if host.stage is Stage.LEAVING:
@@ -136,7 +138,7 @@ class Links:
             if link.is_contested:
                 link.try_now()
 
-    def _transport(self, access: HostAccess) -> Transport:
+    def _transport(self, access: HostAccess, boot: Boot) -> Transport:
         if not access.HasField("ssh"):
             return LocalTransport(self._local_folder)
         # Imported late, since it is slow to load. It logs every channel, and warns of old ciphers.
@@ -148,4 +150,4 @@ class Links:
         if access.ssh.HasField("jump"):
             jump = (access.ssh.jump.hostname, access.ssh.jump.port)
             turns = self._jump_turns.setdefault(jump, Turns(LOGINS_PER_JUMP_HOST, seconds=2))
-        return SshTransport(access.ssh, self._store.keys_of(access.instance_id), turns)
+        return SshTransport(access.ssh, self._store.keys_of(access.instance_id), turns, boot)

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import socket
+from typing import Any
 
 import asyncssh
 from asyncssh.public_key import get_default_public_key_algs
@@ -12,6 +13,8 @@ from skerry_gateway.host_store import HostKeys
 from skerry_gateway.transport import HostError, LastingFault
 
 LOGIN_SECONDS = 10.0
+# TCP tries again after 1, 3 and 7 seconds. Starting afresh keeps the tries a second apart.
+KNOCK_SECONDS = 1.5
 KEEPALIVE_SECONDS = 5.0
 KEEPALIVES_MISSED = 3
 CIPHERS = (
@@ -34,14 +37,39 @@ class Login:
         self._port = login.port or 22
         self.name = f"{role} {login.hostname}:{self._port}"
 
+    async def knock(self) -> socket.socket:
+        """Reach the port of a machine that drops packets until it has booted."""
+        loop = asyncio.get_running_loop()
+        failure: Exception = TimeoutError()
+        try:
+            async with asyncio.timeout(LOGIN_SECONDS):
+                found = await loop.getaddrinfo(
+                    self._login.hostname, self._port, type=socket.SOCK_STREAM
+                )
+        except (OSError, UnicodeError) as error:
+            raise self._explain(error) from None
+        for family, *_, address in found:
+            try:
+                return await _reach(family, address)
+            except OSError as error:
+                failure = error
+        if isinstance(failure, TimeoutError | ConnectionRefusedError):
+            raise HostError(
+                f"The {self.name} does not answer yet. If it has had time to boot, check that "
+                "it runs sshd, and that no firewall blocks the port."
+            )
+        raise self._explain(failure)
+
     async def connect(
-        self, jump: asyncssh.SSHClientConnection | None = None
+        self,
+        jump: asyncssh.SSHClientConnection | None = None,
+        answered: socket.socket | None = None,
     ) -> asyncssh.SSHClientConnection:
         self._key = self._key or await asyncio.to_thread(self._import_key)
         client = _Client(self._key, self._host_keys, self.name)
         try:
             async with asyncio.timeout(LOGIN_SECONDS):
-                connection = await self._open(client, jump)
+                connection = await self._open(client, jump, answered)
         except (OSError, asyncssh.Error, UnicodeError) as error:
             raise client.failure or self._explain(error) from None
         try:
@@ -52,12 +80,16 @@ class Login:
         return connection
 
     async def _open(
-        self, client: "_Client", jump: asyncssh.SSHClientConnection | None
+        self,
+        client: "_Client",
+        jump: asyncssh.SSHClientConnection | None,
+        answered: socket.socket | None,
     ) -> asyncssh.SSHClientConnection:
         return await asyncssh.connect(
             self._login.hostname,
             self._port,
             tunnel=jump,
+            sock=answered.dup() if answered else None,
             username=self._login.user,
             client_factory=lambda: client,
             config=None,
@@ -175,6 +207,18 @@ class _Client(asyncssh.SSHClient):
             "be intercepting the connection. If the machine was reinstalled, run "
             "`skerry fleet delete FLEET --instance NAME --force`, then apply again."
         )
+
+
+async def _reach(family: int, address: Any) -> socket.socket:
+    connection = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    try:
+        connection.setblocking(False)
+        async with asyncio.timeout(KNOCK_SECONDS):
+            await asyncio.get_running_loop().sock_connect(connection, address)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
 def _algorithms(pinned: bytes | None) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import asyncssh
 
 from skerry.gateway.v1 import internal_pb2 as internal
+from skerry_gateway.boot import Boot
 from skerry_gateway.host_store import HostKeys
 from skerry_gateway.ssh_login import Login
 from skerry_gateway.transport import (
@@ -31,10 +32,13 @@ Opener = Callable[[asyncssh.SSHClientConnection, Callable[[], Any]], Awaitable[A
 class SshTransport:
     agent_folder = ""
 
-    def __init__(self, way: internal.SshTransport, host_keys: HostKeys, login_turns: Turns) -> None:
+    def __init__(
+        self, way: internal.SshTransport, host_keys: HostKeys, login_turns: Turns, boot: Boot
+    ) -> None:
         self._host = Login("host", way.host, host_keys)
         self._jump = Login("jump host", way.jump, host_keys) if way.HasField("jump") else None
         self._login_turns = login_turns
+        self._boot = boot
         self._connection: asyncssh.SSHClientConnection | None = None
         self._tunnel: asyncssh.SSHClientConnection | None = None
 
@@ -43,8 +47,11 @@ class SshTransport:
         if await self._still_answers():
             return
         self.close()
-        async with self._login_turns.take():
-            first = await (self._jump or self._host).connect()
+        login = self._jump or self._host
+        # Before the turn, so that machines that are still off keep none from one that is up.
+        with await login.knock() if self._boot.is_awaited else contextlib.nullcontext() as answered:
+            async with self._login_turns.take():
+                first = await login.connect(answered=answered)
         if self._jump:
             self._tunnel = first
             self._connection = await self._host.connect(self._tunnel)

@@ -145,12 +145,17 @@ class HostAccess(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    RENTED_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """The instance's ID."""
     label: _builtins.str
     """What to call it in messages, such as `gpus-0 in fleet gpus`."""
     version: _builtins.int
     """Grows with each change. A change makes the gateway connect anew, and report on the host again."""
+    rented: _builtins.bool
+    """Whether it is a rented machine. One that has not answered yet is taken to be booting, and is
+    tried often.
+    """
     @_builtins.property
     def local(self) -> Global___LocalTransport:
         """The gateway's own machine."""
@@ -172,10 +177,11 @@ class HostAccess(_message.Message):
         label: _builtins.str = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         version: _builtins.int = ...,
+        rented: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["local", b"local", "ssh", b"ssh", "transport", b"transport"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "instance_id", b"instance_id", "label", b"label", "local", b"local", "ssh", b"ssh", "transport", b"transport", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "instance_id", b"instance_id", "label", b"label", "local", b"local", "rented", b"rented", "ssh", b"ssh", "transport", b"transport", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_transport: _TypeAlias = _typing.Literal["local", "ssh"]  # noqa: Y015
     _WhichOneofArgType_transport: _TypeAlias = _typing.Literal["transport", b"transport"]  # noqa: Y015
