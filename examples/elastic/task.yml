@@ -1,0 +1,6 @@
+type: task
+name: rented
+resources:
+  gpu: 1
+commands:
+  - nvidia-smi
