@@ -50,6 +50,7 @@ GRANT = Grant(fleet="f", instance="n", instance_id="i", start_time=to_timestamp(
 granted = update(granted=GRANT)
 lost = update(granted=GRANT, lost={"time": to_timestamp(LATER), "message": "Gone."})
 waiting, withdrawn = update(waiting="No room."), update(withdrawn=True)
+renting = update(waiting="Renting.", awaits_machine=True)
 
 
 def after(*steps):
@@ -63,6 +64,12 @@ def after(*steps):
     ("steps", "status", "reason", "owed"),
     [
         ([waiting], Status.QUEUED, None, Queue.CAPACITY),
+        ([renting], Status.PROVISIONING, None, None),
+        ([renting, waiting], Status.QUEUED, None, Queue.CAPACITY),
+        ([renting, granted], Status.PROVISIONING, None, Queue.DISPATCH),
+        ([renting, stop(), renting], Status.STOPPING, None, Queue.CAPACITY),
+        ([renting, stop(), withdrawn], Status.STOPPED, Reason.STOPPED_BY_USER, None),
+        ([renting, lost], Status.FAILED, Reason.INTERRUPTED, None),
         ([granted, waiting], Status.PROVISIONING, None, Queue.DISPATCH),
         ([granted, report()], Status.RUNNING, None, None),
         ([granted, report("EXITED", 0)], Status.DONE, Reason.COMPLETED, None),
@@ -96,12 +103,16 @@ def test_an_attempt_ends_when_its_host_says_and_never_before_it_started():
     assert after(granted, report("EXITED", 0, time=NOON - timedelta(1))).attempt.end_time == NOON
 
 
+def test_waiting_for_a_machine_is_not_charged():
+    assert after(renting).attempt.start_time is None
+
+
 def test_a_signal_is_named():
     assert "SIGKILL" in after(granted, report("EXITED", 137)).run.message
 
 
 CAUSES = [name.removeprefix("EXIT_CAUSE_") for name in ExitCause.keys()[1:]]
-STEPS = [granted, lost, waiting, withdrawn, stop(), stop(True), report()] + [
+STEPS = [granted, lost, waiting, renting, withdrawn, stop(), stop(True), report()] + [
     report(cause, code, began) for cause in CAUSES for code in (None, 0) for began in (True, False)
 ]
 

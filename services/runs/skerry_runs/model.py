@@ -50,7 +50,13 @@ ATTEMPT: Final = Lifecycle(
     {
         # Even a queued attempt passes through STOPPING: fleets may just have placed it.
         Status.QUEUED: {Status.PROVISIONING, Status.STOPPING},
-        Status.PROVISIONING: {Status.RUNNING, Status.STOPPING, Status.FAILED, Status.STOPPED},
+        Status.PROVISIONING: {
+            Status.QUEUED,  # The machine that it waited for is not coming, or went to another.
+            Status.RUNNING,
+            Status.STOPPING,
+            Status.FAILED,
+            Status.STOPPED,
+        },
         Status.RUNNING: {Status.STOPPING, *FINISHED},
         # The commands may end by themselves before the stop reaches them.
         Status.STOPPING: FINISHED,

@@ -12,7 +12,8 @@ from skerry_chassis.database import Database
 from skerry_runs import store
 from skerry_runs.admission import CHECK_SECONDS, new_task
 from skerry_runs.capacity import allocation_request
-from skerry_runs.model import FINISHED, Status, Task
+from skerry_runs.model import FINISHED, Task
+from skerry_runs.progress import awaits_capacity
 from skerry_runs.specs import Specs
 
 if TYPE_CHECKING:
@@ -32,12 +33,12 @@ class Planner:
         return await self._ask(new_task(request.project, user, spec), spec)
 
     async def explain(self, task: Task) -> Plan:
-        if task.attempt.status is Status.QUEUED:
+        if awaits_capacity(task.attempt):
             spec = (await self._specs.of_runs([task.run]))[task.run.id]
             plan = await self._ask(task, spec)
             # If it was placed meanwhile, the plan has found it in its own way.
             (task,) = await store.tasks_of_attempts(self._database, [task.attempt.id])
-            if task.attempt.status is Status.QUEUED:
+            if awaits_capacity(task.attempt):
                 return plan
         return _settled(task)
 

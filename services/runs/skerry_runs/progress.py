@@ -77,8 +77,10 @@ def allocation_changed(task: Task, update: AllocationUpdate, now: datetime) -> T
         reason = Reason.ABORTED if attempt.abort else Reason.STOPPED_BY_USER
         task = _with_attempt(task, replace(attempt, reason=reason, end_time=now))
         return _step(task, Status.STOPPED, "Stopped by a user before it had capacity.", now)
-    if update.waiting and attempt.status is Status.QUEUED:
-        return _explain(task, update.waiting, now)
+    if update.waiting and awaits_capacity(attempt):
+        status = Status.PROVISIONING if update.awaits_machine else Status.QUEUED
+        if (status, update.waiting) != (attempt.status, attempt.message):
+            return _step(task, status, update.waiting, now)
     return task
 
 
@@ -124,11 +126,16 @@ def host_not_reached(task: Task, now: datetime, *, error: str) -> Task:
     return _explain(task, f"Waiting for instance {task.attempt.instance}. {error}", now)
 
 
+def awaits_capacity(attempt: Attempt) -> bool:
+    """A machine that is on its way holds nothing for it yet, and may never come."""
+    return attempt.status in (Status.QUEUED, Status.PROVISIONING) and not attempt.instance_id
+
+
 def owed(attempt: Attempt) -> Queue | None:
     """The queue of the call that an attempt in this state needs."""
-    if attempt.status not in (Status.QUEUED, Status.PROVISIONING, Status.STOPPING):
-        return None
-    return Queue.DISPATCH if attempt.instance_id else Queue.CAPACITY
+    if attempt.instance_id:
+        return Queue.DISPATCH if attempt.status in (Status.PROVISIONING, Status.STOPPING) else None
+    return Queue.CAPACITY if attempt.status in (Status.QUEUED, Status.STOPPING) else None
 
 
 def newly_owed(before: Attempt, after: Attempt) -> Queue | None:
