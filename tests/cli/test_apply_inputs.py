@@ -53,7 +53,11 @@ def test_a_bad_override_exits_2(offline, args, expected):
 
 
 def test_every_document_is_checked_before_the_server_is_needed(offline):
-    documents = [TASK, TASK + "files: [absent.txt]\n", "type: fleet\nname: lab\nnodes: 1\nretry: true\n"]
+    documents = [
+        TASK,
+        TASK + "files: [absent.txt]\n",
+        "type: fleet\nname: lab\nnodes: 1\nretry: true\n",
+    ]
 
     result = offline.run(*FROM_STDIN, stdin="---\n".join(documents))
 

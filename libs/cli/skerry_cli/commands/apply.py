@@ -9,54 +9,45 @@ from typing import TYPE_CHECKING
 import click
 
 import skerry_spec
-from skerry.errors import InputError
+from skerry.errors import FailedPreconditionError, InputError, SkerryError
 from skerry.fleets.v1.fleets_pb2 import Fleet
+from skerry.fleets.v1.plan_pb2 import PLAN_OUTCOME_REFUSE, Plan
 from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.runs.v1.runs_pb2 import Run
 from skerry.runs.v1.spec_pb2 import RunSpec, RunType
 from skerry_cli import configuration, output
-from skerry_cli.arguments import FILE, json_option, yes_option
+from skerry_cli.arguments import json_option, yes_option
 from skerry_cli.exit_codes import FAILURE, SUCCESS
 from skerry_cli.fleet_progress import failures, follow_fleet
 from skerry_cli.following import follow_all
 from skerry_cli.identity_files import with_keys
 from skerry_cli.output import Screen
+from skerry_cli.planning import (
+    FileCommand,
+    file_options,
+    follows_a_fleet,
+    plan_of,
+    summary,
+    warn_of_catalogs,
+)
 from skerry_cli.session import connect
 from skerry_cli.upload_progress import UploadProgress
-from skerry_cli.views.layout import fields
-from skerry_cli.views.specs import fleet_spec_fields, spec_fields
-from skerry_cli.views.values import word
+from skerry_cli.views.plans import plan_details
+from skerry_cli.views.values import counted
 from skerry_spec import SpecError
 
 if TYPE_CHECKING:
     from skerry import Client
     from skerry_spec import Document, Spec
 
-
-class ApplyCommand(click.Command):
-    """Only what follows `--` is for the job. Otherwise `-f *.yml` would make arguments of files."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        after_dashes = len(args) - args.index("--") - 1 if "--" in args else 0
-        rest = super().parse_args(ctx, args)
-        if not ctx.resilient_parsing and len(ctx.params["args"]) > after_dashes:
-            ctx.fail("`apply` takes one file, after -f. Arguments for the job go after `--`.")
-        return rest
+OFFERS_SHOWN = 3
 
 
-@click.command(cls=ApplyCommand)
-@click.option(
-    "-f", "--file", "path", type=FILE, required=True, help="The file; - is standard input."
-)
-@click.option("--name", metavar="NAME", help="Name the run, in place of the file's name.")
-@click.option("--gpu", metavar="SPEC", help="Ask for these GPUs, such as H100:2.")
-@click.option(
-    "-e", "--env", metavar="K[=V]", multiple=True, help="Set a variable; a bare K copies yours."
-)
+@click.command(cls=FileCommand)
+@file_options
 @yes_option
 @click.option("-d", "--detach", is_flag=True, help="Print the name and return.")
 @json_option
-@click.argument("args", metavar="[-- ARGS]", nargs=-1)
 @click.pass_context
 def apply(
     ctx: click.Context,
@@ -69,7 +60,7 @@ def apply(
     as_json: bool,
     args: tuple[str, ...],
 ) -> None:
-    """Apply the runs and fleets in a file.
+    """Plan and apply the runs and fleets in a file.
 
     Follows a job's output and exits with its code, and a fleet until its hosts have enrolled.
     Ctrl-C detaches and leaves the work going.
@@ -82,8 +73,8 @@ def apply(
         output.require_terminal("apply")
     with connect() as client:
         _check_secrets(client, documents)
-        for document in documents:
-            _summarise(document.spec)
+        # Nobody waits to read a plan that is neither asked about nor followed.
+        _preview(client, documents, with_plans=not (yes and detach))
         if not yes and not output.confirm("Apply?"):
             output.note("Nothing was applied.")
             ctx.exit(FAILURE)
@@ -124,14 +115,21 @@ def _check_secrets(client: "Client", documents: "Sequence[Document]") -> None:
         raise click.ClickException("\n".join(missing))
 
 
-def _summarise(spec: "Spec") -> None:
-    shown = skerry_spec.redact(spec)
-    if isinstance(shown, FleetSpec):
-        kind, details = "Fleet", fleet_spec_fields(shown)
-    else:
-        kind, details = word(RunType, shown.type).capitalize(), spec_fields(shown)
-    title = (kind, spec.name or "(Skerry will name it)")
-    output.tell([*fields([title, *details], Screen.of(sys.stderr)), ""])
+def _preview(client: "Client", documents: "Sequence[Document]", *, with_plans: bool) -> None:
+    """Show each document and its plan. A run that would be refused ends the command."""
+    for position, document in enumerate(documents):
+        output.tell([*summary(document.spec, Screen.of(sys.stderr)), ""])
+        if with_plans and follows_a_fleet(documents, position):
+            output.tell(["It is placed once the fleets above have been applied.", ""])
+        elif with_plans:
+            _show_plan(plan := plan_of(client, document.spec))
+            if plan.outcome == PLAN_OUTCOME_REFUSE and isinstance(document.spec, RunSpec):
+                raise click.ClickException("No fleet could ever hold the run. Nothing was applied.")
+
+
+def _show_plan(plan: Plan) -> None:
+    output.tell([*plan_details(plan, OFFERS_SHOWN, Screen.of(sys.stderr)), ""])
+    warn_of_catalogs(plan.catalogs)
 
 
 def _complete(client: "Client", document: "Document", base: Path) -> "Spec":
@@ -146,7 +144,13 @@ def _complete(client: "Client", document: "Document", base: Path) -> "Spec":
 
 
 def _start(client: "Client", spec: RunSpec, detach: bool, as_json: bool) -> Run:
-    run = client.apply_run(spec)
+    try:
+        run = client.apply_run(spec)
+    except FailedPreconditionError as refusal:
+        if refusal.reason == "NO_FLEET_FITS":
+            with contextlib.suppress(SkerryError):
+                _show_plan(client.plan_run(spec))
+        raise
     if not detach:
         output.note(f"{run.name}: applied")
         return run
@@ -168,8 +172,18 @@ def _apply_fleet(client: "Client", spec: FleetSpec, detach: bool, as_json: bool)
         fleet = follow_fleet(client, fleet)
     if detach or as_json:
         _print(fleet, as_json)
-    if detach or not (failed := failures(fleet)):
-        return True
+    return detach or _is_whole(fleet)
+
+
+def _is_whole(fleet: Fleet) -> bool:
+    """If it is not, this says what it lacks."""
+    if fleet.pending_count:
+        output.error(
+            f"{fleet.name} is short of {counted(fleet.pending_count, 'machine')}. {fleet.message}\n"
+            f"Skerry keeps trying to rent; `skerry fleet delete {fleet.name}` stops that."
+        )
+    if not (failed := failures(fleet)):
+        return not fleet.pending_count
     output.error(
         f"Hosts of {fleet.name} that cannot take work: {len(failed)} of {len(fleet.instances)}. "
         f"Skerry keeps trying them; `skerry fleet get {fleet.name}` shows how they are."
