@@ -7,12 +7,13 @@ import tempfile
 
 import pytest
 
-from tests.bench import containers, footprint, ssh, tasks
+from tests.bench import containers, footprint, plans, ssh, tasks
 from tests.support.system import System
 
 BENCHMARKS = {
     "tasks": tasks.measure,
     "footprint": footprint.measure,
+    "plans": plans.measure,
     "ssh": ssh.measure,
     "containers": containers.measure,
 }
