@@ -33,7 +33,7 @@ class _RunStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunStatus.V
     RUN_STATUS_QUEUED: _RunStatus.ValueType  # 1
     """Waiting for capacity."""
     RUN_STATUS_PROVISIONING: _RunStatus.ValueType  # 2
-    """It has capacity and is being started."""
+    """A machine is on its way for it, or it has capacity and is being started."""
     RUN_STATUS_RUNNING: _RunStatus.ValueType  # 3
     """Its commands are running."""
     RUN_STATUS_STOPPING: _RunStatus.ValueType  # 4
@@ -53,7 +53,7 @@ RUN_STATUS_UNSPECIFIED: RunStatus.ValueType  # 0
 RUN_STATUS_QUEUED: RunStatus.ValueType  # 1
 """Waiting for capacity."""
 RUN_STATUS_PROVISIONING: RunStatus.ValueType  # 2
-"""It has capacity and is being started."""
+"""A machine is on its way for it, or it has capacity and is being started."""
 RUN_STATUS_RUNNING: RunStatus.ValueType  # 3
 """Its commands are running."""
 RUN_STATUS_STOPPING: RunStatus.ValueType  # 4
@@ -77,7 +77,7 @@ class _JobStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_JobStatus.V
     JOB_STATUS_QUEUED: _JobStatus.ValueType  # 1
     """Waiting for capacity."""
     JOB_STATUS_PROVISIONING: _JobStatus.ValueType  # 2
-    """It has capacity and is being started."""
+    """A machine is on its way for it, or it has capacity and is being started."""
     JOB_STATUS_RUNNING: _JobStatus.ValueType  # 3
     """Its commands are running."""
     JOB_STATUS_STOPPING: _JobStatus.ValueType  # 4
@@ -97,7 +97,7 @@ JOB_STATUS_UNSPECIFIED: JobStatus.ValueType  # 0
 JOB_STATUS_QUEUED: JobStatus.ValueType  # 1
 """Waiting for capacity."""
 JOB_STATUS_PROVISIONING: JobStatus.ValueType  # 2
-"""It has capacity and is being started."""
+"""A machine is on its way for it, or it has capacity and is being started."""
 JOB_STATUS_RUNNING: JobStatus.ValueType  # 3
 """Its commands are running."""
 JOB_STATUS_STOPPING: JobStatus.ValueType  # 4
@@ -121,7 +121,7 @@ class _AttemptStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Attempt
     ATTEMPT_STATUS_QUEUED: _AttemptStatus.ValueType  # 1
     """Waiting for capacity."""
     ATTEMPT_STATUS_PROVISIONING: _AttemptStatus.ValueType  # 2
-    """It holds capacity, and the host is starting it."""
+    """A machine is on its way for it, or it holds capacity and the host is starting it."""
     ATTEMPT_STATUS_RUNNING: _AttemptStatus.ValueType  # 3
     """Its commands are running."""
     ATTEMPT_STATUS_STOPPING: _AttemptStatus.ValueType  # 4
@@ -141,7 +141,7 @@ ATTEMPT_STATUS_UNSPECIFIED: AttemptStatus.ValueType  # 0
 ATTEMPT_STATUS_QUEUED: AttemptStatus.ValueType  # 1
 """Waiting for capacity."""
 ATTEMPT_STATUS_PROVISIONING: AttemptStatus.ValueType  # 2
-"""It holds capacity, and the host is starting it."""
+"""A machine is on its way for it, or it holds capacity and the host is starting it."""
 ATTEMPT_STATUS_RUNNING: AttemptStatus.ValueType  # 3
 """Its commands are running."""
 ATTEMPT_STATUS_STOPPING: AttemptStatus.ValueType  # 4
