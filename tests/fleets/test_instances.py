@@ -5,10 +5,12 @@ import pytest
 
 from skerry.common.v1.resources_pb2 import GpuDevice
 from skerry.gateway.v1.internal_pb2 import HostState
-from skerry_fleets import instances
+from skerry_fleets import deadlines, instances
 from skerry_fleets.gpu_models import as_catalogued
-from skerry_fleets.model import ENROLLING_DEADLINE, InstancePhase
+from skerry_fleets.model import InstancePhase
 from tests.fleets.hosts import NOON, facts, gpu, host
+
+ENROLLING_DEADLINE = deadlines.OWN[InstancePhase.ENROLLING]
 
 
 @pytest.mark.parametrize(

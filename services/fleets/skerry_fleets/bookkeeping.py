@@ -1,7 +1,8 @@
 """Committing a change to an instance or an allocation, with all that must follow from it."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -15,15 +16,28 @@ from skerry_chassis.times import to_timestamp
 from skerry_chassis.transaction import Transaction
 from skerry_fleets import allocations, store
 from skerry_fleets.membership import blocks_of, free_names
-from skerry_fleets.model import Allocation, AllocationPhase, Fleet, Instance, InstancePhase
+from skerry_fleets.model import (
+    ARRIVING,
+    LEAVING,
+    LINKED,
+    Allocation,
+    AllocationPhase,
+    Fleet,
+    Host,
+    Instance,
+    InstancePhase,
+)
 from skerry_fleets.queues import (
     INSTANCES,
+    REAPER,
+    SWEEPS,
     fleet_topic,
     machines_queue,
     tell_metering,
     tell_runs,
     wake_scheduler,
 )
+from skerry_fleets.scale_down import staying
 from skerry_fleets.usage import allocation_span, instance_span
 
 
@@ -62,7 +76,6 @@ def request_instance(
         idle_seconds=None if idle is None or idle.seconds < 0 else idle.ToNanoseconds() / 1e9,
     )
     commit_instance(tx, fleet, None, instance, now)
-    tx.wake(machines_queue(offer.backend), instance.id)
     return instance
 
 
@@ -76,13 +89,46 @@ def commit_instance(
     if old and old.span_id and (gone or new.rate_nanos != old.rate_nanos):
         tell_metering(tx, instance_span(fleet, old, end_time=now))
         new = replace(new, span_id=None, span_start=None)
-    if new.has_enrolled and not new.span_id and not gone:
-        new = replace(new, span_id=new_id(), span_start=now)
+    if (new.has_enrolled or new.span_start) and not new.span_id and not gone:
+        new = replace(new, span_id=new_id(), span_start=new.span_start or now)
         tell_metering(tx, instance_span(fleet, new))
     (store.save_instance if old else store.add_instance)(tx, new)
     tx.wake(INSTANCES, new.id)
     tx.announce([fleet_topic(fleet.id)])
     wake_scheduler(tx)
+    if new.is_rented:
+        _wake_for_machine(tx, old, new)
+
+
+def _wake_for_machine(tx: Transaction, old: Instance | None, new: Instance) -> None:
+    if new.phase is InstancePhase.READY:
+        tx.wake(REAPER, new.fleet_id)
+    if old and old.reachable and not new.reachable and new.phase in LINKED:
+        tx.wake(SWEEPS, new.backend)  # Its provider may have taken it back.
+    is_new_phase = old is None or old.phase is not new.phase
+    if is_new_phase and new.phase in (InstancePhase.REQUESTED, InstancePhase.DELETING):
+        tx.wake(machines_queue(new.backend), new.id)
+
+
+async def commit_machines(
+    tx: Transaction, changes: Sequence[tuple[Host, Instance]], now: datetime
+) -> None:
+    """Commit what a provider's word has made of rented machines."""
+    shortfall: Counter[Fleet] = Counter()
+    for host, new in changes:
+        old = host.instance
+        if new.phase is not old.phase and new.phase not in LINKED and host.job_count:
+            why = f"Instance {new.name} is gone. {new.farewell}".strip()
+            await lose_attempts(tx, new, why, now, release=True)
+        if new.for_target and old.phase in ARRIVING and new.phase in LEAVING:
+            shortfall[host.fleet] += 1
+        commit_instance(tx, host.fleet, old, new, now)
+    for fleet, count in shortfall.items():
+        nodes = fleet.template.nodes
+        if nodes.target > nodes.min:
+            others = len(staying(await store.hosts_of_fleets(tx, [fleet.id]))) - count
+            owed = max(0, min(fleet.owed + count, nodes.target - others))
+            commit_fleet(tx, replace(fleet, owed=owed))
 
 
 def commit_allocation(tx: Transaction, old: Allocation, new: Allocation) -> None:

@@ -8,7 +8,7 @@ from skerry_chassis.times import utc_now
 from skerry_fleets import instances, store
 from skerry_fleets.allocations import reported
 from skerry_fleets.bookkeeping import commit_allocation, commit_instance, lose_attempts
-from skerry_fleets.queues import INSTANCES, wake_scheduler
+from skerry_fleets.queues import INSTANCES, REAPER, wake_scheduler
 
 
 async def record_host_reports(database: Database, reports: HostReports) -> None:
@@ -29,15 +29,19 @@ async def _record_attempts(database: Database, reports: Mapping[str, AttemptRepo
             return
     async with database.transaction() as tx:
         await store.lock_capacity(tx)
+        freed = set()
         for old in await store.allocations_by_id(tx, list(reports)):
-            commit_allocation(tx, old, reported(old, reports[old.id]))
-        any_waiting, draining = await store.awaiting_releases(tx)
+            new = reported(old, reports[old.id])
+            commit_allocation(tx, old, new)
+            if new.phase is not old.phase and new.instance_id:
+                freed.add(new.instance_id)
+        any_waiting, draining, cloud_fleets = await store.note_job_ends(tx, list(freed), utc_now())
         if any_waiting:
             wake_scheduler(tx)
-        for instance_id in {report.instance_id for report in reports.values()}.intersection(
-            draining
-        ):
+        for instance_id in draining:
             tx.wake(INSTANCES, instance_id)
+        for fleet_id in cloud_fleets:
+            tx.wake(REAPER, fleet_id)
 
 
 async def _record_states(database: Database, states: Sequence[HostState]) -> None:

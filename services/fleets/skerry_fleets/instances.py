@@ -4,8 +4,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from skerry.gateway.v1.internal_pb2 import HostFacts, HostState
+from skerry_fleets.deadlines import is_overdue
 from skerry_fleets.gpu_models import as_catalogued
-from skerry_fleets.model import ENROLLING_DEADLINE, LEAVING, Host, Instance, InstancePhase
+from skerry_fleets.model import LEAVING, LINKED, Host, Instance, InstancePhase
 
 _VANISHED = (
     "It has vanished from the host. Reset it, or restart the host; "
@@ -19,8 +20,14 @@ def observe(instance: Instance, state: HostState, now: datetime) -> Instance:
         return instance
     if state.removed:
         is_awaited = instance.phase is InstancePhase.TERMINATING
-        return instance.advance(InstancePhase.TERMINATED, now) if is_awaited else instance
+        return _let_go(instance, now) if is_awaited else instance
     reachable = state.HasField("connected")
+    if instance.is_rented and not instance.has_enrolled:
+        if not reachable:  # It is still booting.
+            return replace(instance, problem=state.unreachable)
+        instance = replace(instance, idle_since=now)
+    if instance.is_rented and state.lost:
+        return give_back(instance, now, f"It was unreachable for too long. {state.unreachable}")
     if instance.phase not in LEAVING:
         instance = instance.advance(
             InstancePhase.READY if reachable else InstancePhase.UNREACHABLE, now
@@ -48,35 +55,64 @@ def why_attempts_are_lost(instance: Instance, state: HostState) -> str:
     return ""
 
 
-def drain(instance: Instance, now: datetime) -> Instance:
-    return instance if instance.phase in LEAVING else instance.advance(InstancePhase.DRAINING, now)
+def drain(instance: Instance, now: datetime, why: str = "") -> Instance:
+    if instance.phase in LEAVING:
+        return instance
+    if instance.is_rented and not instance.has_enrolled:
+        return give_back(instance, now, why)
+    farewell = why if instance.is_rented else ""
+    return replace(instance.advance(InstancePhase.DRAINING, now), farewell=farewell)
+
+
+def give_back(instance: Instance, now: datetime, why: str = "") -> Instance:
+    """Have a rented machine deleted, unless its provider cannot have made it."""
+    if instance.phase in (InstancePhase.DELETING, InstancePhase.TERMINATED):
+        return instance
+    phase = InstancePhase.DELETING if instance.ask_time else InstancePhase.TERMINATED
+    return replace(
+        instance.advance(phase, now),
+        reachable=False,
+        problem="",
+        absent_since=None,
+        farewell=why or instance.farewell,
+    )
+
+
+def declare_gone(instance: Instance, now: datetime) -> Instance:
+    """An operator's word. A provider is still asked, unless asking it is what fails."""
+    is_stuck = instance.phase is InstancePhase.DELETING and instance.problem
+    if instance.is_rented and not is_stuck:
+        return give_back(instance, now)
+    return instance.advance(InstancePhase.TERMINATED, now)
 
 
 def progress(host: Host, now: datetime) -> Instance:
     """Take the step that time, or the end of the host's last job, calls for."""
     instance = host.instance
     if instance.phase is InstancePhase.DRAINING and not host.job_count:
-        has_agent = instance.has_enrolled
-        return instance.advance(
-            InstancePhase.TERMINATING if has_agent else InstancePhase.TERMINATED, now
-        )
-    if (due := deadline(instance)) and now >= due:
-        problem = "The gateway has not reported on it. See the agent-gateway's log."
-        return replace(
-            instance.advance(InstancePhase.UNREACHABLE, now), reachable=False, problem=problem
-        )
-    return instance
+        if instance.has_enrolled:
+            return instance.advance(InstancePhase.TERMINATING, now)
+        return _let_go(instance, now)
+    if not is_overdue(instance, now):
+        return instance
+    if instance.phase is InstancePhase.TERMINATING:
+        return give_back(instance, now)
+    if instance.is_rented:
+        return instance  # Its other deadlines need its provider, so `machines` has their exits.
+    problem = "The gateway has not reported on it. See the agent-gateway's log."
+    return replace(
+        instance.advance(InstancePhase.UNREACHABLE, now), reachable=False, problem=problem
+    )
 
 
-def deadline(instance: Instance) -> datetime | None:
-    enrolling = instance.phase is InstancePhase.ENROLLING
-    return instance.since + ENROLLING_DEADLINE if enrolling else None
+def _let_go(instance: Instance, now: datetime) -> Instance:
+    if instance.is_rented:
+        return give_back(instance, now)
+    return instance.advance(InstancePhase.TERMINATED, now)
 
 
 def _is_current(instance: Instance, state: HostState) -> bool:
-    return (
-        instance.phase is not InstancePhase.TERMINATED and state.version == instance.access_version
-    )
+    return instance.phase in LINKED and state.version == instance.access_version
 
 
 def _recorded_facts(found: HostFacts, known: HostFacts) -> HostFacts:

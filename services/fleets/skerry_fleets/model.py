@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import StrEnum, auto
 from functools import lru_cache
 from typing import Final
@@ -69,8 +69,11 @@ ARRIVING: Final = frozenset(
     {InstancePhase.REQUESTED, InstancePhase.LAUNCHING, InstancePhase.ENROLLING}
 )
 LEAVING: Final = frozenset(InstancePhase) - _SERVING - ARRIVING
+# The gateway keeps a connection to these.
+LINKED: Final = frozenset(_SERVING | {InstancePhase.DRAINING, InstancePhase.TERMINATING})
 
-# The deadline of each transient phase is in `patience`, and its exit in `instances`.
+# The deadline of each transient phase is in `deadlines`, and its exit in `instances` or
+# `machines`.
 INSTANCE: Final = Lifecycle(
     "instance",
     {
@@ -81,7 +84,8 @@ INSTANCE: Final = Lifecycle(
             InstancePhase.DELETING,
             InstancePhase.TERMINATED,
         },
-        **dict.fromkeys(_SERVING, _SERVING | {InstancePhase.DRAINING}),
+        # A rented machine that is lost has nothing to drain.
+        **dict.fromkeys(_SERVING, _SERVING | {InstancePhase.DRAINING, InstancePhase.DELETING}),
         # Until a host of one's own is gone, a spec that names it again takes it back.
         **dict.fromkeys(
             (InstancePhase.DRAINING, InstancePhase.TERMINATING),
@@ -98,8 +102,6 @@ INSTANCE: Final = Lifecycle(
         InstancePhase.TERMINATED: set(),
     },
 )
-# Leaving has no deadline: it ends when the host confirms, or an operator declares it gone.
-ENROLLING_DEADLINE: Final = timedelta(seconds=120)
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,8 @@ class Instance:
     problem: str = ""
     packed_facts: bytes = b""
     has_had_engine: bool = False
-    # The open span, which covers it at its present rate from when it first answered.
+    # The open span, which covers it at its present rate from when it first answered or, if
+    # it is rented, from when it was made.
     span_id: str | None = None
     span_start: datetime | None = None
     # The rest is for a rented machine. What it was rented as, and what for:
@@ -132,10 +135,11 @@ class Instance:
     for_target: bool = False
     # The limit of the run that it was rented for. Its fleet's applies too.
     idle_seconds: float | None = None
-    idle_since: datetime | None = None
+    idle_since: datetime | None = None  # When it enrolled, or a job last ended on it.
     # When its provider was last asked for it, and by when that call had ended or will have.
     ask_time: datetime | None = None
     answer_time: datetime | None = None
+    ask_failure: str = ""  # How that call failed, if its outcome is unknown.
     absent_since: datetime | None = None
     # Why it is being given back.
     farewell: str = ""

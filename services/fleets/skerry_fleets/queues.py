@@ -6,6 +6,8 @@ from skerry_chassis.transaction import Transaction
 
 SCHEDULER = "scheduler"  # It has one key, so one replica books at a time.
 INSTANCES = "instances"
+REAPER = "reaper"  # By fleet.
+SWEEPS = "sweeps"  # By backend.
 UPDATES = "updates"  # The outbox to runs.
 USAGE = "usage"  # The outbox to metering.
 

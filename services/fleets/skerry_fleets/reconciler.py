@@ -10,7 +10,8 @@ from skerry_chassis.times import utc_now
 from skerry_chassis.work import Batch
 from skerry_fleets import instances, store
 from skerry_fleets.bookkeeping import commit_instance
-from skerry_fleets.model import AllocationPhase, Instance, InstancePhase
+from skerry_fleets.deadlines import deadline
+from skerry_fleets.model import LINKED, AllocationPhase, Instance, InstancePhase
 from skerry_fleets.queues import fleet_topic
 from skerry_fleets.vault import Vault
 
@@ -34,15 +35,16 @@ class Reconciler:
         }
         if gone := [one for one in current if one.phase is InstancePhase.TERMINATED]:
             await self._bury(gone)
-        live = [one for one in current if one.phase is not InstancePhase.TERMINATED]
+        live = [one for one in current if one.phase in LINKED]
         request = UpdateHostsRequest(
             connect=await self.vault.access(live),
             remove=by_phase[InstancePhase.TERMINATING],
-            disconnect=by_phase[InstancePhase.TERMINATED],
+            disconnect=[*by_phase[InstancePhase.DELETING], *by_phase[InstancePhase.TERMINATED]],
         )
-        await self.gateway.UpdateHosts(request)
+        if request.ByteSize():
+            await self.gateway.UpdateHosts(request)
         unconfirmed = {*request.remove, *await self._stop_lost_attempts(live)}
-        deadlines = {one.id: instances.deadline(one) for one in live}
+        deadlines = {one.id: deadline(one) for one in live if not one.is_rented}
         for item in batch.items:
             if item.key in unconfirmed:
                 item.revisit(ASK_AGAIN_SECONDS)

@@ -14,12 +14,12 @@ from skerry_chassis.errors import ApiError, quoted, reused_request_id
 from skerry_chassis.ids import new_id
 from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
-from skerry_fleets import membership, store
-from skerry_fleets.bookkeeping import commit_instance, lose_attempts
-from skerry_fleets.instances import drain
+from skerry_fleets import membership, store, templates
+from skerry_fleets.bookkeeping import commit_fleet, commit_instance, lose_attempts
+from skerry_fleets.instances import declare_gone, drain
 from skerry_fleets.membership import Member
-from skerry_fleets.model import LOCAL, Fleet, Host, InstancePhase
-from skerry_fleets.queues import fleet_topic
+from skerry_fleets.model import LOCAL, Fleet, Host
+from skerry_fleets.queues import REAPER, wake_scheduler
 from skerry_fleets.vault import Vault
 
 
@@ -42,7 +42,7 @@ class Registry:
             members = membership.members_of(spec)
             for host in await store.hosts_at(tx, [member.address for member in members]):
                 _refuse_if_elsewhere(host, project, spec.name)
-            fleet = await self._conform(tx, project, spec.name, user, members)
+            fleet = await self._conform(tx, project, user, spec, members)
             self.vault.keep_spec(tx, fleet, spec)
             if request_id:
                 store.add_request(tx, project, request_id, fleet.id, digest)
@@ -53,9 +53,8 @@ class Registry:
         async with self.database.transaction() as tx:
             await store.lock_capacity(tx)
             if rate_nanos is not None:
-                await self._conform(
-                    tx, FIRST_PROJECT, LOCAL, FIRST_ADMIN, [membership.local_member(rate_nanos)]
-                )
+                members = [membership.local_member(rate_nanos)]
+                await self._conform(tx, FIRST_PROJECT, FIRST_ADMIN, FleetSpec(name=LOCAL), members)
             elif fleet := await store.find_fleet_by_name(tx, FIRST_PROJECT, LOCAL):
                 await self._delete(tx, fleet, "", force=False)
 
@@ -67,17 +66,33 @@ class Registry:
                 await self._delete(tx, fleet, instance, force)
 
     async def _conform(
-        self, tx: Transaction, project: str, name: str, user: str, members: Sequence[Member]
+        self, tx: Transaction, project: str, user: str, spec: FleetSpec, members: Sequence[Member]
     ) -> Fleet:
         now = utc_now()
-        known = await store.find_fleet_by_name(tx, project, name)
-        fleet = (
-            replace(known, deleting=False) if known else Fleet(new_id(), project, name, user, now)
-        )
-        _commit_fleet(tx, fleet)
-        current = {
-            host.instance.id: host.instance for host in await store.hosts_of_fleets(tx, [fleet.id])
-        }
+        known = await store.find_fleet_by_name(tx, project, spec.name)
+        hosts = await store.hosts_of_fleets(tx, [known.id]) if known else []
+        fleet = known or Fleet(new_id(), project, spec.name, user, now)
+        refuse_change_of_kind(spec, hosts)
+        fleet = templates.with_template(fleet, spec, hosts)
+        commit_fleet(tx, fleet)
+        wake_scheduler(tx)
+        if fleet.is_cloud:
+            for host, new in zip(hosts, templates.conform_machines(fleet, hosts, now), strict=True):
+                commit_instance(tx, fleet, host.instance, new, now)
+            tx.wake(REAPER, fleet.id)
+        else:
+            self._conform_members(tx, fleet, hosts, members, now)
+        return fleet
+
+    def _conform_members(
+        self,
+        tx: Transaction,
+        fleet: Fleet,
+        hosts: Sequence[Host],
+        members: Sequence[Member],
+        now: datetime,
+    ) -> None:
+        current = {host.instance.id: host.instance for host in hosts}
         wanted = membership.reconcile(
             fleet, list(current.values()), members, now, new_id, self.vault.digest
         )
@@ -89,7 +104,6 @@ class Registry:
                 self.vault.keep_access(tx, fleet, instance, member.access)
         for instance in wanted:
             commit_instance(tx, fleet, current.get(instance.id), instance, now)
-        return fleet
 
     async def _delete(self, tx: Transaction, fleet: Fleet, instance: str, force: bool) -> None:
         now = utc_now()
@@ -97,21 +111,23 @@ class Registry:
         if instance:
             hosts = [_find_instance(fleet, hosts, instance)]
         else:
-            _commit_fleet(
-                tx,
-                replace(
-                    fleet, deleting=True, delete_time=None if hosts else fleet.delete_time or now
-                ),
-            )
+            end = None if hosts else fleet.delete_time or now
+            commit_fleet(tx, replace(fleet, deleting=True, delete_time=end, owed=0, message=""))
+            wake_scheduler(tx)
         if not hosts:
             self.vault.forget_spec(tx, fleet.id)
         for host in hosts:
             await _delete_instance(tx, host, force, now)
 
 
-def _commit_fleet(tx: Transaction, fleet: Fleet) -> None:
-    store.save_fleet(tx, fleet)
-    tx.announce([fleet_topic(fleet.id)])
+def refuse_change_of_kind(spec: FleetSpec, hosts: Sequence[Host]) -> None:
+    if any(host.instance.is_rented != spec.HasField("nodes") for host in hosts):
+        has = "hosts of your own" if spec.HasField("nodes") else "rented machines"
+        message = (
+            f"Fleet {spec.name} has {has}, so it cannot change between `ssh_config` and `nodes`. "
+            f"Choose another name, or run `skerry fleet delete {spec.name}` first."
+        )
+        raise ApiError(grpc.StatusCode.FAILED_PRECONDITION, "FLEET_KIND", message)
 
 
 async def _delete_instance(tx: Transaction, host: Host, force: bool, now: datetime) -> None:
@@ -120,7 +136,7 @@ async def _delete_instance(tx: Transaction, host: Host, force: bool, now: dateti
         await lose_attempts(
             tx, instance, f"Instance {instance.name} was declared gone.", now, release=True
         )
-        instance = instance.advance(InstancePhase.TERMINATED, now)
+        instance = declare_gone(instance, now)
     commit_instance(tx, host.fleet, host.instance, instance, now)
 
 

@@ -1,6 +1,7 @@
 """The SQL of fleets."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from sqlalchemy import BigInteger, bindparam, cast, func, select, text, true
 
@@ -50,10 +51,19 @@ _HOSTS_AT = _HOSTS.where(LIVE_AND_OWN, among(instances.c.address, "keys"))
 _HOSTS_BY_ID = _HOSTS.where(among(instances.c.id, "keys"))
 
 _TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtext("skerry:capacity")))
-_AWAITING_RELEASES = text("""
+_NOTE_JOB_ENDS = text("""
+    WITH rested AS (
+        UPDATE instances SET idle_since = :now
+        WHERE id = ANY(CAST(:ids AS uuid[])) AND packed_offer <> '' RETURNING fleet_id
+    )
     SELECT EXISTS (SELECT FROM allocations WHERE phase = 'waiting'),
-        ARRAY(SELECT CAST(id AS text) FROM instances WHERE phase = 'draining')
+        ARRAY(
+            SELECT CAST(id AS text) FROM instances
+            WHERE id = ANY(CAST(:ids AS uuid[])) AND phase = 'draining'
+        ),
+        ARRAY(SELECT CAST(fleet_id AS text) FROM rested)
 """)
+_ANY_WAITING = select(select(allocations.c.id).where(WAITING).exists())
 _WAITING = select(allocations).where(WAITING)
 _ALLOCATIONS_BY_ID = select(allocations).where(among(allocations.c.id, "keys"))
 _ALLOCATIONS_ON = select(allocations).where(HOLDING, among(allocations.c.instance_id, "keys"))
@@ -134,10 +144,20 @@ def save_instance(tx: Transaction, instance: Instance) -> None:
     tx.update(instances, [vars(instance)])
 
 
-async def awaiting_releases(tx: Transaction) -> tuple[bool, list[str]]:
-    """Whether any request waits, and which instances are draining."""
-    ((any_waiting, draining),) = await tx.execute(_AWAITING_RELEASES)
-    return any_waiting, draining
+async def note_job_ends(
+    tx: Transaction, instance_ids: Sequence[str], now: datetime
+) -> tuple[bool, list[str], list[str]]:
+    """Restart the idle time of those instances that are rented.
+
+    Returns whether any request waits, the instances that are draining, and the rented ones' fleets.
+    """
+    rows = await tx.execute(_NOTE_JOB_ENDS, {"ids": instance_ids, "now": now})
+    ((any_waiting, draining, fleet_ids),) = rows
+    return any_waiting, draining, fleet_ids
+
+
+async def any_waiting(tx: Transaction) -> bool:
+    return bool((await tx.execute(_ANY_WAITING))[0][0])
 
 
 async def waiting_allocations(tx: Transaction) -> list[Allocation]:

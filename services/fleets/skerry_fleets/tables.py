@@ -83,6 +83,7 @@ instances = Table(
     Column("idle_since", Time),
     Column("ask_time", Time),
     Column("answer_time", Time),
+    required("ask_failure", Text),
     Column("absent_since", Time),
     required("farewell", Text),
     Index("instances_live", "fleet_id", postgresql_where=LIVE),

@@ -23,6 +23,7 @@ def upgrade() -> None:
             ADD idle_since timestamptz,
             ADD ask_time timestamptz,
             ADD answer_time timestamptz,
+            ADD ask_failure text NOT NULL DEFAULT '',
             ADD absent_since timestamptz,
             ADD farewell text NOT NULL DEFAULT '';
         DROP INDEX instances_draining;
