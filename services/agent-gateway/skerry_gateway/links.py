@@ -87,13 +87,16 @@ class Links:
             while True:
                 await self._changed.wait()
                 self._changed.clear()
-                for link in running.keys() - self._links.values():
-                    running.pop(link).cancel()
-                for instance_id, link in self._links.items():
-                    if link not in running:
-                        is_removed = self._hosts[instance_id].stage is Stage.REMOVED
-                        record = partial(self._record_removal, instance_id, link)
-                        running[link] = tasks.create_task(link.run(None if is_removed else record))
+                self._align(running, tasks)
+
+    def _align(self, running: dict[Link, asyncio.Task[None]], tasks: asyncio.TaskGroup) -> None:
+        for link in running.keys() - self._links.values():
+            running.pop(link).cancel()
+        for instance_id, link in self._links.items():
+            if link not in running:
+                is_removed = self._hosts[instance_id].stage is Stage.REMOVED
+                record = partial(self._record_removal, instance_id, link)
+                running[link] = tasks.create_task(link.run(None if is_removed else record))
 
     def _changes(self, connect: Sequence[HostAccess], remove: Sequence[str]) -> dict[str, Host]:
         changed = {}
