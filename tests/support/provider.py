@@ -12,6 +12,8 @@ import yaml
 
 from skerry_chassis.backends import BackendSettings
 from tests.support.sshd import SYSTEM_PATH
+from tests.support.system import unique_name
+from tests.support.waiting import until
 
 EXAMPLE = Path(__file__).parents[2] / "examples/elastic"
 
@@ -49,8 +51,7 @@ class ExampleProvider:
         return self
 
     def __exit__(self, *_):
-        for hold in self.folder.glob("hold-*"):
-            hold.unlink()
+        self.recover()
         for id_ in self.machines():
             self.vanish(id_)
 
@@ -72,6 +73,11 @@ class ExampleProvider:
     def release_replies(self, verb):
         (self.folder / f"hold-{verb}").unlink()
 
+    def recover(self):
+        self.sell_out()
+        for hold in self.folder.glob("hold-*"):
+            hold.unlink()
+
     def vanish(self, id_):
         """Remove a machine without a word to Skerry."""
         self.call("delete", installation=self.machines()[id_].parent.name, id=id_)
@@ -90,3 +96,30 @@ class ExampleProvider:
             and str(self.folder) in str(one.info)
             and not any(word in ("create", "list", "delete") for word in one.info["cmdline"] or ())
         ]
+
+
+class RentedFleet:
+    """A fleet of the provider's machines, which are all given back at the end."""
+
+    def __init__(self, system, provider, **keys):
+        self._client, self._provider = system.client, provider
+        self.name = unique_name("fleet")
+        self._text = yaml.safe_dump({"type": "fleet", "name": self.name, **keys})
+
+    def __enter__(self):
+        self._client.apply_fleet(self._text)
+        return self
+
+    def __exit__(self, *_):
+        self._provider.recover()
+        for run in self._client.list_runs(active_only=True):
+            self._client.stop_run(run.id, abort=True)
+        self._client.delete_fleet(self.name)
+        until(lambda: self.name not in [one.name for one in self._client.list_fleets()])
+        assert self._provider.machines() == {}
+
+    def instances(self):
+        return list(self._client.get_fleet(self.name).instances)
+
+    def orders(self):
+        return [one for one in self._provider.calls("create") if one["fleet"] == self.name]
