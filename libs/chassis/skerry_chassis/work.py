@@ -16,7 +16,7 @@ from sqlalchemy import text
 from skerry_chassis.database import Database
 from skerry_chassis.ids import new_id
 from skerry_chassis.outages import backoff, is_outage, keep_running, report
-from skerry_chassis.signals import SLOW_SCAN
+from skerry_chassis.signals import SLOW_SCAN, Subscription
 from skerry_chassis.transaction import Transaction, queue_topic
 
 LEASE_SECONDS = 5.0
@@ -160,9 +160,13 @@ class Worker:
 
     async def run_once(self) -> float:
         """Handle one batch if any work is due. Returns the seconds until there may be more."""
-        batch, upcoming = await self._claim()
+        batch, upcoming = await self._claim(self.batch_size)
         if not batch.items:
             return max(upcoming, SHORTEST_WAIT_SECONDS)
+        await self._run(batch)
+        return min(upcoming, batch.next_due)
+
+    async def _run(self, batch: Batch) -> None:
         renewal = asyncio.create_task(batch.keep_leased(self.lease_seconds))
         try:
             await self._handle(batch)
@@ -171,16 +175,15 @@ class Worker:
             raise
         finally:
             renewal.cancel()
-        return min(upcoming, batch.next_due)
 
     async def _serve(self) -> None:
         with self.database.signals.subscribe(queue_topic(self.queue)) as hints:
             while True:
                 await hints.wait(await self.run_once())
 
-    async def _claim(self) -> tuple[Batch, float]:
+    async def _claim(self, size: int) -> tuple[Batch, float]:
         token = new_id()
-        values = {"queue": self.queue, "token": token, "size": self.batch_size}
+        values = {"queue": self.queue, "token": token, "size": size}
         rows = await self.database.execute(_CLAIM, {**values, "lease": self.lease_seconds})
         items = [Item(key, data or b"", wakes, fails) for key, data, wakes, fails, _ in rows if key]
         upcoming = SLOW_SCAN if rows[0][-1] is None else rows[0][-1]
@@ -210,6 +213,47 @@ class Worker:
         """Let the next try, or another replica, have the batch without waiting out the lease."""
         for item in batch.items:
             item.revisit(0)
-        with contextlib.suppress(Exception):
-            async with asyncio.timeout(1):
-                await batch.finish()
+        await _try_to_finish(batch)
+
+
+async def _try_to_finish(batch: Batch) -> None:
+    with contextlib.suppress(Exception):
+        async with asyncio.timeout(1):
+            await batch.finish()
+
+
+class ParallelWorker(Worker):
+    """For slow work: each key is a batch of its own, and up to `batch_size` run at once."""
+
+    async def run(self) -> NoReturn:
+        running: set[asyncio.Task[None]] = set()
+        with self.database.signals.subscribe(queue_topic(self.queue)) as hints:
+            async with asyncio.TaskGroup() as group:
+                # A claim that fails leaves the running keys alone.
+                await keep_running(
+                    f"{self.queue} queue", lambda: self._dispatch(group, running, hints)
+                )
+
+    async def _dispatch(
+        self, group: asyncio.TaskGroup, running: set[asyncio.Task[None]], hints: Subscription
+    ) -> NoReturn:
+        while True:
+            upcoming = SLOW_SCAN
+            if room := self.batch_size - len(running):
+                batch, upcoming = await self._claim(room)
+                for item in batch.items:
+                    running.add(task := group.create_task(self._run_alone(batch.alone(item))))
+                    task.add_done_callback(running.discard)
+                    task.add_done_callback(lambda _: hints.hint())
+            await hints.wait(max(upcoming, SHORTEST_WAIT_SECONDS))
+
+    async def _run_alone(self, batch: Batch) -> None:
+        try:
+            await self._run(batch)
+        except Exception as error:
+            report(f"{self.queue} {batch.keys[0]}", error)
+
+    async def _hand_back(self, batch: Batch) -> None:
+        """No loop pauses between one key's tries, so the key itself must."""
+        batch.items[0].retry()
+        await _try_to_finish(batch)

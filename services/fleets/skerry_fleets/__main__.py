@@ -7,6 +7,8 @@ from skerry.fleets.v1.internal_pb2_grpc import add_AllocationServiceServicer_to_
 from skerry.gateway.v1.internal_pb2_grpc import HostServiceStub
 from skerry.metering.v1.internal_pb2_grpc import LedgerServiceStub
 from skerry.money import parse_usd
+from skerry.offers.v1.internal_pb2_grpc import MatchServiceStub
+from skerry_chassis.backends import configured_backends
 from skerry_chassis.feed import Feed
 from skerry_chassis.reflection import reflect_own_services
 from skerry_chassis.service import Service, run_service
@@ -16,7 +18,9 @@ from skerry_fleets import queues
 from skerry_fleets.allocation_servicer import AllocationServicer
 from skerry_fleets.fleet_servicer import FleetServicer
 from skerry_fleets.host_reports import record_host_reports
+from skerry_fleets.machine_workers import machine_workers
 from skerry_fleets.outboxes import send_spans, send_updates
+from skerry_fleets.reaper import reap
 from skerry_fleets.reconciler import Reconciler
 from skerry_fleets.registry import Registry
 from skerry_fleets.scheduler import schedule
@@ -32,6 +36,7 @@ async def assemble(service: Service) -> None:
     gateway = service.peer("SKERRY_GATEWAY_ADDRESS")
     hosts = HostServiceStub(gateway.channel)
     ledger = LedgerServiceStub(service.peer("SKERRY_METERING_ADDRESS").channel)
+    offers = MatchServiceStub(service.peer("SKERRY_OFFERS_ADDRESS").channel)
     updates: Feed[AllocationUpdates] = Feed()
 
     vault = Vault(database, service.sealer)
@@ -50,7 +55,10 @@ async def assemble(service: Service) -> None:
         Worker(database, queues.UPDATES, partial(send_updates, updates), batch_size=1000).run(),
         Worker(database, queues.USAGE, partial(send_spans, ledger), batch_size=1000).run(),
         gateway.consume("host reports", hosts.WatchHosts, partial(record_host_reports, database)),
+        Worker(database, queues.REAPER, reap).run(),
     )
+    for worker in await machine_workers(database, vault, configured_backends(), offers):
+        service.background(worker.run())
 
 
 if __name__ == "__main__":

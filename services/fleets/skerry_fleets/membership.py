@@ -8,6 +8,7 @@ from datetime import datetime
 from skerry.fleets.v1.spec_pb2 import BlockMode, Blocks, FleetSpec, ProxyJump, Runtime, SshHost
 from skerry.gateway.v1.internal_pb2 import HostAccess, LocalTransport, SshLogin, SshTransport
 from skerry.money import parse_usd
+from skerry_fleets.backends.protocol import ProviderMachine
 from skerry_fleets.instances import drain
 from skerry_fleets.model import LEAVING, Fleet, Instance, InstancePhase
 from skerry_spec.fitting import AUTO, SHARED
@@ -97,7 +98,9 @@ def _member(spec: FleetSpec, host: SshHost) -> Member:
     env = {name: resolve_secrets(text, {}) for name, text in spec.env.items()}  # It unescapes.
     jump = _jump(host.proxy_jump) or _jump(shared.proxy_jump)
     return Member(
-        address=" via ".join(_address(one) for one in (login, jump) if one is not None),
+        address=" via ".join(
+            address_of(one.user, one.hostname, one.port) for one in (login, jump) if one is not None
+        ),
         hostname=login.hostname,
         blocks=blocks_of(host.blocks if host.HasField("blocks") else spec.blocks),
         runtime=spec.runtime,
@@ -117,9 +120,16 @@ def _jump(jump: ProxyJump) -> SshLogin | None:
     )
 
 
-def _address(login: SshLogin) -> str:
-    host = f"[{login.hostname}]" if ":" in login.hostname else login.hostname
-    return f"{login.user}@{host}:{login.port}"
+def way_to(machine: ProviderMachine, private_key: str) -> HostAccess:
+    login = SshLogin(
+        hostname=machine.host, port=machine.port, user=machine.user, private_key=private_key
+    )
+    return HostAccess(ssh=SshTransport(host=login), rented=True)
+
+
+def address_of(user: str, hostname: str, port: int) -> str:
+    host = f"[{hostname}]" if ":" in hostname else hostname
+    return f"{user}@{host}:{port}"
 
 
 def blocks_of(blocks: Blocks) -> int:

@@ -11,9 +11,10 @@ from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.gateway.v1.internal_pb2 import HostFacts
 from skerry.offers.v1.offers_pb2 import Offer
 from skerry_chassis.lifecycle import Lifecycle
-from skerry_spec.fitting import SHARED, Size
+from skerry_spec.fitting import GB, SHARED, Size
 
 LOCAL: Final = "local"
+_NOTHING: Final = Size()
 
 _parse_facts = lru_cache(maxsize=4096)(HostFacts.FromString)
 _parse_offer = lru_cache(maxsize=4096)(Offer.FromString)
@@ -172,8 +173,15 @@ class Instance:
 
     @property
     def size(self) -> Size:
+        """A rented machine has what it was sold with: one of 16GB reports 15.5."""
         facts = self.facts
-        return Size(facts.cpus * 1000, facts.memory_bytes, len(facts.gpus))
+        if (offer := self.offer) is None:
+            return Size(facts.cpus * 1000, facts.memory_bytes, len(facts.gpus))
+        return Size(
+            round(offer.cpus * 1000) or facts.cpus * 1000,
+            round(offer.memory_gb * GB) or facts.memory_bytes,
+            len(facts.gpus) if self.has_enrolled else offer.gpu_count,
+        )
 
     def advance(self, to: InstancePhase, now: datetime) -> "Instance":
         if to is self.phase:
@@ -187,7 +195,7 @@ class Host:
 
     fleet: Fleet
     instance: Instance
-    held: Size = Size()
+    held: Size = _NOTHING
     held_gpus: frozenset[str] = frozenset()
     job_count: int = 0
 

@@ -48,6 +48,7 @@ _HOSTS_OF_PROJECTS = _HOSTS.where(
 )
 _HOSTS_OF_FLEETS = _HOSTS.where(LIVE, among(fleets.c.id, "keys"))
 _HOSTS_AT = _HOSTS.where(LIVE_AND_OWN, among(instances.c.address, "keys"))
+_RENTED_HOSTS = _HOSTS.where(LIVE, text("packed_offer <> ''"))
 _HOSTS_BY_ID = _HOSTS.where(among(instances.c.id, "keys"))
 
 _TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtext("skerry:capacity")))
@@ -123,6 +124,10 @@ async def hosts_at(reader: Reader, addresses: Sequence[str]) -> list[Host]:
 
 async def hosts_by_id(reader: Reader, instance_ids: Sequence[str]) -> list[Host]:
     return _hosts(await reader.execute(_HOSTS_BY_ID, {"keys": instance_ids}))
+
+
+async def rented_hosts(reader: Reader) -> list[Host]:
+    return _hosts(await reader.execute(_RENTED_HOSTS))
 
 
 def _hosts(rows: Rows) -> list[Host]:

@@ -1,7 +1,9 @@
 """Fleets' specs and the ways to their hosts. They hold keys, so they are stored encrypted."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import select
 
 from skerry.fleets.v1.spec_pb2 import FleetSpec
@@ -11,9 +13,18 @@ from skerry_chassis.database import Database
 from skerry_chassis.sealing import Sealer
 from skerry_chassis.transaction import Transaction
 from skerry_fleets.model import Fleet, Instance
-from skerry_fleets.tables import sealed
+from skerry_fleets.tables import installation, sealed
 
 _BY_OWNER = select(sealed).where(among(sealed.c.owner_id, "ids"))
+
+
+@dataclass(frozen=True)
+class Renter:
+    """Who this installation is to providers, and to the machines that it rents."""
+
+    installation: str
+    public_key: str
+    private_key: str = field(repr=False)
 
 
 class Vault:
@@ -40,6 +51,24 @@ class Vault:
         return [
             HostAccess.FromString(data) for data in await self._open([one.id for one in instances])
         ]
+
+    async def renter(self) -> Renter:
+        # Slow to load, and of no use without a backend.
+        from cryptography.hazmat.primitives import serialization as formats
+
+        ((id_,),) = await self._database.execute(select(installation.c.id))
+        # Of replicas that start together, the first one's key stands.
+        candidate = self._sealer.seal(Ed25519PrivateKey.generate().private_bytes_raw(), id_)
+        async with self._database.transaction() as tx:
+            tx.insert_unknown(sealed, [{"owner_id": id_, "data": candidate}])
+        key = Ed25519PrivateKey.from_private_bytes(*await self._open([id_]))
+        public = key.public_key().public_bytes(
+            formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH
+        )
+        private = key.private_bytes(
+            formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
+        )
+        return Renter(id_, public.decode(), private.decode())
 
     def forget_spec(self, tx: Transaction, fleet_id: str) -> None:
         tx.delete(sealed, [{"owner_id": fleet_id}])

@@ -1,0 +1,227 @@
+"""Renting machines from one backend, and deleting them.
+
+Each step reads the record, makes its calls, and then commits what it learnt against the record as
+it has become meanwhile. Any step may be cut off, or run twice.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import grpc
+import structlog
+
+from skerry.fleets.v1.spec_pb2 import PLACEMENT_CLUSTER
+from skerry.offers.v1 import offers_pb2 as offers
+from skerry.offers.v1.internal_pb2 import MarkOffersRequest
+from skerry_chassis.database import Database
+from skerry_chassis.outages import report
+from skerry_chassis.times import utc_now
+from skerry_chassis.work import Batch, Item
+from skerry_fleets import machines, store
+from skerry_fleets.backends.protocol import (
+    Backend,
+    BackendError,
+    Denied,
+    NoCapacity,
+    NoQuota,
+    Order,
+    ProviderMachine,
+    Throttled,
+)
+from skerry_fleets.bookkeeping import commit_machines
+from skerry_fleets.deadlines import deadline
+from skerry_fleets.instances import give_back
+from skerry_fleets.machines import Look
+from skerry_fleets.membership import way_to
+from skerry_fleets.model import ARRIVING, LINKED, Host, Instance, InstancePhase
+from skerry_fleets.vault import Renter, Vault
+
+if TYPE_CHECKING:
+    from skerry.offers.v1.internal_pb2_grpc import MatchServiceAsyncStub
+
+log = structlog.get_logger()
+
+POLL_SECONDS = 1.0
+MARK_SECONDS = 3.0
+
+_UNLOCATED = (InstancePhase.REQUESTED, InstancePhase.LAUNCHING)
+
+Decision = Callable[[Instance, datetime], Instance]
+
+
+@dataclass(frozen=True)
+class Provisioner:
+    database: Database
+    vault: Vault
+    renter: Renter
+    backend: Backend
+    marks: "MatchServiceAsyncStub"
+
+    async def provision(self, batch: Batch) -> None:
+        hosts = {one.instance.id: one for one in await store.hosts_by_id(self.database, batch.keys)}
+        await asyncio.gather(
+            *(self._step(item, hosts[item.key]) for item in batch.items if item.key in hosts)
+        )
+
+    async def _step(self, item: Item, host: Host) -> None:
+        instance = host.instance
+        try:
+            if why := machines.why_too_late(instance, utc_now()):
+                instance = await self._give_up(instance, why)
+            elif instance.phase is InstancePhase.DELETING:
+                instance = await self._delete(instance)
+            elif instance.phase in _UNLOCATED:
+                instance = await (self._look_up if instance.ask_time else self._create)(host)
+        except BackendError as error:
+            await self._note_failure(instance, str(error))
+            item.retry()
+            return
+        if instance.phase is InstancePhase.DELETING:
+            item.retry()
+        elif instance.phase in _UNLOCATED:
+            # All on one beat, so that they share a listing.
+            item.revisit(POLL_SECONDS - time.time() % POLL_SECONDS)
+        elif instance.phase in ARRIVING and (due := deadline(instance)):
+            item.revisit((due - utc_now()).total_seconds())
+
+    async def _create(self, host: Host) -> Instance:
+        before = host.instance
+        asked = await self._commit_if_unchanged(
+            before, lambda one, now: machines.asking(one, now, self.backend.call_limit)
+        )
+        if asked is None:
+            return before  # It is looked at again.
+
+        def if_latest(decide: Decision) -> Decision:
+            # If our lease ran out, another replica has asked since, and knows better.
+            return lambda one, now: (
+                decide(one, now) if one.ask_time == asked.ask_time and not one.span_start else one
+            )
+
+        try:
+            machine = await self.backend.create(self._order(host))
+        except Throttled:
+            await self._commit(asked, if_latest(lambda one, _: machines.unasked(one, before)))
+            raise
+        except (NoCapacity, NoQuota, Denied) as refusal:
+            why = str(refusal)
+            await self._mark(_mark_for(asked, refusal), why)
+            return await self._commit(
+                asked, if_latest(lambda one, now: machines.refused(one, before, why, now))
+            )
+        except BackendError as error:
+            why = str(error)
+            return await self._commit(
+                asked, if_latest(lambda one, now: machines.unanswered(one, before, why, now))
+            )
+        return await self._commit(asked, lambda one, now: machines.seen(one, machine, now), machine)
+
+    async def _look_up(self, host: Host) -> Instance:
+        instance = host.instance
+        look = await self._look(instance, utc_now())
+        if look.machine is None and machines.was_cut_off(instance):
+            return await self._create(host)  # Under the same ID, so it cannot make a second.
+        if instance.ask_failure and look.misses(instance):
+            return await self._give_up(instance, instance.ask_failure)
+        return await self._commit_news(
+            instance, lambda one, now: machines.looked_up(one, look, now), look.machine
+        )
+
+    async def _delete(self, instance: Instance) -> Instance:
+        began, failure = utc_now(), ""
+        try:
+            await self.backend.delete(instance.id, instance.offer)
+        except BackendError as error:
+            failure = str(error)
+        look = await self._look(instance, began)
+        return await self._commit_news(
+            instance, lambda one, now: machines.after_delete(one, look, failure, now)
+        )
+
+    async def _give_up(self, instance: Instance, why: str) -> Instance:
+        await self._mark(_mark_for(instance), why)
+        given_up = await self._commit_if_unchanged(
+            instance, lambda one, now: give_back(one, now, why)
+        )
+        return given_up or instance
+
+    async def _look(self, instance: Instance, began: datetime) -> Look:
+        machine = await self.backend.find(instance.id, instance.offer)
+        return Look(machine, began, self.backend.listing_lag)
+
+    async def _mark(self, offer: offers.Offer, why: str) -> None:
+        """This comes before the record ends, since that makes the scheduler plan again."""
+        log.warning(
+            "could not rent", backend=offer.backend, instance_type=offer.instance_type, cause=why
+        )
+        try:
+            request = MarkOffersRequest(offers=[offer], message=why)
+            await self.marks.MarkOffers(request, timeout=MARK_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            report("marking an offer", error)  # At worst the offer is tried once more.
+
+    async def _note_failure(self, instance: Instance, problem: str) -> None:
+        await self._commit_news(
+            instance, lambda one, _: one if one.phase in LINKED else replace(one, problem=problem)
+        )
+
+    def _order(self, host: Host) -> Order:
+        instance, fleet = host.instance, host.fleet
+        return Order(
+            instance.id,
+            offers.Offer.FromString(instance.packed_offer),
+            self.renter.public_key,
+            fleet.project,
+            fleet.name,
+            is_cluster=fleet.template.placement == PLACEMENT_CLUSTER,
+            tags=instance.tags,
+        )
+
+    async def _commit_news(
+        self, known: Instance, decide: Decision, machine: ProviderMachine | None = None
+    ) -> Instance:
+        """Most polls bring none, and cost no transaction."""
+        if decide(known, utc_now()) == known:
+            return known
+        return await self._commit(known, decide, machine)
+
+    async def _commit_if_unchanged(self, known: Instance, decide: Decision) -> Instance | None:
+        async with self.database.transaction() as tx:
+            await store.lock_capacity(tx)
+            (host,), now = await store.hosts_by_id(tx, [known.id]), utc_now()
+            if host.instance != known:
+                return None
+            new = decide(known, now)
+            await commit_machines(tx, [(host, new)], now)
+        return new
+
+    async def _commit(
+        self, known: Instance, decide: Decision, machine: ProviderMachine | None = None
+    ) -> Instance:
+        async with self.database.transaction() as tx:
+            await store.lock_capacity(tx)
+            (host,), now = await store.hosts_by_id(tx, [known.id]), utc_now()
+            if host.instance.phase is InstancePhase.TERMINATED:
+                return host.instance  # Should it exist after all, a sweep removes it.
+            new = decide(host.instance, now)
+            if machine and new.access_version != host.instance.access_version:
+                way = way_to(machine, self.renter.private_key)
+                self.vault.keep_access(tx, host.fleet, new, way)
+            await commit_machines(tx, [(host, new)], now)
+        return new
+
+
+def _mark_for(instance: Instance, refusal: BackendError | None = None) -> offers.Offer:
+    if isinstance(refusal, Denied):  # Every other offer of the backend would fail alike.
+        return offers.Offer(backend=instance.backend, availability=offers.AVAILABILITY_FAILED)
+    offer = offers.Offer.FromString(instance.packed_offer)
+    offer.available, offer.availability = False, offers.AVAILABILITY_FAILED
+    if isinstance(refusal, NoCapacity):
+        offer.availability = offers.AVAILABILITY_NO_CAPACITY
+    elif isinstance(refusal, NoQuota):
+        offer.availability = offers.AVAILABILITY_NO_QUOTA
+    return offer

@@ -1,0 +1,88 @@
+"""Comparing a provider's machines with our records, both ways."""
+
+import asyncio
+import random
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from datetime import datetime
+
+import structlog
+
+from skerry_chassis.database import Database
+from skerry_chassis.times import utc_now
+from skerry_chassis.transaction import Transaction
+from skerry_chassis.work import Batch, Item
+from skerry_fleets import machines, orphans, store, sweep_store
+from skerry_fleets.backends.protocol import Backend, BackendError
+from skerry_fleets.bookkeeping import commit_machines
+from skerry_fleets.machines import Look
+from skerry_fleets.model import LINKED
+
+log = structlog.get_logger()
+
+SWEEP_SECONDS = 60.0
+# While a machine neither answers nor is listed.
+SUSPICIOUS_SECONDS = 2.5
+LEFTOVERS_PER_PASS = 16
+
+
+@dataclass(frozen=True)
+class Sweeper:
+    database: Database
+    backends: Mapping[str, Backend]
+
+    async def sweep(self, batch: Batch) -> None:
+        await asyncio.gather(
+            *(self._sweep(item) for item in batch.items if item.key in self.backends)
+        )
+
+    async def _sweep(self, item: Item) -> None:
+        name, began = item.key, utc_now()
+        backend = self.backends[name]
+        item.revisit(SWEEP_SECONDS)
+        try:
+            listed = {machine.id: machine for machine in await backend.list()}
+        except BackendError as error:
+            log.warning("could not list machines", backend=name, cause=str(error))
+            return
+        # The records are read after the listing, so each machine in it that is ours has one.
+        async with self.database.transaction() as tx:
+            await store.lock_capacity(tx)
+            now, changes = utc_now(), []
+            for host in await store.rented_hosts(tx):
+                if host.instance.backend == name and host.instance.phase in LINKED:
+                    look = Look(listed.get(host.instance.id), began, backend.listing_lag)
+                    changes.append((host, machines.looked_up(host.instance, look, now)))
+            await commit_machines(tx, changes, now)
+            unwanted = await _unwanted(tx, name, listed.keys(), now)
+        if any(
+            new.phase in LINKED and new.id not in listed and not new.reachable for _, new in changes
+        ):
+            item.revisit(SUSPICIOUS_SECONDS)
+        await asyncio.gather(*(self._remove(name, id_) for id_ in unwanted))
+
+    async def _remove(self, name: str, id_: str) -> None:
+        log.warning("deleting a machine that has no live record", backend=name, machine=id_)
+        try:
+            await self.backends[name].delete(id_, None)
+        except BackendError as error:
+            log.warning("could not delete a machine", backend=name, machine=id_, cause=str(error))
+
+
+async def _unwanted(tx: Transaction, backend: str, listed: Set[str], now: datetime) -> list[str]:
+    # Any backend's record counts, since two backends may share an account.
+    has_ended = await sweep_store.records_of(tx, listed)
+    watched = await sweep_store.watched_orphans(tx, backend)
+    verdict = orphans.judge(listed - has_ended.keys(), watched, now)
+    sweep_store.watch_orphans(tx, backend, watched, verdict.watched)
+    if new := sorted(verdict.watched.keys() - watched.keys()):
+        log.warning(
+            "found machines that have no record, and will delete them",
+            backend=backend,
+            count=len(new),
+            machines=new[:20],
+            after=(now + orphans.GRACE).isoformat(timespec="seconds"),
+        )
+    # These were given back on purpose, so they need no grace.
+    leftovers = [id_ for id_, ended in has_ended.items() if ended]
+    return [*verdict.remove, *random.sample(leftovers, min(len(leftovers), LEFTOVERS_PER_PASS))]
