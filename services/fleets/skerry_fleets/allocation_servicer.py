@@ -5,29 +5,30 @@ from collections.abc import AsyncIterator
 from skerry.common.v1.stream_pb2 import Ack
 from skerry.fleets.v1 import internal_pb2 as internal
 from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceServicer
+from skerry.fleets.v1.plan_pb2 import Plan
 from skerry_chassis.database import Database
 from skerry_chassis.feed import Feed
 from skerry_chassis.times import from_timestamp, utc_now
 from skerry_fleets import store
 from skerry_fleets.model import Allocation, AllocationPhase
-from skerry_fleets.placement import refusal
+from skerry_fleets.planner import Planner
 from skerry_fleets.queues import tell_runs, wake_scheduler
 
 
 class AllocationServicer(AllocationServiceServicer):
-    def __init__(self, database: Database, updates: Feed[internal.AllocationUpdates]) -> None:
+    def __init__(self, database: Database, updates: Feed[internal.AllocationUpdates], planner: Planner) -> None:
         self._database = database
         self._updates = updates
+        self._planner = planner
 
     async def CheckAllocations(
         self, request: internal.CheckAllocationsRequest, context: object
     ) -> internal.CheckAllocationsResponse:
-        hosts = await store.hosts_of_projects(
-            self._database, {one.project for one in request.requests}
-        )
-        return internal.CheckAllocationsResponse(
-            refusals=[refusal(one, hosts) for one in request.requests]
-        )
+        refusals = await self._planner.refusals(request.requests)
+        return internal.CheckAllocationsResponse(refusals=refusals)
+
+    async def PlanAllocation(self, request: internal.PlanAllocationRequest, context: object) -> Plan:
+        return await self._planner.plan_run(request.request)
 
     async def CreateAllocations(
         self, request: internal.CreateAllocationsRequest, context: object
@@ -52,6 +53,7 @@ class AllocationServicer(AllocationServiceServicer):
                 if allocation.instance_id is None:
                     store.save_allocation(tx, allocation.advance(AllocationPhase.RELEASED))
                     tell_runs(tx, internal.AllocationUpdate(id=allocation.id, withdrawn=True))
+                    wake_scheduler(tx)  # Room may have been kept for it.
         return internal.ReleaseAllocationsResponse()
 
     def WatchAllocations(

@@ -1,6 +1,5 @@
 """Deciding an allocation's next state."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -8,8 +7,8 @@ from skerry.fleets.v1.internal_pb2 import AllocationRequest, Grant
 from skerry.gateway.v1.internal_pb2 import AttemptReport
 from skerry_chassis.charging import charged_from, charged_until
 from skerry_chassis.times import to_timestamp
-from skerry_fleets.model import Allocation, AllocationPhase, Host
-from skerry_fleets.placement import Place, Wait, shuns_local
+from skerry_fleets.model import Allocation, AllocationPhase
+from skerry_fleets.decisions import Place, Wait
 from skerry_fleets.usage import share_ppb
 
 
@@ -39,8 +38,8 @@ def booked(waiting: Allocation, place: Place, now: datetime) -> Allocation:
     )
 
 
-def kept_waiting(waiting: Allocation, wait: Wait, hosts: Sequence[Host]) -> Allocation:
-    if not wait.request.shuns_local and shuns_local(wait.request, hosts):
+def kept_waiting(waiting: Allocation, wait: Wait) -> Allocation:
+    if wait.shuns_local and not wait.request.shuns_local:
         request = AllocationRequest.FromString(waiting.packed_request)
         request.shuns_local = True
         waiting = replace(waiting, packed_request=request.SerializeToString())

@@ -1,175 +1,206 @@
-"""Deciding where requests go."""
+"""Deciding where requests go, and which machines to rent. Plans are dry runs of this."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
-from skerry_fleets.model import LEAVING, LOCAL, Host, InstancePhase
-from skerry_fleets.sizing import share_of
-from skerry_fleets.suitability import (
-    awaits_engine,
-    defect,
-    describe_needs,
-    is_chosen,
-    needs_container,
-    obstacle,
-)
-from skerry_spec.fitting import Room, Share
-
-FLEETS_NAMED = 4
+from skerry.money import parse_usd
+from skerry_fleets import fairness, reasons
+from skerry_fleets.capacity import Capacity, Slot, Tier
+from skerry_fleets.decisions import Decision, Launch, Place, Undecided, Wait
+from skerry_fleets.demands import Demand, demand_key
+from skerry_fleets.membership import blocks_of, free_names
+from skerry_fleets.model import LEAVING, Fleet, Host, Instance, InstancePhase
+from skerry_fleets.prospects import Prospect, headroom, prospect_of
+from skerry_fleets.quotes import OWN_MACHINES, Question, Quotes, first_available
+from skerry_spec.fitting import Share
 
 
 @dataclass(frozen=True)
-class Place:
-    request: AllocationRequest
-    host: Host
-    share: Share
-    container: bool
+class Snapshot:
+    now: datetime
+    fleets: Sequence[Fleet]  # By name.
+    hosts: Sequence[Host]
+    waiting: Sequence[AllocationRequest] = ()
 
 
-@dataclass(frozen=True)
-class Wait:
-    request: AllocationRequest
-    reason: str
+class Pass:
+    """One walk down the line. It changes nothing outside itself.
 
+    It can do without prices: what depends on one that `quotes` lacks is left undecided, and
+    `questions` says what to ask before the next pass.
+    """
 
-def place(waiting: Sequence[AllocationRequest], hosts: Sequence[Host]) -> list[Place | Wait]:
-    """Give the oldest requests room first, each on the fullest host that has enough."""
-    rooms = {host.instance.id: _room(host) for host in hosts if _takes_work(host)}
-    # Room only shrinks during a pass, so what did not fit once need not be tried again.
-    reasons: dict[bytes, str] = {}
-    decisions: list[Place | Wait] = []
-    for request in sorted(waiting, key=lambda one: (one.create_time.ToNanoseconds(), one.id)):
-        demand = _demand(request)
-        if demand not in reasons and (placed := _place(request, hosts, rooms)):
-            decisions.append(placed)
-            continue
-        if demand not in reasons:
-            never = refusal(request, hosts)
-            reasons[demand] = (
-                f"Waiting for the fleets to change. {never}"
-                if never
-                else _why_waiting(request, hosts)
-            )
-        decisions.append(Wait(request, reasons[demand]))
-    return decisions
+    def __init__(self, snapshot: Snapshot, quotes: Quotes, *, may_launch: bool = True) -> None:
+        self.capacity = Capacity(snapshot.hosts)
+        self.quotes = quotes
+        self.launches: list[Launch] = []
+        self.changed_fleets: list[Fleet] = []
+        # Empty machines to give up, so that their fleets can rent what a request needs.
+        self.replaced: list[Host] = []
+        self._snapshot = snapshot
+        self._may_launch = may_launch
+        self._demands: dict[bytes, Demand] = {}
+        self._stuck: dict[Demand, str | None] = {}
+        self._asked: dict[bytes, dict[str, Fleet]] = defaultdict(dict)
+        self._keeping: set[str] = set()  # The IDs of fleets in which room is being kept.
+        self._served: set[Demand] = set()  # Those for which room is being kept.
+        self._fleets: dict[str, list[Fleet]] = defaultdict(list)
+        for fleet in snapshot.fleets:
+            if fleet.is_cloud or self.capacity.of_fleet(fleet.id):
+                self._fleets[fleet.project].append(fleet)
+            if fleet.is_cloud and not fleet.deleting:
+                self._fill(fleet)
+        self._promised = dict(self._promise_machines())
 
+    @property
+    def questions(self) -> list[Question]:
+        """Every price that this pass used or lacked."""
+        return [Question(run, list(fleets.values())) for run, fleets in self._asked.items()]
 
-def refusal(request: AllocationRequest, hosts: Sequence[Host]) -> str:
-    """Why no fleet could ever hold the request, or nothing if one could."""
-    candidates = _candidates(request, hosts)
-    if not candidates:
-        return _no_candidates(request, hosts)
-    by_fleet: dict[str, str] = {}
-    for host in sorted(candidates, key=_largeness):
-        if not (why := obstacle(request, host)):
-            return ""
-        by_fleet[host.fleet.name] = f"Instance {host.instance.name} {why}."
-    whys = " ".join(by_fleet[name] for name in sorted(by_fleet)[:FLEETS_NAMED])
-    return (
-        f"No fleet could ever hold this run, which needs {describe_needs(request.resources)}. "
-        f"{whys} Change the run, or add a host that fits."
-    )
+    def run(self) -> list[Decision]:
+        return [self.decide(request) for request in fairness.in_line(self._snapshot.waiting)]
 
+    def decide(self, request: AllocationRequest) -> Decision:
+        demand = self.call(request)
+        if found := self.capacity.best_fit(demand) or self._rent(request, demand):
+            slot, share = found
+            self.capacity.take(slot, share)
+            if slot.tier is Tier.READY:
+                return Place(request, slot.host, share, slot.fit(demand).container)
+            return Wait(request, reasons.awaiting(slot.host), demand.shuns_local, slot.host)
+        self._keep_room(request, demand)
+        reason = self._stuck[demand]
+        return Undecided(request) if reason is None else Wait(request, reason, demand.shuns_local)
 
-def _place(
-    request: AllocationRequest, hosts: Sequence[Host], rooms: dict[str, Room]
-) -> Place | None:
-    def fullness(host: Host) -> tuple[int, int, int, str]:
-        free = rooms[host.instance.id].size
-        # By total GPUs first, so that a job with no need of them keeps off those hosts.
-        return min(1, host.instance.size.gpus), free.gpus, free.cpu_milli, host.instance.id
+    def call(self, request: AllocationRequest) -> Demand:
+        """Begin a request's turn, in which the room that was promised to it is free to take."""
+        if promise := self._promised.pop(request.id, None):
+            slot, share = promise
+            self.capacity.give_back(slot, share)
+            if slot.tier is Tier.SPOKEN_FOR:
+                self.capacity.move_to(slot, Tier.ARRIVING)
+        return self.demand_of(request)
 
-    open_hosts = [host for host in _candidates(request, hosts) if host.instance.id in rooms]
-    for host in sorted(open_hosts, key=fullness):
-        room = rooms[host.instance.id]
-        share = share_of(request.resources, host.instance, room)
-        if share and not obstacle(request, host) and not awaits_engine(request, host.instance):
-            free_gpus = [gpu for gpu in room.gpus if gpu.id not in share.held_gpus]
-            rooms[host.instance.id] = Room(room.size - share.size, free_gpus)
-            return Place(request, host, share, needs_container(request, host.instance))
-    return None
+    def demand_of(self, request: AllocationRequest) -> Demand:
+        key = demand_key(request)
+        if key not in self._demands:
+            self._demands[key] = Demand(request, self._fleets[request.project])
+        return self._demands[key]
 
+    def fleets_of(self, project: str) -> list[Fleet]:
+        return self._fleets[project]
 
-def _candidates(request: AllocationRequest, hosts: Sequence[Host]) -> list[Host]:
-    own = _of_project(request, hosts)
-    if request.fleets or request.instances:
-        return [host for host in own if is_chosen(request, host)]
-    return (
-        [host for host in own if host.fleet.name != LOCAL] if shuns_local(request, hosts) else own
-    )
+    def prospects(self, demand: Demand) -> list[Prospect]:
+        return [
+            prospect_of(demand, fleet, self.capacity.of_fleet(fleet.id), self.quotes)
+            for fleet in demand.fleets
+        ]
 
+    def _promise_machines(self) -> Iterator[tuple[str, tuple[Slot, Share]]]:
+        """A machine goes first to the request that it was rented for, or that would rent again."""
+        waiting = {request.id: request for request in self._snapshot.waiting}
+        for slot in self.capacity:
+            request = waiting.get(slot.host.instance.rented_for or "")
+            if request is not None and (share := slot.share(self.demand_of(request))):
+                del waiting[request.id]
+                self.capacity.take(slot, share)
+                if slot.tier is Tier.ARRIVING:
+                    self.capacity.move_to(slot, Tier.SPOKEN_FOR)
+                yield request.id, (slot, share)
 
-def shuns_local(request: AllocationRequest, hosts: Sequence[Host]) -> bool:
-    """Unless a run names the local fleet, that takes it only in a project with no other."""
-    fleets = (host.fleet for host in hosts)
-    return request.shuns_local or any(
-        one.project == request.project and one.name != LOCAL for one in fleets
-    )
+    def _fill(self, fleet: Fleet) -> None:
+        """Rent what the fleet lacks of its minimum, and what it is owed of its target."""
+        slots = self.capacity.of_fleet(fleet.id)
+        staying = sum(slot.host.instance.phase not in LEAVING for slot in slots)
+        owed = max(0, min(fleet.owed, fleet.template.nodes.target - staying))
+        wanted = min(max(owed, fleet.min_nodes - staying), headroom(fleet, len(slots)))
+        message = ""
+        if wanted > 0:
+            self._asked[OWN_MACHINES][fleet.id] = fleet
+            quote = self.quotes.of(OWN_MACHINES, fleet)
+            offer = first_available(quote)
+            if quote is None or (offer and not self._may_launch):
+                return
+            if offer is None:
+                message = f"It cannot rent the machines that `nodes` asks for. {quote.miss.message}"
+            else:
+                for number in range(wanted):
+                    self._launch(Launch(fleet, offer, self._next_name(fleet), None, number < owed))
+                owed = max(0, owed - wanted)
+        if (owed, message) != (fleet.owed, fleet.message):
+            self.changed_fleets.append(replace(fleet, owed=owed, message=message))
 
+    def _rent(self, request: AllocationRequest, demand: Demand) -> tuple[Slot, Share] | None:
+        """Launch the cheapest machine, or else note why the demand is stuck for this pass."""
+        if demand in self._stuck:
+            return None
+        prospects = self.prospects(demand)
+        priced = [one for one in prospects if one.depends_on_prices]
+        for one in priced:
+            self._asked[demand.packed_constraints][one.fleet.id] = one.fleet
+        self._stuck[demand] = None
+        if any(one.quote is None for one in priced):
+            return None
+        best = next(iter(cheapest_first(prospects)), None)
+        if best is None or best.offer is None:
+            kept = any(fleet.id in self._keeping for fleet in demand.fleets)
+            fleets = self._fleets[request.project]
+            self._stuck[demand] = reasons.why_waiting(demand, prospects, fleets, kept)
+        elif self._may_launch:
+            launch = Launch(best.fleet, best.offer, self._next_name(best.fleet), request)
+            if share := Slot(self._arriving(launch), 0).share(demand):
+                del self._stuck[demand]
+                return self._launch(launch), share
+            self._stuck[demand] = reasons.misquoted(best.offer)
+        return None
 
-def _of_project(request: AllocationRequest, hosts: Sequence[Host]) -> list[Host]:
-    return [
-        host
-        for host in hosts
-        if host.fleet.project == request.project and host.instance.phase not in LEAVING
-    ]
+    def _keep_room(self, request: AllocationRequest, demand: Demand) -> None:
+        """Once a request is overdue, those behind it may not take what it is waiting for."""
+        if demand in self._served or not (due := fairness.hosts_due(request, self._snapshot.now)):
+            return
+        self._served.add(demand)
+        prospects = self.prospects(demand)
+        if any(one.offer for one in prospects):
+            return
+        for slot, share in fairness.room_to_keep(demand, prospects, due):
+            self.capacity.keep(slot, share)
+            self._keeping.add(slot.host.fleet.id)
+        if spare := fairness.host_to_replace(prospects):
+            self.capacity.move_to(spare, Tier.CLOSED)
+            self._keeping.add(spare.host.fleet.id)
+            if spare.is_empty and self._may_launch and not self._is_shrinking(spare.host.fleet):
+                self.replaced.append(spare.host)
 
+    def _is_shrinking(self, fleet: Fleet) -> bool:
+        return any(host.fleet.id == fleet.id for host in self.replaced)
 
-def _takes_work(host: Host) -> bool:
-    return host.instance.phase is InstancePhase.READY and not defect(host.instance)
+    def _next_name(self, fleet: Fleet) -> str:
+        taken = {slot.host.instance.name for slot in self.capacity.of_fleet(fleet.id)}
+        return next(free_names(fleet, taken))
 
+    def _launch(self, launch: Launch) -> Slot:
+        self.launches.append(launch)
+        return self.capacity.add(self._arriving(launch))
 
-def _room(host: Host) -> Room:
-    gpus = [gpu for gpu in host.instance.facts.gpus if gpu.id not in host.held_gpus]
-    return Room(host.instance.size - host.held, gpus)
-
-
-def _demand(request: AllocationRequest) -> bytes:
-    demand = AllocationRequest()
-    demand.CopyFrom(request)
-    for identity in ("id", "user", "run_id", "run_name", "create_time"):
-        demand.ClearField(identity)
-    return demand.SerializeToString(deterministic=True)
-
-
-def _largeness(host: Host) -> tuple[int, int, int]:
-    size = host.instance.size
-    return size.gpus, size.cpu_milli, size.memory_bytes
-
-
-def _no_candidates(request: AllocationRequest, hosts: Sequence[Host]) -> str:
-    names = sorted({host.fleet.name for host in _of_project(request, hosts)})
-    if not names:
-        return f"Project {request.project} has no fleet to run on. Apply a file with `type: fleet`."
-    if not request.fleets and not request.instances:
-        return (
-            "No fleet is left for this run. Apply a fleet, or name the server's own machine "
-            "with `fleets: [local]`."
+    def _arriving(self, launch: Launch) -> Host:
+        fleet = launch.fleet
+        instance = Instance(
+            "",
+            fleet.id,
+            launch.name,
+            InstancePhase.REQUESTED,
+            self._snapshot.now,
+            blocks=blocks_of(fleet.template.blocks),
+            runtime=fleet.template.runtime,
+            packed_offer=launch.offer.SerializeToString(deterministic=True),
         )
-    key = "instances" if request.instances else "fleets"
-    return (
-        f"No fleet could ever hold this run: its `{key}` match no host in project "
-        f"{request.project}, whose fleets are {', '.join(names[:20])}. See `skerry fleet list`."
-    )
+        return Host(fleet, instance)
 
 
-def _why_waiting(request: AllocationRequest, hosts: Sequence[Host]) -> str:
-    # No free amounts here: a reason that changed with every pass would be written with every pass.
-    able = [host for host in _candidates(request, hosts) if not obstacle(request, host)]
-    if working := [
-        host for host in able if _takes_work(host) and not awaits_engine(request, host.instance)
-    ]:
-        names = sorted({host.fleet.name for host in working})[:FLEETS_NAMED]
-        needs = describe_needs(request.resources)
-        reason = f"Waiting for room in fleet {' or '.join(names)}: it needs {needs}."
-        ailing = any(gpu.problem for host in working for gpu in host.instance.facts.gpus)
-        ailing_matters = ailing and request.resources.HasField("gpu")
-        return reason + (
-            " Some GPUs take no work; `skerry fleet get` says why." if ailing_matters else ""
-        )
-    instance = able[0].instance
-    state, why = instance.phase.value, instance.problem
-    if instance.phase is InstancePhase.READY:
-        state, why = "unhealthy", defect(instance) or instance.facts.docker_problem
-    return f"Waiting for instance {instance.name}, which is {state}. {why}".strip()
+def cheapest_first(prospects: Sequence[Prospect]) -> list[Prospect]:
+    """Those that could rent a machine now. Of two with one price, the first by name wins."""
+    priced = [(parse_usd(offer.price_usd), one) for one in prospects if (offer := one.offer)]
+    return [one for _, one in sorted(priced, key=lambda pair: pair[0])]

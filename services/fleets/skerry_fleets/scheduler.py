@@ -1,33 +1,121 @@
-"""One pass of the scheduler: load all waiting requests, place them, and book the result."""
+"""Passes of the scheduler: load all waiting requests, place them, and book the result."""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, AllocationUpdate, Grant
+from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
+from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch
 from skerry_fleets import store
 from skerry_fleets.allocations import booked, kept_waiting
-from skerry_fleets.bookkeeping import commit_allocation
-from skerry_fleets.placement import Place, place
-from skerry_fleets.queues import tell_runs
+from skerry_fleets.bookkeeping import (
+    commit_allocation,
+    commit_fleet,
+    commit_instance,
+    request_instance,
+)
+from skerry_fleets.decisions import Decision, Launch, Place, Wait
+from skerry_fleets.instances import drain
+from skerry_fleets.market import Market
+from skerry_fleets.model import Allocation
+from skerry_fleets.placement import Pass, Snapshot
+from skerry_fleets.queues import RENTING, tell_runs
+from skerry_fleets.quotes import Quotes
+
+# Nothing tells us when a mark lapses or a catalog changes, so what waits for one looks again.
+LOOK_AGAIN_SECONDS = 10.0
+AFTER_FAILURE_SECONDS = 1.0
 
 
-async def schedule(batch: Batch) -> None:
-    async with batch.transaction() as tx:
-        await store.lock_capacity(tx)
-        waiting = {one.id: one for one in await store.waiting_allocations(tx)}
-        if not waiting:
+class Scheduler:
+    """Two workers run the same pass. Only one waits for prices, so they never delay a booking."""
+
+    def __init__(self, database: Database, market: Market) -> None:
+        self._database = database
+        self._market = market
+        # Good enough to say why a request waits, but too old to rent by.
+        self._last_quotes = Quotes()
+
+    async def place(self, batch: Batch) -> None:
+        """Book the room that there is, and leave to `rent` whatever depends on prices."""
+        async with batch.transaction() as tx:
+            if (await _commit_pass(tx, self._last_quotes, may_launch=False)).questions:
+                tx.wake(RENTING, "pass")
+
+    async def rent(self, batch: Batch) -> None:
+        snapshot, _ = await _load(self._database)
+        quotes = Quotes()
+        rehearsal = Pass(snapshot, quotes)
+        rehearsal.run()
+        if not rehearsal.questions:
             return
-        requests = [AllocationRequest.FromString(one.packed_request) for one in waiting.values()]
-        hosts = await store.hosts_of_projects(tx, {request.project for request in requests})
-        now = utc_now()
-        for decision in place(requests, hosts):
-            old = waiting[decision.request.id]
-            if isinstance(decision, Place):
-                new = booked(old, decision, now)
-                store.hold_gpus(tx, new, decision.share.held_gpus)
-                tell_runs(
-                    tx, AllocationUpdate(id=new.id, granted=Grant.FromString(new.packed_grant))
-                )
-                commit_allocation(tx, old, new)
-            elif (new := kept_waiting(old, decision, hosts)) != old:
-                tell_runs(tx, AllocationUpdate(id=old.id, waiting=decision.reason))
-                commit_allocation(tx, old, new)
+        await self._market.quote(rehearsal.questions, quotes)
+        self._last_quotes = quotes
+        async with batch.transaction() as tx:
+            done = await _commit_pass(tx, quotes, may_launch=True)
+            (item,) = batch.items
+            if any(quotes.of(one.run, fleet) is None for one in done.questions for fleet in one.fleets):
+                item.revisit(0)
+            elif done.questions:
+                item.revisit(AFTER_FAILURE_SECONDS if quotes.failed else LOOK_AGAIN_SECONDS)
+
+
+async def _load(reader: store.Reader) -> tuple[Snapshot, dict[str, Allocation]]:
+    waiting = {one.id: one for one in await store.waiting_allocations(reader)}
+    requests = [AllocationRequest.FromString(one.packed_request) for one in waiting.values()]
+    projects = {request.project for request in requests}
+    projects |= {fleet.project for fleet in await store.fleets_wanting_machines(reader)}
+    if not projects:
+        return Snapshot(utc_now(), (), ()), waiting
+    fleets = await store.fleets_of_projects(reader, projects)
+    hosts = await store.hosts_of_projects(reader, projects)
+    return Snapshot(utc_now(), fleets, hosts, requests), waiting
+
+
+async def _commit_pass(tx: Transaction, quotes: Quotes, *, may_launch: bool) -> Pass:
+    await store.lock_capacity(tx)
+    snapshot, waiting = await _load(tx)
+    walk = Pass(snapshot, quotes, may_launch=may_launch)
+    for decision in walk.run():
+        _commit_decision(tx, decision, waiting, snapshot)
+    for launch in walk.launches:
+        _commit_launch(tx, launch, snapshot)
+    for fleet in walk.changed_fleets:
+        commit_fleet(tx, fleet)
+    for host in walk.replaced:
+        farewell = "A run has long been waiting for another kind of machine in its place."
+        leaving = replace(drain(host.instance, snapshot.now), farewell=farewell)
+        commit_instance(tx, host.fleet, host.instance, leaving, snapshot.now)
+    return walk
+
+
+def _commit_decision(
+    tx: Transaction, decision: Decision, waiting: Mapping[str, Allocation], snapshot: Snapshot
+) -> None:
+    old = waiting[decision.request.id]
+    if isinstance(decision, Place):
+        new = booked(old, decision, snapshot.now)
+        store.hold_gpus(tx, new, decision.share.held_gpus)
+        tell_runs(tx, AllocationUpdate(id=new.id, granted=Grant.FromString(new.packed_grant)))
+        commit_allocation(tx, old, new)
+    elif isinstance(decision, Wait) and (new := kept_waiting(old, decision)) != old:
+        is_coming = decision.awaited is not None
+        tell_runs(tx, AllocationUpdate(id=old.id, waiting=decision.reason, awaits_machine=is_coming))
+        commit_allocation(tx, old, new)
+
+
+def _commit_launch(tx: Transaction, launch: Launch, snapshot: Snapshot) -> None:
+    request = launch.request
+    request_instance(
+        tx,
+        launch.fleet,
+        launch.offer,
+        launch.name,
+        request.idle_duration if request and request.HasField("idle_duration") else None,
+        request.tags if request else {},
+        snapshot.now,
+        rented_for=request.id if request else None,
+        for_target=launch.for_target,
+    )

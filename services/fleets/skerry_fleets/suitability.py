@@ -2,16 +2,26 @@
 
 from collections import Counter
 
-from skerry.common.v1.resources_pb2 import CpuArch, GpuDevice, Resources
+from skerry.common.v1.resources_pb2 import CpuArch, Resources
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, InstanceChoice
 from skerry.fleets.v1.spec_pb2 import Runtime
-from skerry_fleets.model import LOCAL, Host, Instance
-from skerry_fleets.sizing import block_count, share_of
+from skerry.money import format_usd
+from skerry.offers.v1.offers_pb2 import Constraints, Miss
+from skerry.offers.v1.offers_pb2 import RejectionReason as Reason
+from skerry_fleets.model import LOCAL, Fleet, Host, Instance, InstancePhase
+from skerry_fleets.sizing import block_count, build_of
 from skerry_spec import format_gpu
-from skerry_spec.fitting import GB, SHARED, Room, Size, least_size
+from skerry_spec.fitting import GB, SHARED, Machine, Size, least_size, misfit
 from skerry_spec.units import format_size
 
 _ARCHES: dict[int, str] = {CpuArch.CPU_ARCH_X86: "x86 ", CpuArch.CPU_ARCH_ARM: "Arm "}
+# A key of the spec, and what it constrains of a machine.
+_PLACES: dict[int, tuple[str, str]] = {
+    Reason.REJECTION_REASON_BACKEND: ("backends", "backend"),
+    Reason.REJECTION_REASON_REGION: ("regions", "region"),
+    Reason.REJECTION_REASON_ZONE: ("availability_zones", "zone"),
+    Reason.REJECTION_REASON_INSTANCE_TYPE: ("instance_types", "instance_type"),
+}
 
 
 def runtime_of(instance: Instance) -> Runtime.ValueType:
@@ -23,6 +33,8 @@ def runtime_of(instance: Instance) -> Runtime.ValueType:
 
 def defect(instance: Instance) -> str:
     """Why a host that answers cannot take work as its fleet describes it."""
+    if not instance.has_enrolled:
+        return ""
     facts, blocks = instance.facts, block_count(instance)
     if runtime_of(instance) == Runtime.RUNTIME_DOCKER and facts.docker_problem:
         return f"{facts.docker_problem} Or give its fleet `runtime: process`."
@@ -44,35 +56,34 @@ def awaits_engine(request: AllocationRequest, instance: Instance) -> bool:
     return bool(instance.facts.docker_problem) and needs_container(request, instance)
 
 
-def is_chosen(request: AllocationRequest, host: Host) -> bool:
-    """Whether the request's `fleets` and `instances` allow the host."""
-    names = (host.fleet.name, f"{host.fleet.project}/{host.fleet.name}")
-    return (not request.fleets or any(name in request.fleets for name in names)) and (
-        not request.instances or any(_picks(choice, host) for choice in request.instances)
-    )
+def takes_work(instance: Instance) -> bool:
+    return instance.phase is InstancePhase.READY and not defect(instance)
 
 
-def obstacle(request: AllocationRequest, host: Host) -> str:
+def names_fleet(request: AllocationRequest, fleet: Fleet) -> bool:
+    return fleet.name in request.fleets or f"{fleet.project}/{fleet.name}" in request.fleets
+
+
+def is_picked(request: AllocationRequest, host: Host) -> bool:
+    """Whether the request's `instances` allow the host."""
+    return not request.instances or any(_picks(choice, host) for choice in request.instances)
+
+
+def obstacle(request: AllocationRequest, wanted: Constraints, host: Host) -> Miss | None:
     """Why the request would not fit even on the empty host. One never heard from might fit."""
-    instance, resources = host.instance, request.resources
+    instance, machine = host.instance, build_of(host.instance).machine
     if host.fleet.name == LOCAL and not request.by_admin:
-        return "runs jobs as the server's own user, so only the installation's admins may use it"
-    if not instance.has_enrolled or defect(instance):
-        return ""
-    facts = instance.facts
-    if not instance.has_had_engine and (need := _beyond_process(request, instance)):
-        return f"{need}. {facts.docker_problem.rstrip('.')}"
-    if resources.disk.size.min_gb * GB > facts.disk_bytes:
-        return f"has a disk of only {format_size(facts.disk_bytes / GB)}"
-    mended = [_as_if_well(gpu) for gpu in facts.gpus]
-    if resources.cpu.arch in (0, facts.cpu_arch) and share_of(
-        resources, instance, Room(instance.size, mended)
-    ):
-        return ""
-    arch = facts.cpu_arch if resources.cpu.arch else 0
-    return (
-        f"has {_amounts(instance.size, arch, _gpus(instance) if resources.HasField('gpu') else '')}"
-    )
+        why = "runs jobs as the server's own user, so only the installation's admins may use it"
+        return Miss(reason=Reason.REJECTION_REASON_PERMISSION, message=why)
+    if not (instance.has_enrolled or instance.is_rented) or defect(instance):
+        return None
+    lacks_engine = instance.has_enrolled and not instance.has_had_engine
+    if lacks_engine and (need := _beyond_process(request, instance)):
+        why = f"{need}. {instance.facts.docker_problem.rstrip('.')}"
+        return Miss(reason=Reason.REJECTION_REASON_RUNTIME, message=why)
+    if reason := misfit(wanted, machine, instance.blocks):
+        return Miss(reason=reason, message=_shortfall(reason, wanted, machine))
+    return None
 
 
 def describe_needs(resources: Resources) -> str:
@@ -104,17 +115,30 @@ def _picks(choice: InstanceChoice, host: Host) -> bool:
     )
 
 
-def _as_if_well(gpu: GpuDevice) -> GpuDevice:
-    well = GpuDevice()
-    well.CopyFrom(gpu)
-    well.problem = ""
-    return well
+def _shortfall(reason: Reason.ValueType, wanted: Constraints, machine: Machine) -> str:
+    if reason == Reason.REJECTION_REASON_DISK:
+        return f"has a disk of only {format_size((machine.disk_bytes or 0) / GB)}"
+    if reason == Reason.REJECTION_REASON_SPOT_POLICY:
+        if machine.spot:
+            return "is a spot machine, which needs `spot_policy: spot` or `auto`"
+        return "is not a spot machine, as `spot_policy: spot` asks"
+    if reason == Reason.REJECTION_REASON_MAX_PRICE:
+        return f"costs ${format_usd(machine.rate_nanos)}/h, above max_price {wanted.max_price_usd}"
+    if reason in _PLACES:
+        key, attribute = _PLACES[reason]
+        place = getattr(machine, attribute)
+        own = f"has {attribute.replace('_', ' ')} {place or 'unknown'}"
+        named = ", ".join(getattr(wanted, key)[:5])
+        return f"{own if machine.backend else 'is not rented'}, and `{key}` allows only {named}"
+    resources = wanted.resources
+    gpus = _gpus(machine) if resources.HasField("gpu") else ""
+    return f"has {_amounts(machine.size, machine.arch if resources.cpu.arch else 0, gpus)}"
 
 
-def _gpus(instance: Instance) -> str:
+def _gpus(machine: Machine) -> str:
     models = Counter(
         f"{gpu.name} {format_size(gpu.memory_gb)}" if gpu.memory_gb else gpu.name
-        for gpu in instance.facts.gpus
+        for gpu in machine.gpus
     )
     return ", ".join(f"{count} x {model}" for model, count in models.items()) or "no GPU"
 

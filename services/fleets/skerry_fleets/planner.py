@@ -1,0 +1,70 @@
+"""Making plans: load what placement would load, ask for prices, and commit nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from skerry.fleets.v1.internal_pb2 import AllocationRequest
+from skerry.fleets.v1.plan_pb2 import Plan
+from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry_chassis.database import Database
+from skerry_chassis.times import utc_now
+from skerry_fleets import fleet_plans, reasons, store
+from skerry_fleets.market import Market
+from skerry_fleets.placement import Pass, Snapshot
+from skerry_fleets.quotes import Question, Quotes
+from skerry_fleets.run_plans import Turn
+
+
+@dataclass(frozen=True)
+class Planner:
+    database: Database
+    market: Market
+
+    async def plan_run(self, request: AllocationRequest) -> Plan:
+        waiting = [
+            AllocationRequest.FromString(one.packed_request)
+            for one in await store.waiting_allocations(self.database)
+        ]
+        line = [one for one in waiting if one.project == request.project]
+        snapshot, quotes = replace(await self._load({request.project}), waiting=line), Quotes()
+        turn = Turn(snapshot, quotes, request)
+        for ask in (Turn.questions, Turn.follow_up):
+            if questions := ask(turn):
+                await self.market.quote(questions, quotes)
+                turn = Turn(snapshot, quotes, request)
+        return turn.plan()
+
+    async def refusals(self, requests: Sequence[AllocationRequest]) -> list[str]:
+        """For each request, why no fleet could ever hold it, or nothing if one could."""
+        walk = Pass(await self._load({one.project for one in requests}), Quotes())
+        demands = [walk.demand_of(request) for request in requests]
+        doubtful = [
+            demand
+            for demand in dict.fromkeys(demands)
+            if not any(prospect.able for prospect in walk.prospects(demand))
+        ]
+        questions = [
+            Question(demand.packed_constraints, fleets)
+            for demand in doubtful
+            if (fleets := [one.fleet for one in walk.prospects(demand) if one.rents])
+        ]
+        await self.market.quote(questions, walk.quotes)
+        refused = {
+            one: reasons.refusal(one, walk.prospects(one), walk.fleets_of(one.request.project))
+            for one in doubtful
+        }
+        return [refused.get(demand, "") for demand in demands]
+
+    async def plan_fleet(self, project: str, spec: FleetSpec) -> Plan:
+        known = await store.find_fleet_by_name(self.database, project, spec.name)
+        hosts = await store.hosts_of_fleets(self.database, [known.id]) if known else []
+        if not spec.HasField("nodes"):
+            return fleet_plans.plan_own_hosts(spec, hosts)
+        snapshot = fleet_plans.as_applied(project, spec, known, hosts, utc_now())
+        quotes = Quotes()
+        await self.market.quote([fleet_plans.question(snapshot)], quotes)
+        return fleet_plans.plan_rented(snapshot, hosts, quotes)
+
+    async def _load(self, projects: set[str]) -> Snapshot:
+        fleets = await store.fleets_of_projects(self.database, projects)
+        return Snapshot(utc_now(), fleets, await store.hosts_of_projects(self.database, projects))

@@ -1,0 +1,76 @@
+"""What one fleet has to offer one demand: hosts that could hold it, and machines to rent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from skerry.offers.v1.internal_pb2 import FleetMatch
+from skerry.offers.v1.offers_pb2 import Offer
+from skerry_fleets.capacity import Slot, Tier
+from skerry_fleets.demands import Demand
+from skerry_fleets.model import LEAVING, Fleet
+from skerry_fleets.quotes import Quotes, first_available
+from skerry_fleets.suitability import is_picked
+from skerry_spec.fitting import machine_of, misfit
+
+# One machine that is not as its offer promised may be bad luck. More are a bill with no end.
+MOST_DUDS = 2
+
+
+@dataclass(frozen=True)
+class Prospect:
+    fleet: Fleet
+    # Its hosts that are not leaving and that the demand's `instances` allow.
+    hosts: Sequence[Slot]
+    # Those that could hold the demand once they are empty and well.
+    able: Sequence[Slot]
+    # Those that should have held it, by their offers, and cannot.
+    duds: Sequence[Slot]
+    is_full: bool
+    # Whether the fleet and the demand both allow renting.
+    rents: bool
+    quote: FleetMatch | None
+
+    @property
+    def may_grow(self) -> bool:
+        return self.rents and not self.is_full and len(self.duds) < MOST_DUDS
+
+    @property
+    def offer(self) -> Offer | None:
+        """The machine that it would rent now."""
+        return first_available(self.quote) if self.may_grow else None
+
+    @property
+    def depends_on_prices(self) -> bool:
+        return self.may_grow or (self.rents and not self.able)
+
+
+def prospect_of(demand: Demand, fleet: Fleet, slots: Sequence[Slot], quotes: Quotes) -> Prospect:
+    hosts = [
+        slot
+        for slot in slots
+        if slot.host.instance.phase not in LEAVING and is_picked(demand.request, slot.host)
+    ]
+    rents = demand.may_rent and fleet.is_cloud and not fleet.deleting
+    return Prospect(
+        fleet,
+        hosts,
+        able=[slot for slot in hosts if slot.fit(demand).obstacle is None],
+        duds=[slot for slot in hosts if rents and _is_dud(demand, slot)],
+        is_full=not headroom(fleet, len(slots)),
+        rents=rents,
+        quote=quotes.of(demand.packed_constraints, fleet) if rents else None,
+    )
+
+
+def headroom(fleet: Fleet, instance_count: int) -> int:
+    """How many more it may rent. A machine that is leaving still costs, so it counts."""
+    most = fleet.max_nodes
+    return 2**31 if most is None else max(0, most - instance_count)
+
+
+def _is_dud(demand: Demand, slot: Slot) -> bool:
+    instance = slot.host.instance
+    is_useless = slot.fit(demand).share is None or (slot.tier is Tier.CLOSED and slot.is_empty)
+    if not is_useless or slot.tier in (Tier.ARRIVING, Tier.SPOKEN_FOR) or instance.offer is None:
+        return False
+    return not misfit(demand.constraints, machine_of(instance.offer), instance.blocks)
