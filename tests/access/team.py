@@ -47,7 +47,8 @@ def refused(reason):
 def ask_every_service(client):
     """What each service says to the client: "" if it answers, or its reason."""
     reasons = []
-    for call in (client.list_members, client.list_runs, client.list_fleets, lambda: _costs(client)):
+    listings = (client.list_members, client.list_runs, client.list_fleets)
+    for call in (*listings, lambda: client.list_offers().offers, lambda: _costs(client)):
         try:
             list(call())
         except SkerryError as error:

@@ -8,6 +8,7 @@ import skerry.client  # Registers every public service's descriptors.
 import skerry.uploads
 from skerry import NotFoundError
 from skerry.common.v1.access_pb2 import ROLE_ADMIN, ROLE_MEMBER, ROLE_VIEWER
+from skerry.offers.v1.offers_pb2 import REJECTION_REASON_PERMISSION
 from tests.access.team import ask_every_service, refused
 from tests.support.system import task
 from tests.support.tools import REPOSITORY
@@ -115,6 +116,23 @@ def test_nothing_of_one_project_shows_in_another_even_by_id(team):
                 with pytest.raises(grpc.RpcError) as caught:
                     list(call(request, PATIENCE, [("authorization", f"Bearer {other.token}")]))
                 assert caught.value.code() is grpc.StatusCode.NOT_FOUND, method.name
+
+
+def test_a_plan_shows_no_fleet_of_another_project_even_when_named(team):
+    _, other = team.user(ROLE_ADMIN, team.project())
+
+    for fleets in ([], ["local"], ["main/local"]):
+        plan = other.plan_run(task("true", fleets=fleets))
+        assert (plan.fleet, list(plan.offers)) == ("", [])
+        assert [one.fleet for one in plan.rejections] == [""]
+
+
+def test_a_plan_is_for_the_user_who_asks(team):
+    _, member = team.user(ROLE_MEMBER)
+
+    assert team.admin.plan_run(task("true")).fleet == "local"
+    (rejection,) = member.plan_run(task("true")).rejections
+    assert (rejection.fleet, rejection.reason) == ("local", REJECTION_REASON_PERMISSION)
 
 
 def test_each_change_of_membership_is_in_force_everywhere_when_its_call_returns(team):

@@ -106,7 +106,7 @@ def test_it_says_why_a_run_is_queued_and_exits_1_if_that_is_stopped(system, shel
     name = write_task(shell, "true")
 
     with shell.start("apply", "-yf", "task.yml") as process:
-        said = next(line for line in process.stderr if b"room" in line)
+        said = next(line for line in process.stderr if b": queued" in line and b"room" in line)
         system.client.stop_run(name)
         process.communicate()
 

@@ -74,17 +74,21 @@ def apply(
     with connect() as client:
         _check_secrets(client, documents)
         # Nobody waits to read a plan that is neither asked about nor followed.
-        _preview(client, documents, with_plans=not (yes and detach))
+        with_plans = not (yes and detach)
+        _preview(client, documents, with_plans=with_plans)
         if not yes and not output.confirm("Apply?"):
             output.note("Nothing was applied.")
             ctx.exit(FAILURE)
         runs: list[Run] = []
         fleets_work = True
-        for spec in [_complete(client, document, base) for document in documents]:
+        specs = [_complete(client, document, base) for document in documents]
+        for position, spec in enumerate(specs):
             if isinstance(spec, FleetSpec):
                 fleets_work &= _apply_fleet(client, spec, detach, as_json)
-            else:
-                runs.append(_start(client, spec, detach, as_json))
+                continue
+            if with_plans and follows_a_fleet(documents, position):
+                _preview_late(client, spec, ask=not yes)
+            runs.append(_start(client, spec, detach, as_json))
         code = SUCCESS if detach else follow_all(client, runs, as_json)
         ctx.exit(code or (SUCCESS if fleets_work else FAILURE))
 
@@ -120,11 +124,22 @@ def _preview(client: "Client", documents: "Sequence[Document]", *, with_plans: b
     for position, document in enumerate(documents):
         output.tell([*summary(document.spec, Screen.of(sys.stderr)), ""])
         if with_plans and follows_a_fleet(documents, position):
-            output.tell(["It is placed once the fleets above have been applied.", ""])
+            output.tell(["It is planned once the fleets above have been applied.", ""])
         elif with_plans:
             _show_plan(plan := plan_of(client, document.spec))
             if plan.outcome == PLAN_OUTCOME_REFUSE and isinstance(document.spec, RunSpec):
                 raise click.ClickException("No fleet could ever hold the run. Nothing was applied.")
+
+
+def _preview_late(client: "Client", spec: RunSpec, *, ask: bool) -> None:
+    """The first question came before this run had a price, so renting for it takes a second."""
+    plan = client.plan_run(spec)
+    if plan.outcome == PLAN_OUTCOME_REFUSE:
+        return  # It is shown with the server's refusal.
+    output.tell([""])
+    _show_plan(plan)
+    if ask and plan.launch_count and not output.confirm("Rent it?"):
+        raise click.ClickException("The run was not applied. What comes before it in the file was.")
 
 
 def _show_plan(plan: Plan) -> None:
