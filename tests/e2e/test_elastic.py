@@ -43,7 +43,9 @@ def what(offer):
 
 
 def test_a_run_rents_the_plans_first_offer_which_goes_once_it_is_idle(system, provider):
-    with RentedFleet(system, provider, nodes="0..2", idle_duration="1s") as fleet:
+    with RentedFleet(
+        system, provider, nodes="0..2", idle_duration="1s", spot_policy="auto"
+    ) as fleet:
         text = task_file("nvidia-smi", resources={"gpu": 1}, spot_policy="auto")
         offers = planned(system, text)
         assert offers[:2] == [("l4-1", "here", True), ("l4-1", "here", False)]

@@ -6,7 +6,10 @@ from skerry.common.v1.resources_pb2 import CPU_ARCH_X86, GPU_VENDOR_NVIDIA, GpuD
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.gateway.v1.internal_pb2 import HostFacts
 from skerry_chassis.times import to_timestamp
+from skerry_fleets import reasons
 from skerry_fleets.model import Fleet, Host, Instance, InstancePhase
+from skerry_fleets.placement import Pass, Snapshot
+from skerry_fleets.quotes import Quotes
 from skerry_spec import parse_gpu
 from skerry_spec.fitting import GB, SHARED, Size
 
@@ -74,3 +77,18 @@ def request(name="r", cpus=1, memory_gb=1, gpu=None, age=0, arch=0, **fields):
         resources={**resources, "gpu": parse_gpu(gpu) if gpu else None},
         **{"project": "main", "by_admin": True, **fields},
     )
+
+
+def snapshot(requests, hosts, fleets=(), now=NOON):
+    every = sorted({*fleets, *(one.fleet for one in hosts)}, key=lambda fleet: fleet.name)
+    return Snapshot(now, every, hosts, requests)
+
+
+def place(requests, hosts):
+    return Pass(snapshot(requests, hosts), Quotes()).run()
+
+
+def refusal(wanted, hosts):
+    walk = Pass(snapshot([], hosts), Quotes())
+    demand = walk.demand_of(wanted)
+    return reasons.refusal(demand, walk.prospects(demand), walk.fleets_of(wanted.project))

@@ -20,7 +20,7 @@ from skerry_fleets.allocation_servicer import AllocationServicer
 from skerry_fleets.host_reports import record_host_reports
 from skerry_fleets.model import Allocation, AllocationPhase, InstancePhase
 from skerry_fleets.registry import Registry
-from skerry_fleets.scheduler import schedule
+from skerry_fleets.scheduler import Scheduler
 from skerry_fleets.vault import Vault
 from tests.fleets.hosts import facts, request
 from tests.support.services import queued
@@ -31,7 +31,7 @@ class Fleets:
 
     def __init__(self, database):
         self.database = database
-        self.servicer = AllocationServicer(database, Feed())
+        self.servicer = AllocationServicer(database, Feed(), None)
         self.registry = Registry(database, Vault(database, Sealer(b"k" * 32)))
 
     async def apply(self, *hostnames, name="pool", price="3", request_id=""):
@@ -74,7 +74,9 @@ class Fleets:
         await self.schedule()
 
     async def schedule(self):
-        await Worker(self.database, queues.SCHEDULER, schedule).run_once()
+        await Worker(
+            self.database, queues.SCHEDULER, Scheduler(self.database, None).place
+        ).run_once()
 
     async def told(self, key):
         update = internal.AllocationUpdate.FromString(

@@ -4,11 +4,11 @@ from hypothesis import strategies as st
 
 from skerry.common.v1.resources_pb2 import CPU_ARCH_ARM, Resources
 from skerry.fleets.v1.spec_pb2 import RUNTIME_DOCKER, RUNTIME_PROCESS
+from skerry_fleets.decisions import Place
 from skerry_fleets.model import InstancePhase
-from skerry_fleets.placement import Place, place, refusal
 from skerry_fleets.usage import WHOLE_PPB, share_ppb
 from skerry_spec.fitting import AUTO, GB, SHARED, Size, least_size
-from tests.fleets.hosts import gpu, host, request
+from tests.fleets.hosts import gpu, host, place, refusal, request
 
 
 def outcome(requests, hosts):
@@ -153,7 +153,7 @@ def test_who_gets_a_container(wanted, on, container):
         (request(fleets=["pol"]), host(), "whose fleets are pool"),
         (request(by_admin=False), host(fleet="local"), "only the installation's admins"),
         (request(), host(project="other"), "has no fleet"),
-        (request(), host(phase=InstancePhase.DRAINING), "has no fleet"),
+        (request(), host(phase=InstancePhase.DRAINING), "No fleet is left"),
     ],
 )
 def test_what_could_never_fit_is_told_why(wanted, on, words):

@@ -40,6 +40,7 @@ __all__ = [
     "Room",
     "Share",
     "Size",
+    "allows",
     "block_count",
     "byte_range",
     "chosen_disk",
@@ -107,7 +108,7 @@ def zones_for(wanted: Sequence[Constraints], region: str) -> list[str]:
     return [
         zone.lower()
         for zone in (named[0] if named else ())
-        if lies_in(zone, region) and all(_allows(zones, zone) for zones in named[1:])
+        if lies_in(zone, region) and all(allows(zones, zone) for zones in named[1:])
     ]
 
 
@@ -127,7 +128,7 @@ def price_cap(wanted: Constraints) -> int:
     """The most to pay, in nano-dollars an hour."""
     if not wanted.max_price_usd:
         return _UNBOUNDED
-    return int(min(Decimal(wanted.max_price_usd).scaleb(9), _UNBOUNDED))
+    return int(min(Decimal(wanted.max_price_usd).scaleb(9), Decimal(_UNBOUNDED)))
 
 
 def milli_range(cores: CoreRange) -> tuple[int, int]:
@@ -200,16 +201,16 @@ def _floors(stated: Sequence[Resources], machine: Machine) -> Iterator[_Check]:
 
 def _policies(wanted: Constraints, machine: Machine) -> Iterator[_Check]:
     backend = (machine.backend, machine.backend_type)
-    yield Reason.REJECTION_REASON_BACKEND, any(_allows(wanted.backends, one) for one in backend)
-    yield Reason.REJECTION_REASON_REGION, _allows(wanted.regions, machine.region)
-    yield Reason.REJECTION_REASON_ZONE, _allows(wanted.availability_zones, machine.zone)
+    yield Reason.REJECTION_REASON_BACKEND, any(allows(wanted.backends, one) for one in backend)
+    yield Reason.REJECTION_REASON_REGION, allows(wanted.regions, machine.region)
+    yield Reason.REJECTION_REASON_ZONE, allows(wanted.availability_zones, machine.zone)
     types = wanted.instance_types
-    yield Reason.REJECTION_REASON_INSTANCE_TYPE, _allows(types, machine.instance_type)
+    yield Reason.REJECTION_REASON_INSTANCE_TYPE, allows(types, machine.instance_type)
     yield Reason.REJECTION_REASON_SPOT_POLICY, machine.spot in markets(wanted)
     yield Reason.REJECTION_REASON_MAX_PRICE, machine.rate_nanos <= price_cap(wanted)
 
 
-def _allows(names: Sequence[str], name: str) -> bool:
+def allows(names: Sequence[str], name: str) -> bool:
     return not names or name.lower() in map(str.lower, names)
 
 

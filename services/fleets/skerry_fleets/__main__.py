@@ -19,11 +19,13 @@ from skerry_fleets.allocation_servicer import AllocationServicer
 from skerry_fleets.fleet_servicer import FleetServicer
 from skerry_fleets.host_reports import record_host_reports
 from skerry_fleets.machine_workers import machine_workers
+from skerry_fleets.market import Market
 from skerry_fleets.outboxes import send_spans, send_updates
+from skerry_fleets.planner import Planner
 from skerry_fleets.reaper import reap
 from skerry_fleets.reconciler import Reconciler
 from skerry_fleets.registry import Registry
-from skerry_fleets.scheduler import schedule
+from skerry_fleets.scheduler import Scheduler
 from skerry_fleets.vault import Vault
 
 
@@ -39,18 +41,25 @@ async def assemble(service: Service) -> None:
     offers = MatchServiceStub(service.peer("SKERRY_OFFERS_ADDRESS").channel)
     updates: Feed[AllocationUpdates] = Feed()
 
+    market = Market(offers)
+    planner, scheduler = Planner(database, market), Scheduler(database, market)
     vault = Vault(database, service.sealer)
     registry = Registry(database, vault)
     await registry.configure_local(setting("SKERRY_LOCAL_FLEET", _local_rate, "off"))
 
-    add_FleetServiceServicer_to_server(FleetServicer(database, vault, registry), service.server)
-    add_AllocationServiceServicer_to_server(AllocationServicer(database, updates), service.server)
+    add_FleetServiceServicer_to_server(
+        FleetServicer(database, vault, registry, planner), service.server
+    )
+    add_AllocationServiceServicer_to_server(
+        AllocationServicer(database, updates, planner), service.server
+    )
     reflect_own_services(
         service.server, ["skerry.fleets.v1.FleetService", "skerry.fleets.v1.AllocationService"]
     )
     service.follow_policy()
     service.background(
-        Worker(database, queues.SCHEDULER, schedule).run(),
+        Worker(database, queues.SCHEDULER, scheduler.place).run(),
+        Worker(database, queues.RENTING, scheduler.rent).run(),
         Worker(database, queues.INSTANCES, Reconciler(database, vault, hosts).reconcile).run(),
         Worker(database, queues.UPDATES, partial(send_updates, updates), batch_size=1000).run(),
         Worker(database, queues.USAGE, partial(send_spans, ledger), batch_size=1000).run(),

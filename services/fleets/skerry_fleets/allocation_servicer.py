@@ -16,7 +16,9 @@ from skerry_fleets.queues import tell_runs, wake_scheduler
 
 
 class AllocationServicer(AllocationServiceServicer):
-    def __init__(self, database: Database, updates: Feed[internal.AllocationUpdates], planner: Planner) -> None:
+    def __init__(
+        self, database: Database, updates: Feed[internal.AllocationUpdates], planner: Planner
+    ) -> None:
         self._database = database
         self._updates = updates
         self._planner = planner
@@ -27,7 +29,9 @@ class AllocationServicer(AllocationServiceServicer):
         refusals = await self._planner.refusals(request.requests)
         return internal.CheckAllocationsResponse(refusals=refusals)
 
-    async def PlanAllocation(self, request: internal.PlanAllocationRequest, context: object) -> Plan:
+    async def PlanAllocation(
+        self, request: internal.PlanAllocationRequest, context: object
+    ) -> Plan:
         return await self._planner.plan_run(request.request)
 
     async def CreateAllocations(

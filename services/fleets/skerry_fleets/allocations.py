@@ -7,8 +7,8 @@ from skerry.fleets.v1.internal_pb2 import AllocationRequest, Grant
 from skerry.gateway.v1.internal_pb2 import AttemptReport
 from skerry_chassis.charging import charged_from, charged_until
 from skerry_chassis.times import to_timestamp
-from skerry_fleets.model import Allocation, AllocationPhase
 from skerry_fleets.decisions import Place, Wait
+from skerry_fleets.model import Allocation, AllocationPhase
 from skerry_fleets.usage import share_ppb
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -15,7 +15,7 @@ from skerry_chassis.ids import new_id
 from skerry_chassis.times import to_timestamp
 from skerry_chassis.transaction import Transaction
 from skerry_fleets import allocations, store
-from skerry_fleets.membership import blocks_of, free_names
+from skerry_fleets.membership import blocks_of
 from skerry_fleets.model import (
     ARRIVING,
     LEAVING,
@@ -51,7 +51,7 @@ def request_instance(
     tx: Transaction,
     fleet: Fleet,
     offer: Offer,
-    taken_names: Collection[str],
+    name: str,
     idle: Duration | None,
     tags: Mapping[str, str],
     now: datetime,
@@ -63,7 +63,7 @@ def request_instance(
     instance = Instance(
         new_id(),
         fleet.id,
-        next(free_names(fleet, taken_names)),
+        name,
         InstancePhase.REQUESTED,
         now,
         blocks=blocks_of(fleet.template.blocks),

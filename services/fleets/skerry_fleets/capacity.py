@@ -48,7 +48,7 @@ class Slot:
 
     @property
     def rank(self) -> tuple[int, bool, _Entry]:
-        """The fullest host is best, but a job with no need of GPUs keeps off those that have any."""
+        """The fullest host is best, but a job that needs no GPU keeps off those that have any."""
         return self.tier, bool(self.build.machine.gpus), self.entry
 
     def fit(self, demand: Demand) -> Fit:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Final
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.offers.v1.offers_pb2 import Constraints, Miss
@@ -12,9 +13,15 @@ from skerry_fleets.suitability import awaits_engine, names_fleet, needs_containe
 from skerry_spec.fitting import Room, Share, Size, least_size, share_of
 from skerry_spec.fitting_shares import gpu_counts
 
-_NO_BEARING_ON_FIT = (
-    *("id", "user", "run_id", "run_name", "create_time"),
-    *("priority", "idle_duration", "tags"),
+_NO_BEARING_ON_FIT: Final = (
+    "id",
+    "user",
+    "run_id",
+    "run_name",
+    "create_time",
+    "priority",
+    "idle_duration",
+    "tags",
 )
 _SAME_IN_A_FAMILY = {
     Reason.REJECTION_REASON_GPU,

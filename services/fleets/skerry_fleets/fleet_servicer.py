@@ -6,6 +6,7 @@ import grpc
 
 from skerry.fleets.v1 import fleets_pb2 as api
 from skerry.fleets.v1.fleets_pb2_grpc import FleetServiceServicer
+from skerry.fleets.v1.plan_pb2 import Plan
 from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry_chassis.access import current_user
 from skerry_chassis.configuration import spec_of
@@ -14,6 +15,7 @@ from skerry_chassis.errors import ApiError, quoted
 from skerry_chassis.paging import Page
 from skerry_fleets import store
 from skerry_fleets.model import Fleet
+from skerry_fleets.planner import Planner
 from skerry_fleets.queues import fleet_topic
 from skerry_fleets.registry import Registry
 from skerry_fleets.vault import Vault
@@ -21,7 +23,10 @@ from skerry_fleets.views import show_fleet
 
 
 class FleetServicer(FleetServiceServicer):
-    def __init__(self, database: Database, vault: Vault, registry: Registry) -> None:
+    def __init__(
+        self, database: Database, vault: Vault, registry: Registry, planner: Planner
+    ) -> None:
+        self._planner = planner
         self._database = database
         self._vault = vault
         self._registry = registry
@@ -31,6 +36,9 @@ class FleetServicer(FleetServiceServicer):
         user = current_user.get().name
         fleet_id = await self._registry.apply(request.project, user, spec, request.request_id)
         return await self._show(request.project, fleet_id)
+
+    async def PlanFleet(self, request: api.PlanFleetRequest, context: object) -> Plan:
+        return await self._planner.plan_fleet(request.project, await spec_of(request, FleetSpec))
 
     async def GetFleet(self, request: api.GetFleetRequest, context: object) -> api.Fleet:
         return await self._show(request.project, request.name)

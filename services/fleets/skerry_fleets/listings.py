@@ -31,7 +31,9 @@ def new_offers(quote: FleetMatch | None, *, may_grow: bool) -> list[Offer]:
 def describe(offer: Offer) -> str:
     market = "spot " if offer.spot else ""
     place = f"{offer.backend} {offer.zone or offer.region}"
-    return f"{market}{offer.instance_type} in {place} at ${format_usd(parse_usd(offer.price_usd))}/h"
+    return (
+        f"{market}{offer.instance_type} in {place} at ${format_usd(parse_usd(offer.price_usd))}/h"
+    )
 
 
 def _availability(slot: Slot, has_room: bool) -> Availability.ValueType:

@@ -12,6 +12,7 @@ from skerry_fleets import fleet_plans, reasons, store
 from skerry_fleets.market import Market
 from skerry_fleets.placement import Pass, Snapshot
 from skerry_fleets.quotes import Question, Quotes
+from skerry_fleets.registry import refuse_change_of_kind, refuse_local
 from skerry_fleets.run_plans import Turn
 
 
@@ -56,8 +57,10 @@ class Planner:
         return [refused.get(demand, "") for demand in demands]
 
     async def plan_fleet(self, project: str, spec: FleetSpec) -> Plan:
+        refuse_local(spec.name)
         known = await store.find_fleet_by_name(self.database, project, spec.name)
         hosts = await store.hosts_of_fleets(self.database, [known.id]) if known else []
+        refuse_change_of_kind(spec, hosts)
         if not spec.HasField("nodes"):
             return fleet_plans.plan_own_hosts(spec, hosts)
         snapshot = fleet_plans.as_applied(project, spec, known, hosts, utc_now())

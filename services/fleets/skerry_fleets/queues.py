@@ -5,6 +5,7 @@ from skerry.metering.v1.internal_pb2 import Span
 from skerry_chassis.transaction import Transaction
 
 SCHEDULER = "scheduler"  # It has one key, so one replica books at a time.
+RENTING = "renting"  # The same, for the passes that wait for prices.
 INSTANCES = "instances"
 REAPER = "reaper"  # By fleet.
 SWEEPS = "sweeps"  # By backend.

@@ -46,7 +46,9 @@ class Quotes:
     def record_failure(self, questions: Iterable[Question]) -> None:
         self.failed = True
         why = "Prices are not to be had, since the offers service does not answer. See its log."
-        unknown = match.FleetMatch(miss=Miss(reason=Reason.REJECTION_REASON_NO_CATALOG, message=why))
+        unknown = match.FleetMatch(
+            miss=Miss(reason=Reason.REJECTION_REASON_NO_CATALOG, message=why)
+        )
         for question in questions:
             for fleet in question.fleets:
                 self._matches.setdefault((question.run, fleet.id, fleet.packed_template), unknown)

@@ -72,7 +72,9 @@ def why_waiting(
         return f"Waiting for the fleets to change. {refusal(demand, prospects, fleets)}"
     if best.reason != Reason.REJECTION_REASON_BUSY:
         return f"Waiting for fleet {best.fleet}. {best.message}"
-    busy = [one for one, why in zip(prospects, rejections, strict=True) if why.reason == best.reason]
+    busy = [
+        one for one, why in zip(prospects, rejections, strict=True) if why.reason == best.reason
+    ]
     names = " or ".join(one.fleet.name for one in busy[:FLEETS_NAMED])
     resources = demand.request.resources
     parts = [f"Waiting for room in fleet {names}: it needs {describe_needs(resources)}."]
@@ -89,7 +91,9 @@ def why_waiting(
 def awaiting(host: Host) -> str:
     instance = host.instance
     offer = instance.offer
-    kind = f" ({offer.instance_type} in {offer.backend} {offer.zone or offer.region})" if offer else ""
+    kind = (
+        f" ({offer.instance_type} in {offer.backend} {offer.zone or offer.region})" if offer else ""
+    )
     return f"Waiting for instance {instance.name}{kind} to start."
 
 

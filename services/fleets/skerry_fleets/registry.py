@@ -32,7 +32,7 @@ class Registry:
         """Returns the fleet's ID."""
         digest = self.vault.digest(spec.SerializeToString(deterministic=True))
         spec.name = spec.name or f"fleet-{secrets.token_hex(4)}"
-        _refuse_local(spec.name)
+        refuse_local(spec.name)
         async with self.database.transaction() as tx:
             await store.lock_capacity(tx)
             if request_id and (earlier := await store.find_request(tx, project, request_id)):
@@ -59,7 +59,7 @@ class Registry:
                 await self._delete(tx, fleet, "", force=False)
 
     async def delete(self, found: Fleet, instance: str, force: bool) -> None:
-        _refuse_local(found.name)
+        refuse_local(found.name)
         async with self.database.transaction() as tx:
             await store.lock_capacity(tx)
             if fleet := await store.find_fleet(tx, found.project, found.id):
@@ -151,7 +151,7 @@ def _find_instance(fleet: Fleet, hosts: Sequence[Host], name: str) -> Host:
     raise ApiError(grpc.StatusCode.NOT_FOUND, "INSTANCE_NOT_FOUND", message)
 
 
-def _refuse_local(name: str) -> None:
+def refuse_local(name: str) -> None:
     if name == LOCAL:
         message = (
             "The fleet `local` is the server's own machine. "

@@ -7,9 +7,9 @@ from skerry.common.v1.policies_pb2 import SPOT_POLICY_AUTO, SPOT_POLICY_SPOT
 from skerry.fleets.v1 import plan_pb2
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.fleets.v1.plan_pb2 import Alternative, Plan, Rejection
-from skerry.fleets.v1.spec_pb2 import FleetNodes, FleetSpec
+from skerry.fleets.v1.spec_pb2 import BLOCK_MODE_SHARED, FleetNodes, FleetSpec
 from skerry.offers.v1 import offers_pb2 as offers
-from skerry.offers.v1.offers_pb2 import Offer
+from skerry.offers.v1.offers_pb2 import Constraints, Offer
 from skerry_chassis.ids import is_name
 from skerry_fleets import fairness, reasons
 from skerry_fleets.capacity import Slot
@@ -19,6 +19,7 @@ from skerry_fleets.model import LOCAL
 from skerry_fleets.placement import Pass, Snapshot, cheapest_first
 from skerry_fleets.prospects import Prospect
 from skerry_fleets.quotes import Question, Quotes
+from skerry_spec.fitting import machine_of, unrentable
 from skerry_spec.printing import to_yaml
 
 MOST_OUTSIDE = 5
@@ -60,7 +61,9 @@ class Turn:
             self._demand.packed_constraints,
             [one.fleet for one in renting],
             listed=frozenset(one.fleet.id for one in self._takers[:1]),
-            competing=frozenset(one.fleet.id for one in renting if one.may_grow and not self._takers),
+            competing=frozenset(
+                one.fleet.id for one in renting if one.may_grow and not self._takers
+            ),
             limit=MOST_OFFERS,
             outside_limit=MOST_OUTSIDE,
         )
@@ -74,7 +77,9 @@ class Turn:
         if len(chosen.quote.offers) >= min(chosen.quote.total_offers, MOST_OFFERS):
             return []
         listed = frozenset([chosen.fleet.id])
-        return [Question(self._demand.packed_constraints, [chosen.fleet], listed, limit=MOST_OFFERS)]
+        return [
+            Question(self._demand.packed_constraints, [chosen.fleet], listed, limit=MOST_OFFERS)
+        ]
 
     def plan(self) -> Plan:
         """This takes the turn, so it can be called only once."""
@@ -99,7 +104,10 @@ class Turn:
         room = self._with_room
         having = [one for one in self._prospects if room[one.fleet.id]]
         having.sort(key=lambda one: room[one.fleet.id][0].rank)
-        return [*having, *cheapest_first([one for one in self._prospects if not room[one.fleet.id]])]
+        return [
+            *having,
+            *cheapest_first([one for one in self._prospects if not room[one.fleet.id]]),
+        ]
 
     def _chosen(self) -> Prospect | None:
         if self._takers:
@@ -156,13 +164,13 @@ class Turn:
         plan.outside_offers.extend(found.outside)
         launching = {catalog.backend for catalog in plan.catalogs if catalog.launches}
         if any(offer.backend in launching for offer in found.outside):
-            plan.suggested_fleet = self._suggested_fleet()
+            plan.suggested_fleet = self._suggested_fleet(found.outside[0])
         elif found.outside:
             plan.message += " The backends that have such machines only list prices."
         elif plan.catalogs and found.outside_miss.message not in plan.message:
             plan.message += f" Outside the fleets: {found.outside_miss.message}"
 
-    def _suggested_fleet(self) -> str:
+    def _suggested_fleet(self, offer: Offer) -> str:
         """It leaves the choice of machine to the run, and never takes another fleet's name."""
         request = self._request
         prefix = f"{request.project}/"
@@ -174,4 +182,7 @@ class Turn:
         spec = FleetSpec(name=free[0], nodes=FleetNodes(min=0, max=1))
         if request.spot_policy in (SPOT_POLICY_SPOT, SPOT_POLICY_AUTO):
             spec.spot_policy = request.spot_policy
+        open_fleet = Constraints(spot_policy=spec.spot_policy)
+        if unrentable(self._demand.constraints, open_fleet, 1, machine_of(offer)):
+            spec.blocks.mode = BLOCK_MODE_SHARED
         return to_yaml(spec)

@@ -1,7 +1,6 @@
 """Passes of the scheduler: load all waiting requests, place them, and book the result."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, AllocationUpdate, Grant
 from skerry_chassis.database import Database
@@ -56,7 +55,9 @@ class Scheduler:
         async with batch.transaction() as tx:
             done = await _commit_pass(tx, quotes, may_launch=True)
             (item,) = batch.items
-            if any(quotes.of(one.run, fleet) is None for one in done.questions for fleet in one.fleets):
+            if any(
+                quotes.of(one.run, fleet) is None for one in done.questions for fleet in one.fleets
+            ):
                 item.revisit(0)
             elif done.questions:
                 item.revisit(AFTER_FAILURE_SECONDS if quotes.failed else LOOK_AGAIN_SECONDS)
@@ -86,7 +87,7 @@ async def _commit_pass(tx: Transaction, quotes: Quotes, *, may_launch: bool) -> 
         commit_fleet(tx, fleet)
     for host in walk.replaced:
         farewell = "A run has long been waiting for another kind of machine in its place."
-        leaving = replace(drain(host.instance, snapshot.now), farewell=farewell)
+        leaving = drain(host.instance, snapshot.now, farewell)
         commit_instance(tx, host.fleet, host.instance, leaving, snapshot.now)
     return walk
 
@@ -102,7 +103,9 @@ def _commit_decision(
         commit_allocation(tx, old, new)
     elif isinstance(decision, Wait) and (new := kept_waiting(old, decision)) != old:
         is_coming = decision.awaited is not None
-        tell_runs(tx, AllocationUpdate(id=old.id, waiting=decision.reason, awaits_machine=is_coming))
+        tell_runs(
+            tx, AllocationUpdate(id=old.id, waiting=decision.reason, awaits_machine=is_coming)
+        )
         commit_allocation(tx, old, new)
 
 

@@ -42,7 +42,9 @@ def _machine(instance: Instance) -> Machine:
     """Until a rented machine has answered, it is what its offer promised."""
     facts, offer = instance.facts, instance.offer
     if offer is None:
-        machine = Machine(instance.size, disk_bytes=facts.disk_bytes, rate_nanos=instance.rate_nanos)
+        machine = Machine(
+            instance.size, disk_bytes=facts.disk_bytes, rate_nanos=instance.rate_nanos
+        )
     else:
         machine = fitting.machine_of(offer)
     if not instance.has_enrolled:

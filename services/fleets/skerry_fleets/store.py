@@ -165,8 +165,8 @@ async def any_waiting(tx: Transaction) -> bool:
     return bool((await tx.execute(_ANY_WAITING))[0][0])
 
 
-async def waiting_allocations(tx: Transaction) -> list[Allocation]:
-    return [Allocation(*row) for row in await tx.execute(_WAITING)]
+async def waiting_allocations(reader: Reader) -> list[Allocation]:
+    return [Allocation(*row) for row in await reader.execute(_WAITING)]
 
 
 async def allocations_by_id(reader: Reader, ids: Sequence[str]) -> list[Allocation]:

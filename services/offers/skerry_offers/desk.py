@@ -1,0 +1,76 @@
+"""Answering a request: from what another replica has just worked out, or else from the table."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from skerry.offers.v1.internal_pb2 import MarkOffersRequest, MatchOffersRequest, MatchOffersResponse
+from skerry.offers.v1.offers_pb2 import ListOffersRequest, ListOffersResponse
+from skerry_offers.library import Edition, Library
+from skerry_offers.listing import list_offers
+from skerry_offers.marks import Marks, marks_for, merged
+from skerry_offers.search import Search
+from skerry_offers.sharing import Shared
+
+Reply = TypeVar("Reply", MatchOffersResponse, ListOffersResponse)
+
+MOST_PENDING_WRITES = 64
+
+
+class Desk:
+    def __init__(
+        self, library: Library, shared: Shared, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._library = library
+        self._shared = shared
+        self._clock = clock
+        self._marks: Marks = {}
+        self._search: Search | None = None
+        self._writes: set[asyncio.Task[None]] = set()
+
+    async def match(self, request: MatchOffersRequest) -> MatchOffersResponse:
+        return await self._answer(request, MatchOffersResponse, lambda it: it.answer(request))
+
+    async def list(self, request: ListOffersRequest) -> ListOffersResponse:
+        return await self._answer(request, ListOffersResponse, lambda it: list_offers(it, request))
+
+    async def mark(self, request: MarkOffersRequest) -> None:
+        now = self._clock()
+        if new := marks_for(request.offers, request.message, now):
+            self._marks = merged(self._marks, new, now)
+            await self._shared.add_marks(new)
+
+    async def _answer(
+        self,
+        request: MatchOffersRequest | ListOffersRequest,
+        kind: type[Reply],
+        work_out: Callable[[Search], Reply],
+    ) -> Reply:
+        edition = await self._library.edition()
+        question = f"{edition.version} {kind.__name__} ".encode() + request.SerializeToString()
+        key = hashlib.sha256(question).hexdigest()
+        theirs, result = await self._shared.marks_and_result(key)
+        marks = self._marks = merged(self._marks, theirs or {}, self._clock())
+        # A result holds only while the marks are those that it was worked out with.
+        seal = hashlib.sha256(repr(marks).encode()).digest()
+        if result and result.startswith(seal):
+            reply = kind.FromString(result[len(seal) :])
+        else:
+            reply = work_out(self._search_of(edition, marks))
+            if theirs is not None and len(self._writes) < MOST_PENDING_WRITES:
+                write = self._shared.keep_result(key, seal + reply.SerializeToString())
+                self._writes.add(task := asyncio.create_task(write))
+                task.add_done_callback(self._writes.discard)
+        if theirs is not None and marks.keys() - theirs.keys():  # Redis has lost them.
+            await self._shared.add_marks(marks)
+        reply.catalogs.extend(self._library.statuses(edition))
+        return reply
+
+    def _search_of(self, edition: Edition, marks: Marks) -> Search:
+        search = self._search
+        if search is None or search.filters is not edition.filters or search.marks != marks:
+            unread = [one for one in self._library.backends if one.name not in edition.snapshots]
+            search = self._search = Search(edition.filters, marks, unread)
+        return search
