@@ -3,4 +3,4 @@ name: rented
 resources:
   gpu: 1
 commands:
-  - nvidia-smi
+  - echo "This job has GPU $CUDA_VISIBLE_DEVICES"

@@ -46,14 +46,14 @@ def test_a_run_rents_the_plans_first_offer_which_goes_once_it_is_idle(system, pr
     with RentedFleet(
         system, provider, nodes="0..2", idle_duration="1s", spot_policy="auto"
     ) as fleet:
-        text = task_file("nvidia-smi", resources={"gpu": 1}, spot_policy="auto")
+        text = task_file("echo $CUDA_VISIBLE_DEVICES", resources={"gpu": 1}, spot_policy="auto")
         offers = planned(system, text)
         assert offers[:2] == [("l4-1", "here", True), ("l4-1", "here", False)]
         assert fleet.orders() == []
 
         applied = system.skerry("apply", "-f", "-", "-y", stdin=text.encode())
 
-        assert b"NVIDIA L4" in applied.stdout
+        assert applied.stdout.startswith(b"GPU-")
         assert [what(order) for order in fleet.orders()] == offers[:1]
         until(lambda: not fleet.instances(), "the idle machine to be given back")
         assert provider.machines() == {}
@@ -63,7 +63,7 @@ def test_a_run_rents_the_plans_first_offer_which_goes_once_it_is_idle(system, pr
 
 def test_a_stock_out_falls_through_to_the_second_offer(system, provider):
     with RentedFleet(system, provider, nodes="0..1", idle_duration="1h") as fleet:
-        text = task_file("nvidia-smi", resources={"gpu": "H100:1.."})
+        text = task_file("echo $CUDA_VISIBLE_DEVICES", resources={"gpu": "H100:1.."})
         first, second = planned(system, text)
         provider.sell_out(first[0])
 

@@ -13,7 +13,7 @@ from skerry_fleets.market import Market
 from skerry_fleets.placement import Pass, Snapshot
 from skerry_fleets.quotes import Question, Quotes
 from skerry_fleets.registry import refuse_change_of_kind, refuse_local
-from skerry_fleets.run_plans import Turn
+from skerry_fleets.run_plans import plan_run
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,8 @@ class Planner:
             for one in await store.waiting_allocations(self.database)
         ]
         line = [one for one in waiting if one.project == request.project]
-        snapshot, quotes = replace(await self._load({request.project}), waiting=line), Quotes()
-        turn = Turn(snapshot, quotes, request)
-        for ask in (Turn.questions, Turn.follow_up):
-            if questions := ask(turn):
-                await self.market.quote(questions, quotes)
-                turn = Turn(snapshot, quotes, request)
-        return turn.plan()
+        snapshot = replace(await self._load({request.project}), waiting=line)
+        return await plan_run(snapshot, request, self.market.quote)
 
     async def refusals(self, requests: Sequence[AllocationRequest]) -> list[str]:
         """For each request, why no fleet could ever hold it, or nothing if one could."""

@@ -1,6 +1,6 @@
 """A run's plan: a pass of placement up to its turn, and all that it would find there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 
 from skerry.common.v1.policies_pb2 import SPOT_POLICY_AUTO, SPOT_POLICY_SPOT
@@ -23,6 +23,20 @@ from skerry_spec.fitting import machine_of, unrentable
 from skerry_spec.printing import to_yaml
 
 MOST_OUTSIDE = 5
+
+
+Quote = Callable[[Sequence[Question], Quotes], Awaitable[None]]
+
+
+async def plan_run(snapshot: Snapshot, request: AllocationRequest, quote: Quote) -> Plan:
+    """One call to `quote` is enough, unless those ahead in line change which fleet is best."""
+    quotes = Quotes()
+    turn = Turn(snapshot, quotes, request)
+    for ask in (Turn.questions, Turn.follow_up):
+        if questions := ask(turn):
+            await quote(questions, quotes)
+            turn = Turn(snapshot, quotes, request)
+    return turn.plan()
 
 
 class Turn:
