@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 
-from tests.bench import containers, elastic, footprint, plans, ssh, tasks
+from tests.bench import containers, elastic, footprint, plans, scheduler, ssh, tasks
 from tests.support.system import System
 
 BENCHMARKS = {
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "plans": plans.measure,
     "ssh": ssh.measure,
     "containers": containers.measure,
+    "scheduler": scheduler.measure,
     "elastic": elastic.measure,
 }
 

@@ -160,3 +160,10 @@ def test_a_plans_first_available_offer_is_what_placement_picks(runs, shapes, own
     else:
         assert first is None
         assert plan.outcome in (plan_pb2.PLAN_OUTCOME_WAIT, plan_pb2.PLAN_OUTCOME_REFUSE)
+
+
+def test_an_exact_fit_comes_first_and_then_the_host_with_the_most_jobs():
+    one_big, many_small = replace(holding("one-big", 6), job_count=1), holding("many-small", 4)
+
+    assert placed([request(gpu="2")], [many_small, one_big]) == {"r": "one-big"}
+    assert placed([request(gpu="1")], [one_big, many_small]) == {"r": "many-small"}

@@ -11,8 +11,8 @@ from skerry_fleets.sizing import build_of
 from skerry_fleets.suitability import is_picked, takes_work
 from skerry_spec.fitting import Room, Share, Size, share_of
 
-# Free GPUs, CPU and memory, and then the slot's number.
-_Entry = tuple[int, int, int, int]
+# Free GPUs, minus the count of jobs, free CPU and memory, and the slot's number.
+_Entry = tuple[int, int, int, int, int]
 
 
 class Tier(IntEnum):
@@ -36,20 +36,30 @@ class Slot:
         self.build = build_of(instance)
         self.free = self.build.machine.size - host.held
         self.gpus = [gpu for gpu in self.build.machine.gpus if gpu.id not in host.held_gpus]
-        self.is_empty = not host.job_count
+        self.job_count = host.job_count
         if instance.is_rented and instance.phase in ARRIVING:
             self.tier = Tier.ARRIVING
         else:
             self.tier = Tier.READY if takes_work(instance) else Tier.CLOSED
 
     @property
-    def entry(self) -> _Entry:
-        return self.free.gpus, self.free.cpu_milli, self.free.memory_bytes, self.number
+    def is_empty(self) -> bool:
+        return not self.job_count
 
     @property
-    def rank(self) -> tuple[int, bool, _Entry]:
-        """The fullest host is best, but a job that needs no GPU keeps off those that have any."""
-        return self.tier, bool(self.build.machine.gpus), self.entry
+    def entry(self) -> _Entry:
+        jobs = self.job_count if self.build.machine.gpus else 0
+        return self.free.gpus, -jobs, self.free.cpu_milli, self.free.memory_bytes, self.number
+
+    def rank(self, share: Share) -> tuple[int, ...]:
+        """The lowest is best. A job that needs no GPU keeps off the hosts that have any.
+
+        An exact fit wastes nothing. Failing that, the host with the most jobs is the one that will
+        stay up longest anyway. Fullness alone rents as many hours as first fit does.
+        """
+        gpus, minus_jobs, *rest = self.entry
+        has_gpus, is_exact = bool(self.build.machine.gpus), gpus == share.size.gpus
+        return self.tier, has_gpus, self.is_empty, not is_exact, minus_jobs, gpus, *rest
 
     def fit(self, demand: Demand) -> Fit:
         return demand.fit(self.host, self.build)
@@ -69,7 +79,7 @@ class Slot:
 
 
 class Capacity:
-    """Each family of hosts is kept sorted by free room, so the first that fits is its fullest."""
+    """Each family of hosts is kept sorted by free room, so that few are looked at."""
 
     def __init__(self, hosts: Iterable[Host]) -> None:
         self._slots: list[Slot] = []
@@ -97,26 +107,26 @@ class Capacity:
     def best_fit(self, demand: Demand) -> tuple[Slot, Share] | None:
         if demand in self._without_room:
             return None
-        best = None
-        for fleet in demand.fleets:
-            for (tier, _), shelf in self._shelves[fleet.id].items():
-                found = None if tier is Tier.CLOSED else self._fullest(shelf, demand)
-                if found and (best is None or found[0].rank < best[0].rank):
-                    best = found
+        fits = (
+            found
+            for fleet in demand.fleets
+            for (tier, _), shelf in self._shelves[fleet.id].items()
+            if tier is not Tier.CLOSED
+            for found in self._contenders(shelf, demand)
+        )
+        best = min(fits, key=lambda found: found[0].rank(found[1]), default=None)
         if best is None:
             self._without_room.add(demand)
         return best
 
     def take(self, slot: Slot, share: Share) -> None:
         slot.gpus = [gpu for gpu in slot.gpus if gpu.id not in share.held_gpus]
-        slot.is_empty = False
-        self._move(slot, slot.free - share.size, slot.tier)
+        self._move(slot, slot.free - share.size, slot.tier, jobs=1)
 
     def give_back(self, slot: Slot, share: Share) -> None:
         free = {*share.held_gpus, *(gpu.id for gpu in slot.gpus)}
         slot.gpus = [gpu for gpu in slot.build.machine.gpus if gpu.id in free]
-        self._move(slot, slot.free + share.size, slot.tier)
-        slot.is_empty = slot.free == slot.build.machine.size
+        self._move(slot, slot.free + share.size, slot.tier, jobs=-1)
         self._without_room.clear()
 
     def keep(self, slot: Slot, share: Share) -> None:
@@ -133,28 +143,30 @@ class Capacity:
     def move_to(self, slot: Slot, tier: Tier) -> None:
         self._move(slot, slot.free, tier)
 
-    def _move(self, slot: Slot, free: Size, tier: Tier) -> None:
+    def _move(self, slot: Slot, free: Size, tier: Tier, jobs: int = 0) -> None:
         shelf = self._shelf(slot)
         del shelf[bisect_left(shelf, slot.entry)]
-        slot.free, slot.tier = free, tier
+        slot.free, slot.tier, slot.job_count = free, tier, slot.job_count + jobs
         insort(self._shelf(slot), slot.entry)
 
     def _shelf(self, slot: Slot) -> list[_Entry]:
         return self._shelves[slot.host.fleet.id].setdefault((slot.tier, slot.build.family), [])
 
-    def _fullest(self, shelf: list[_Entry], demand: Demand) -> tuple[Slot, Share] | None:
+    def _contenders(self, shelf: list[_Entry], demand: Demand) -> Iterator[tuple[Slot, Share]]:
+        """For each number of free GPUs, the best host that has room."""
         least = demand.least
         at = bisect_left(shelf, (least.gpus,))
         while at < len(shelf):
-            gpus, cpu_milli, memory_bytes, number = shelf[at]
+            gpus, jobs, cpu_milli, memory_bytes, number = shelf[at]
+            slot = self._slots[number]
             if cpu_milli < least.cpu_milli:
-                at = bisect_left(shelf, (gpus, least.cpu_milli), at)
+                at = bisect_left(shelf, (gpus, jobs, least.cpu_milli), at)
             elif memory_bytes < least.memory_bytes:
-                at = bisect_left(shelf, (gpus, cpu_milli, least.memory_bytes), at)
-            elif share := self._slots[number].share(demand):
-                return self._slots[number], share
-            elif self._slots[number].fit(demand).rules_out_family:
-                return None
+                at = bisect_left(shelf, (gpus, jobs, cpu_milli, least.memory_bytes), at)
+            elif share := slot.share(demand):
+                yield slot, share
+                at = bisect_left(shelf, (gpus + 1,), at)
+            elif slot.fit(demand).rules_out_family:
+                return
             else:
                 at += 1
-        return None

@@ -52,12 +52,7 @@ class Turn:
             self._pass.decide(ahead)
         self._demand = self._pass.call(self._request)
         self._prospects = self._pass.prospects(self._demand)
-        self._with_room = {
-            one.fleet.id: sorted(
-                (slot for slot in one.able if slot.share(self._demand)), key=lambda slot: slot.rank
-            )
-            for one in self._prospects
-        }
+        self._with_room = {one.fleet.id: self._ranked(one.able) for one in self._prospects}
         self._takers = self._rank_fleets()
         taking = {one.fleet.id for one in self._takers}
         self._rejections = [
@@ -113,11 +108,16 @@ class Turn:
         self._foretell(plan)
         return plan
 
+    def _ranked(self, slots: Sequence[Slot]) -> list[tuple[tuple[int, ...], Slot]]:
+        """Those that have room, best first."""
+        shares = ((slot, slot.share(self._demand)) for slot in slots)
+        return sorted((slot.rank(share), slot) for slot, share in shares if share)
+
     def _rank_fleets(self) -> list[Prospect]:
         """Those that could take the request now, best first."""
         room = self._with_room
         having = [one for one in self._prospects if room[one.fleet.id]]
-        having.sort(key=lambda one: room[one.fleet.id][0].rank)
+        having.sort(key=lambda one: room[one.fleet.id][0][0])
         return [
             *having,
             *cheapest_first([one for one in self._prospects if not room[one.fleet.id]]),
@@ -130,8 +130,8 @@ class Turn:
         return next((one for one in self._prospects if best and one.fleet.name == best.fleet), None)
 
     def _offers(self, prospect: Prospect) -> Iterator[Offer]:
-        with_room: Sequence[Slot] = self._with_room[prospect.fleet.id]
-        yield from (instance_offer(slot, has_room=True) for slot in with_room[:MOST_OFFERS])
+        with_room = self._with_room[prospect.fleet.id]
+        yield from (instance_offer(slot, has_room=True) for _, slot in with_room[:MOST_OFFERS])
         if prospect.offer:
             yield from new_offers(prospect.quote, may_grow=True)
         without = [slot for slot in prospect.able if not slot.share(self._demand)]
