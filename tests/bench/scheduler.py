@@ -72,6 +72,7 @@ class _Rented:
     start: float
     end: float = 0
     held: set = field(default_factory=set)
+    jobs: int = 0
 
 
 def _host_hours(day, choose):
@@ -81,11 +82,13 @@ def _host_hours(day, choose):
         while ends and ends[0][0] <= start:
             _, _, machine, taken = heapq.heappop(ends)
             machine.held -= taken
+            machine.jobs -= 1
         machine = choose([one for one in every if one.end > start], gpus)
         if machine is None:
             every.append(machine := _Rented(f"h{len(every)}", start))
         free = (f"g{n}" for n in range(GPUS) if f"g{n}" not in machine.held)
         machine.held |= (taken := set(itertools.islice(free, gpus)))
+        machine.jobs += 1
         machine.end = max(machine.end, end + IDLE_HOURS)
         heapq.heappush(ends, (end, number, machine, taken))
     return sum(one.end - one.start for one in every)
@@ -101,7 +104,7 @@ def _ours(machines, gpus):
             _eight(one.name),
             held=Size(12_000 * len(one.held), 128 * GB * len(one.held), len(one.held)),
             held_gpus=frozenset(one.held),
-            job_count=len(one.held),
+            job_count=one.jobs,
         )
         for one in machines
     ]

@@ -17,7 +17,8 @@ from tests.support.services import SCHEMAS, revisions_of
 async def test_the_migrations_make_the_tables_that_the_code_expects(open_database, schema):
     database = await open_database(schema)
     importlib.import_module(f"skerry_{schema}.__main__")  # So that every table is defined.
-    expected = [importlib.import_module(f"skerry_{schema}.tables").metadata, tables.metadata]
+    own = [] if schema == "offers" else [importlib.import_module(f"skerry_{schema}.tables")]
+    expected = [module.metadata for module in (*own, tables)]
 
     async with engine_for(database).connect() as connection:
         differences = await connection.run_sync(

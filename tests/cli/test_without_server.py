@@ -74,7 +74,7 @@ def test_a_bad_file_is_refused_with_its_line(offline, text, expected):
         (["wait", "train", "--timeout", "soon"], "not a duration"),
         (["plan", "-f", "a.yml", "b.yml"], "`plan` takes one file"),
         (["offers", "--spot", "--on-demand"], "or neither"),
-        (["offers", "--gpu", "4090"], "did you mean the name `RTX4090`"),
+        (["offers", "--gpu", "4090"], "did you mean `RTX4090`"),
         (["offers", "--cpu", "8..2"], "--cpu: "),
         (["offers", "--memory", "\x1b[2J"], "--memory: "),
         (["offers", "--gpu", b"\xff"], "--gpu: "),

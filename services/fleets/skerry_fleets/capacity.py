@@ -165,6 +165,8 @@ class Capacity:
                 at = bisect_left(shelf, (gpus, jobs, cpu_milli, least.memory_bytes), at)
             elif share := slot.share(demand):
                 yield slot, share
+                if gpus == share.size.gpus and not slot.is_empty:
+                    return  # Nothing beats it.
                 at = bisect_left(shelf, (gpus + 1,), at)
             elif slot.fit(demand).rules_out_family:
                 return
