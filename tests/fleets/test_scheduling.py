@@ -108,6 +108,28 @@ async def test_a_fleet_full_of_the_wrong_machines_swaps_one_for_an_overdue_run(w
     assert (await world.told(job), len(world.provider.machines)) == ("granted", 1)
 
 
+async def test_a_fleet_of_a_fixed_size_with_the_wrong_machine_refuses_the_run(world):
+    await world.apply(nodes=1)
+    await world.settle()
+
+    (refusal,) = await world.planner.refusals([request(gpu="A100")])
+
+    assert "has no GPU" in refusal and "`nodes: 1..2`" in refusal
+
+
+async def test_machines_that_cannot_hold_a_run_are_not_rented_for_ever(world):
+    await world.apply(nodes="0..5", idle_duration="1m")
+    job = await world.submit(container_key="image")
+
+    await world.wait(1800, steps=12)
+
+    assert (len(world.provider.made), world.provider.machines) == (2, {})
+    assert "has no Docker engine" in (await world.update(job)).waiting
+    plain = await world.submit()
+    await world.settle()
+    assert await world.told(plain) == "granted"
+
+
 def cloud_fleet(number, constraints, blocks, most):
     spec = fleet_spec(f"f{number}", nodes=f"0..{most}", blocks=blocks)
     spec.MergeFrom(type(spec)(**fields_of(constraints)))

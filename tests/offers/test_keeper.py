@@ -70,6 +70,14 @@ async def test_a_catalog_that_loses_most_of_its_rows_is_doubted_for_an_hour(web,
     assert [(await kept.after(2000))[0] for _ in range(3)] == [11, 11, 3]
 
 
+async def test_a_download_cut_inside_its_last_cell_is_doubted(web, kept):
+    web.files["/lab.csv"] = NEWER.rstrip()
+
+    count, error = await kept.after()
+
+    assert count == 11 and "last line has no end" in error
+
+
 async def test_with_its_source_down_the_last_catalog_serves_even_after_a_restart(
     web, kept, tmp_path
 ):

@@ -91,6 +91,8 @@ def test_remembered_filters_are_bounded(monkeypatch):
         ({"gpu": "T4", "memory": "20GB.."}, {}, "MEMORY", "t4.1 in lab us-east-1, with 1 x T4"),
         ({"disk": "200GB.."}, {"disk": "..100GB"}, "DISK", "the fleet's `disk: ..100GB`"),
         ({"gpu": "MI300X"}, {}, "BACKEND", "only lists prices: mi.1 in far"),
+        ({"gpu": "MI300X"}, {"backends": ["lab"]}, "GPU", " in lab "),
+        ({"gpu": "MI300X", "regions": ["eu-west-1"]}, {}, "GPU", " in lab "),
         ({"backends": ["labb"]}, {}, "BACKEND", "did you mean lab?"),
         (
             {},

@@ -142,7 +142,7 @@ class Login:
         if isinstance(error, ConnectionRefusedError) or f"Errno {errno.ECONNREFUSED}" in str(error):
             return HostError(
                 f"The {self.name} refused the connection: the port is closed. "
-                "Start sshd there, or correct `port`."
+                "See that it is up, with sshd on that `port`."
             )
         if isinstance(error, asyncssh.KeyExchangeFailed):
             return LastingFault(f"The {self.name} has no cipher or key in common with us: {error}.")

@@ -24,6 +24,8 @@ class Snapshot:
     fleets: Sequence[Fleet]  # By name.
     hosts: Sequence[Host]
     waiting: Sequence[AllocationRequest] = ()
+    # Machines that came up and were given back while what they were rented for still waits.
+    wasted: Sequence[Host] = ()
 
 
 class Pass:
@@ -35,6 +37,7 @@ class Pass:
 
     def __init__(self, snapshot: Snapshot, quotes: Quotes, *, may_launch: bool = True) -> None:
         self.capacity = Capacity(snapshot.hosts)
+        self._wasted = Capacity(snapshot.wasted)
         self.quotes = quotes
         self.launches: list[Launch] = []
         self.changed_fleets: list[Fleet] = []
@@ -94,8 +97,9 @@ class Pass:
         return self._fleets[project]
 
     def prospects(self, demand: Demand) -> list[Prospect]:
+        slots, wasted = self.capacity.of_fleet, self._wasted.of_fleet
         return [
-            prospect_of(demand, fleet, self.capacity.of_fleet(fleet.id), self.quotes)
+            prospect_of(demand, fleet, slots(fleet.id), wasted(fleet.id), self.quotes)
             for fleet in demand.fleets
         ]
 

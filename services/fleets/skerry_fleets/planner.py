@@ -27,7 +27,8 @@ class Planner:
             for one in await store.waiting_allocations(self.database)
         ]
         line = [one for one in waiting if one.project == request.project]
-        snapshot = replace(await self._load({request.project}), waiting=line)
+        wasted = await store.wasted_hosts(self.database) if line else []
+        snapshot = replace(await self._load({request.project}), waiting=line, wasted=wasted)
         return await plan_run(snapshot, request, self.market.quote)
 
     async def refusals(self, requests: Sequence[AllocationRequest]) -> list[str]:

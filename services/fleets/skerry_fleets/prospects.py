@@ -9,7 +9,7 @@ from skerry_fleets.capacity import Slot, Tier
 from skerry_fleets.demands import Demand
 from skerry_fleets.model import LEAVING, Fleet
 from skerry_fleets.quotes import Quotes, first_available
-from skerry_fleets.suitability import is_picked
+from skerry_fleets.suitability import defect, is_picked
 from skerry_spec.fitting import machine_of, misfit
 
 # One machine that is not as its offer promised may be bad luck. More are a bill with no end.
@@ -23,7 +23,7 @@ class Prospect:
     hosts: Sequence[Slot]
     # Those that could hold the demand once they are empty and well.
     able: Sequence[Slot]
-    # Those that should have held it, by their offers, and cannot.
+    # Those that should have held it, by their offers, and cannot or could not.
     duds: Sequence[Slot]
     is_full: bool
     # Whether the fleet and the demand both allow renting.
@@ -44,7 +44,9 @@ class Prospect:
         return self.may_grow or (self.rents and not self.able)
 
 
-def prospect_of(demand: Demand, fleet: Fleet, slots: Sequence[Slot], quotes: Quotes) -> Prospect:
+def prospect_of(
+    demand: Demand, fleet: Fleet, slots: Sequence[Slot], wasted: Sequence[Slot], quotes: Quotes
+) -> Prospect:
     hosts = [
         slot
         for slot in slots
@@ -55,7 +57,7 @@ def prospect_of(demand: Demand, fleet: Fleet, slots: Sequence[Slot], quotes: Quo
         fleet,
         hosts,
         able=[slot for slot in hosts if slot.fit(demand).obstacle is None],
-        duds=[slot for slot in hosts if rents and _is_dud(demand, slot)],
+        duds=[slot for slot in (*hosts, *wasted) if rents and _is_dud(demand, slot)],
         is_full=not headroom(fleet, len(slots)),
         rents=rents,
         quote=quotes.of(demand.packed_constraints, fleet) if rents else None,
@@ -70,7 +72,11 @@ def headroom(fleet: Fleet, instance_count: int) -> int:
 
 def _is_dud(demand: Demand, slot: Slot) -> bool:
     instance = slot.host.instance
-    is_useless = slot.fit(demand).share is None or (slot.tier is Tier.CLOSED and slot.is_empty)
+    if instance.phase in LEAVING:
+        is_ailing = bool(defect(instance))
+    else:
+        is_ailing = slot.tier is Tier.CLOSED and slot.is_empty
+    is_useless = is_ailing or slot.fit(demand).share is None
     if not is_useless or slot.tier in (Tier.ARRIVING, Tier.SPOKEN_FOR) or instance.offer is None:
         return False
     return not misfit(demand.constraints, machine_of(instance.offer), instance.blocks)

@@ -108,8 +108,9 @@ def _cause(demand: Demand, prospect: Prospect) -> tuple[Reason.ValueType, str]:
     fleet, quote = prospect.fleet, prospect.quote
     if len(prospect.duds) >= MOST_DUDS:
         return Reason.REJECTION_REASON_OUT_OF_SERVICE, (
-            f"{_trouble(demand, prospect.duds[0])} No more are rented for this run while "
-            f"{MOST_DUDS} machines that should have held it cannot."
+            f"{_trouble(demand, prospect.duds[0])} No more are rented for this run, since "
+            f"{MOST_DUDS} machines that should have held it could not. Once that is put right, "
+            "stop the run and apply it again."
         )
     if prospect.may_grow and quote and quote.miss.reason in PASSING:
         return quote.miss.reason, quote.miss.message
@@ -118,6 +119,12 @@ def _cause(demand: Demand, prospect: Prospect) -> tuple[Reason.ValueType, str]:
         return Reason.REJECTION_REASON_BUSY, f"{full} {_why_no_more(demand, prospect)}".strip()
     if prospect.able:
         return Reason.REJECTION_REASON_OUT_OF_SERVICE, _trouble(demand, prospect.able[0])
+    if quote and quote.total_offers and fleet.min_nodes == fleet.max_nodes and prospect.hosts:
+        reason, message = _cause_without_renting(demand, prospect)
+        return reason, (
+            f"{message} A fleet of a fixed size keeps the machines that it has: give it room with "
+            f"`nodes: {fleet.min_nodes}..{fleet.min_nodes + 1}`."
+        )
     if quote and quote.total_offers and fleet.max_nodes != 0:
         return Reason.REJECTION_REASON_BUSY, _why_no_more(demand, prospect)
     if quote and quote.miss.reason:
@@ -165,7 +172,7 @@ def _trouble(demand: Demand, slot: Slot) -> str:
     if miss := slot.fit(demand).obstacle:
         return f"Instance {instance.name} {miss.message}."
     state, why = instance.phase.value, instance.problem
-    if instance.phase is InstancePhase.READY:
+    if instance.phase is InstancePhase.READY or defect(instance):
         ailing = next((gpu.problem for gpu in instance.facts.gpus if gpu.problem), "")
         state, why = "unhealthy", defect(instance) or ailing or instance.facts.docker_problem
     return f"It needs instance {instance.name}, which is {state}. {why}".strip()

@@ -72,7 +72,8 @@ async def _load(reader: store.Reader) -> tuple[Snapshot, dict[str, Allocation]]:
         return Snapshot(utc_now(), (), ()), waiting
     fleets = await store.fleets_of_projects(reader, projects)
     hosts = await store.hosts_of_projects(reader, projects)
-    return Snapshot(utc_now(), fleets, hosts, requests), waiting
+    wasted = await store.wasted_hosts(reader) if any(one.is_cloud for one in fleets) else []
+    return Snapshot(utc_now(), fleets, hosts, requests, wasted), waiting
 
 
 async def _commit_pass(tx: Transaction, quotes: Quotes, *, may_launch: bool) -> Pass:

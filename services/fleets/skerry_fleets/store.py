@@ -49,6 +49,13 @@ _HOSTS_OF_PROJECTS = _HOSTS.where(
 _HOSTS_OF_FLEETS = _HOSTS.where(LIVE, among(fleets.c.id, "keys"))
 _HOSTS_AT = _HOSTS.where(LIVE_AND_OWN, among(instances.c.address, "keys"))
 _RENTED_HOSTS = _HOSTS.where(LIVE, text("packed_offer <> ''"))
+_WASTED_HOSTS = _HOSTS.where(
+    text("""
+        instances.phase IN ('draining', 'terminating', 'deleting', 'terminated')
+        AND packed_facts <> ''
+        AND rented_for IN (SELECT id FROM allocations WHERE phase = 'waiting')
+    """)
+)
 _HOSTS_BY_ID = _HOSTS.where(among(instances.c.id, "keys"))
 
 _TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtext("skerry:capacity")))
@@ -128,6 +135,11 @@ async def hosts_by_id(reader: Reader, instance_ids: Sequence[str]) -> list[Host]
 
 async def rented_hosts(reader: Reader) -> list[Host]:
     return _hosts(await reader.execute(_RENTED_HOSTS))
+
+
+async def wasted_hosts(reader: Reader) -> list[Host]:
+    """Those that came up and were given back while the request that they were for still waits."""
+    return _hosts(await reader.execute(_WASTED_HOSTS))
 
 
 def _hosts(rows: Rows) -> list[Host]:

@@ -88,7 +88,9 @@ def obstacle(request: AllocationRequest, wanted: Constraints, host: Host) -> Mis
 
 def describe_needs(resources: Resources) -> str:
     gpus = f"gpu {format_gpu(resources.gpu)}" if resources.HasField("gpu") else ""
-    return _amounts(least_size(resources), resources.cpu.arch, gpus)
+    disk = resources.disk.size.min_gb
+    storage = f", with a {format_size(disk)} disk" if disk else ""
+    return _amounts(least_size(resources), resources.cpu.arch, gpus) + storage
 
 
 def _beyond_process(request: AllocationRequest, instance: Instance) -> str:

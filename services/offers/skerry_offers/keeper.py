@@ -15,6 +15,7 @@ from skerry_offers import snapshots
 from skerry_offers.catalog import Catalog, CatalogError
 from skerry_offers.reading import read_catalog
 from skerry_offers.sharing import Shared
+from skerry_offers.sheets import open_sheet
 from skerry_offers.snapshots import Snapshot
 from skerry_offers.sources import source_of
 
@@ -23,7 +24,7 @@ log = structlog.get_logger()
 LOOK_SECONDS: Final = 5.0
 FETCH_SECONDS: Final = 120.0
 LONGEST_RETRY_SECONDS: Final = 300.0
-# How long a download must go on lacking most of its rows before that is believed.
+# How long a download must go on looking cut short before it is believed.
 DOUBT_SECONDS: Final = 3600.0
 
 
@@ -41,7 +42,7 @@ class Keeper:
         self._stamp: object = None
         self._failures = 0
         self._retry_time = 0.0
-        self._shrunk_since: float | None = None
+        self._doubted_since: float | None = None
 
     async def run(self, changed: Callable[[], Awaitable[None]]) -> NoReturn:
         await self.restore()
@@ -119,28 +120,36 @@ class Keeper:
             validator = fetched.validator if fetched else old.validator
             return replace(old, fetch_time=self._clock(), validator=validator)
         data, validator = (fetched.data, fetched.validator) if fetched else (b"", "")
-        new = await asyncio.to_thread(
-            lambda: Snapshot.of(read_catalog(data), version, self._clock(), validator)
-        )
-        if old and new.row_count < old.row_count and self._source.is_download:
-            await self._confirm_shrinking(old, new, data)
+        new = await asyncio.to_thread(self._read, data, version, validator)
+        if old and self._source.is_download:
+            if old.is_terminated and not new.is_terminated:
+                self._doubt("Its last line has no end")  # A cut in the last cell leaves a good row.
+            if new.row_count < old.row_count:
+                await self._confirm_shrinking(old, new, data)
         return new
+
+    def _read(self, data: bytes, version: str, validator: str) -> Snapshot:
+        snapshot = Snapshot.of(read_catalog(data), version, self._clock(), validator)
+        return replace(snapshot, is_terminated=open_sheet(data).is_terminated)
+
+    def _doubt(self, sign: str) -> None:
+        self._doubted_since = self._doubted_since or self._clock()
+        if self._clock() - self._doubted_since < DOUBT_SECONDS:
+            raise CatalogError(
+                f"{sign}, so it may be cut short. It is used if it stays so for an hour."
+            )
 
     async def _confirm_shrinking(self, old: Snapshot, new: Snapshot, data: bytes) -> None:
         """A download that is cut at the end of a line looks whole."""
         shrunk = f"It has {new.row_count:,} rows where it had {old.row_count:,}"
         if new.row_count * 2 <= old.row_count:
-            self._shrunk_since = self._shrunk_since or self._clock()
-            if self._clock() - self._shrunk_since < DOUBT_SECONDS:
-                raise CatalogError(
-                    f"{shrunk}, so it may be cut short. It is used if it stays so for an hour."
-                )
+            self._doubt(shrunk)
         again = await self._source.fetch("")
         if again is None or again.data != data:
             raise CatalogError(f"{shrunk}, and a second download differs, so it was cut short.")
 
     async def _keep(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.error, self._failures, self._shrunk_since = snapshot, "", 0, None
+        self.snapshot, self.error, self._failures, self._doubted_since = snapshot, "", 0, None
         try:
             await asyncio.to_thread(snapshots.save, self._path, snapshot)
         except OSError as error:

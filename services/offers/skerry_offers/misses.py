@@ -2,7 +2,8 @@
 
 import difflib
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import and_
 from typing import Final
 
 import numpy as np
@@ -39,7 +40,16 @@ _LOOKALIKES: Final = str.maketrans("oi", "01")
 
 def explain(table: Table, checks: Sequence[Check]) -> Miss:
     """No row passes all the checks. Hardware is judged before places, and the price last."""
-    ordered = sorted(checks, key=lambda one: (one.reason, _ASKERS.index(one.asker)))
+    others = [one.rows for one in checks if one.reason != offers.REJECTION_REASON_BACKEND]
+    fits_elsewhere = bool(reduce(and_, others, table.everything))
+
+    def rank(check: Check) -> tuple[bool, int, int]:
+        # Machines of a backend that is ruled out are not near, unless one is all that was asked.
+        is_backend = check.reason == offers.REJECTION_REASON_BACKEND
+        is_first = is_backend and not (check.asker is Asker.DEFAULT and fits_elsewhere)
+        return not is_first, check.reason, _ASKERS.index(check.asker)
+
+    ordered = sorted(checks, key=rank)
     near, blamed, rival = table.everything, None, None
     for check in ordered:
         if narrower := near & check.rows:
@@ -183,6 +193,9 @@ def _unknown_name(table: Table, check: Check) -> str:
     if check.reason == offers.REJECTION_REASON_REGION:
         zones = {site.zone for site in table.sites}
         if zone := next((name for name in names if name.lower() in zones), None):
+            if check.asker is Asker.SEARCH:
+                region = next(site.region for site in table.sites if site.zone == zone.lower())
+                return f"{unknown}; {zone} is a zone of the region {region}."
             return f"{unknown}; {zone} is a zone, so name it in `availability_zones`."
     if meant := _meant(names[0], frozenset(known)):
         return f"{unknown}; did you mean {meant}?"

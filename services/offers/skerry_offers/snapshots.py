@@ -22,6 +22,8 @@ class Snapshot:
     bad_row_count: int
     bad_rows: list[str]
     packed: bytes = field(repr=False)
+    # Whether the source's last line had an end.
+    is_terminated: bool = False
 
     @classmethod
     def of(cls, catalog: Catalog, version: str, fetch_time: float, validator: str) -> "Snapshot":

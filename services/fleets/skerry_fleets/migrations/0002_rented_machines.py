@@ -26,6 +26,7 @@ def upgrade() -> None:
             ADD ask_failure text NOT NULL DEFAULT '',
             ADD absent_since timestamptz,
             ADD farewell text NOT NULL DEFAULT '';
+        CREATE INDEX instances_rented_for ON instances (rented_for);
         DROP INDEX instances_draining;
         DROP INDEX instances_address;
         CREATE UNIQUE INDEX instances_address ON instances (address)
