@@ -19,7 +19,7 @@ $(READY): pyproject.toml requirements.lock
 		--requirement requirements.lock --editable .
 	@touch $@
 
-demo: $(READY) ## Run examples/hello.yml on this machine and show its output and cost
+demo: $(READY) ## Run a task and a service's rollout on this machine
 	@$(BIN)/python scripts/demo.py
 
 test: $(READY) ## Run the tests

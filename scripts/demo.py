@@ -1,11 +1,15 @@
-"""`make demo`: run examples/hello.yml on a Skerry of its own, and leave nothing behind."""
+"""`make demo`: run a task and roll a service out on a Skerry of its own, and leave nothing behind."""
 
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import threading
+from collections import Counter
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 EXAMPLE_PRICE = "1.20"
 NEXT_STEPS = """
@@ -25,12 +29,40 @@ def main() -> None:
             show(home, "up", "--detach", "--port", "0")
             show(home, "apply", "-f", "examples/hello.yml", "-y")
             run = json.loads(skerry(home, "get", "hello", "--json", stdout=subprocess.PIPE))
+            roll_out(home)
         finally:
             show(home, "down")
-    print(f"\nDuration  {float(run['duration'].removesuffix('s')):.2f}s")
+    print(f"\nThe task\nDuration  {float(run['duration'].removesuffix('s')):.2f}s")
     print(f"Cost      ${run['cost_usd']}, the task's share of this machine")
     print(f"          at an example price of ${EXAMPLE_PRICE} an hour. Nothing was really spent.")
     print(NEXT_STEPS, end="")
+
+
+def roll_out(home: str) -> None:
+    apply = ("apply", "-f", "examples/service.yml", "-y")
+    show(home, *apply)
+    url = urlsplit(
+        json.loads(skerry(home, "get", "greeter", "--json", stdout=subprocess.PIPE))["url"]
+    )
+    token = skerry(home, "token", "print", stdout=subprocess.PIPE).decode().strip()
+    answers: Counter[str] = Counter()
+    is_over = threading.Event()
+
+    def call() -> None:
+        connection = HTTPConnection(url.netloc, timeout=30)
+        while not is_over.wait(0.01):
+            connection.request("GET", url.path, headers={"Authorization": f"Bearer {token}"})
+            reply = connection.getresponse()
+            words = reply.read().decode().split()
+            answers[words[0] if reply.status == 200 else "failed"] += 1
+
+    caller = threading.Thread(target=call, daemon=True)
+    caller.start()
+    show(home, *apply, "-e", "GREETING=Ahoy")
+    is_over.set()
+    caller.join()
+    print(f"\nRequests during that rollout: {answers['Hello']} got Hello, ", end="")
+    print(f"{answers['Ahoy']} got Ahoy, and {answers['failed']} failed.")
 
 
 def show(home: str, *arguments: str) -> None:

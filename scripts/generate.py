@@ -9,6 +9,7 @@ from pathlib import Path
 PROTO = Path("proto")
 API = Path("libs/api")
 DESCRIPTOR_SET = Path("skerry/public_api.binpb")
+INTERNAL = ("internal.proto", "routes.proto")
 REFERENCE = Path("docs/configuration.md")
 
 
@@ -24,7 +25,7 @@ def protoc(*arguments: str | Path) -> None:
 def generate() -> dict[Path, bytes]:
     protos = sorted(PROTO.rglob("*.proto"))
     with_services = [proto for proto in protos if "\nservice " in proto.read_text()]
-    public = [proto for proto in protos if proto.name != "internal.proto"]
+    public = [proto for proto in protos if proto.name not in INTERNAL]
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder)
         protoc(f"--python_out={out}", f"--mypy_out=quiet:{out}", *protos)

@@ -22,10 +22,11 @@ OUTSIDER = {
 VIEWER = OUTSIDER | {
     *("GetRun", "ListRuns", "WatchRun", "ListJobs", "ListAttempts", "StreamLogs", "ListEvents"),
     *("ListSecrets", "GetFleet", "ListFleets", "WatchFleet", "BatchGetRunCosts", "ListMembers"),
-    *("PlanRun", "ExplainRun", "PlanFleet", "ListOffers"),
+    *("PlanRun", "ExplainRun", "PlanFleet", "ListOffers", "ListRevisions"),
 }
 MEMBER = VIEWER | {
     *("ApplyRun", "StopRun", "SetSecret", "DeleteSecret", "GetUploadLimits", "WriteUpload"),
+    "RollbackRun",
 }
 ADMIN = MEMBER | {"ApplyFleet", "DeleteFleet", "SetMember", "RemoveMember"}
 

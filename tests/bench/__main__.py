@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 
-from tests.bench import containers, elastic, footprint, plans, scheduler, ssh, tasks
+from tests.bench import containers, elastic, footprint, plans, scheduler, services, ssh, tasks
 from tests.support.system import System
 
 BENCHMARKS = {
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "containers": containers.measure,
     "scheduler": scheduler.measure,
     "elastic": elastic.measure,
+    "services": services.measure,
 }
 
 

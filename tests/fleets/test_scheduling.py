@@ -130,6 +130,20 @@ async def test_machines_that_cannot_hold_a_run_are_not_rented_for_ever(world):
     assert await world.told(plain) == "granted"
 
 
+async def test_replicas_spread_over_hosts_that_stay_up_and_rent_nothing_for_it(world):
+    await world.apply(nodes="0..9", blocks="auto", resources={"gpu": "H100:8"})
+    for gpus in ("5", "4", "8"):
+        last = await world.submit(gpus)
+        await world.settle()
+    await world.stop(last)
+
+    for _ in range(4):
+        await world.submit("1", spread_key="web")
+    await world.settle()
+
+    assert [host.job_count for host in await world.hosts()] == [3, 3, 0]
+
+
 def cloud_fleet(number, constraints, blocks, most):
     spec = fleet_spec(f"f{number}", nodes=f"0..{most}", blocks=blocks)
     spec.MergeFrom(type(spec)(**fields_of(constraints)))

@@ -11,7 +11,7 @@ from typing import Any
 from skerry_agent import clock, container_sweep, launcher, link, orphans
 from skerry_agent.attempt_log import AttemptLog
 from skerry_agent.journal import Ending, Journal, StopOrder, never_started
-from skerry_agent.protocol import State
+from skerry_agent.protocol import Health, State
 from skerry_agent.shimlog import note
 
 _REBOOTED = "The host restarted while the job was running. Run it again."
@@ -48,6 +48,7 @@ class Attempt:
         self._labels = journal.labels.read()
         self._working_dir = ""
         self._progress = ""
+        self._health: Health | None = None
         self._link: socket.socket | None = None
         self._stop: StopOrder | None = None
         self._is_interrupted = False
@@ -85,6 +86,7 @@ class Attempt:
             "labels": self._labels,
             "working_dir": self._working_dir,
             "progress": "" if ending or self._is_running else self._progress,
+            "health": None if ending else self._health,
         }
 
     def stop(self, order: StopOrder) -> None:
@@ -150,6 +152,9 @@ class Attempt:
             self._run()
         elif name == link.PROGRESS:
             self._progress = arguments[0]
+            self._on_change(self.id)
+        elif name == link.HEALTH:
+            self._health = arguments[0]
             self._on_change(self.id)
         elif name == link.GREW:
             self.log.size = max(self.log.size, arguments[0])

@@ -46,6 +46,8 @@ class Blueprint:
         self.env = _environment(start, container)
         # Paths in the container, each of which has its staged content under `work`.
         self.input_mounts: list[str] = []
+        # A port of the container's, and the one on the host's loopback that leads to it.
+        self.published: tuple[int, int] | None = None
 
     def with_init(self) -> dict[str, Any]:
         # NVIDIA's runtime reads its settings from the configuration.
@@ -96,8 +98,15 @@ class Blueprint:
             "Healthcheck": {"Test": ["NONE"]},
             "AttachStdout": True,
             "AttachStderr": True,
+            "ExposedPorts": {port: {} for port in self._port_bindings()},
             "HostConfig": {**self._host_config(), "Init": engine_init},
         }
+
+    def _port_bindings(self) -> dict[str, list[dict[str, str]]]:
+        if self.published is None:
+            return {}
+        inner, outer = self.published
+        return {f"{inner}/tcp": [{"HostIp": "127.0.0.1", "HostPort": str(outer)}]}
 
     def _host_config(self) -> dict[str, Any]:
         container = self.container
@@ -117,6 +126,7 @@ class Blueprint:
             "Binds": binds,
             "LogConfig": {"Type": "none"},
             "NetworkMode": "host" if container["host_network"] else "bridge",
+            "PortBindings": self._port_bindings(),
             "Privileged": container["privileged"],
             "ShmSize": container["shm_bytes"],
             "NanoCpus": container["cpu_milli"] * 1_000_000,

@@ -24,6 +24,7 @@ CLAIMED: Final = "claimed"
 PROGRESS: Final = "progress"  # with what the runner is busy with before the job runs
 RUNNING: Final = "running"
 GREW: Final = "grew"  # with the size
+HEALTH: Final = "health"  # with the Health
 
 RECEIVE_BYTES: Final = 65536
 

@@ -119,6 +119,42 @@ class Container(TypedDict):
     volumes: list[Volume]
 
 
+class Check(TypedDict):
+    type: Literal["http", "tcp", "exec"]
+    url: str
+    method: str
+    # Each as `Name: value`.
+    headers: list[str]
+    body: str
+    command: str
+    timeout_ms: int
+    interval_ms: int
+    # Streaks are counted this far, so that a steady probe causes no news.
+    most_passes: int
+    most_failures: int
+    until_ready: bool
+
+
+class Serving(TypedDict):
+    # 0 means that the host picks one.
+    port: int
+    checks: list[Check]
+
+
+class Streak(TypedDict):
+    passes: int
+    failures: int
+    error: str
+
+
+class Health(TypedDict):
+    # On the host's loopback.
+    port: int
+    # Grows with each change.
+    version: int
+    streaks: list[Streak]
+
+
 class _OptionalInStart(TypedDict, total=False):
     inputs: list[Input]
     # For each upload, the most that its files may add up to.
@@ -131,6 +167,7 @@ class _OptionalInStart(TypedDict, total=False):
     nvcc: bool
     gpus: list[str]
     inactivity_ms: int | None
+    serving: Serving | None
 
 
 class Start(_OptionalInStart):
@@ -181,6 +218,8 @@ class State(TypedDict):
     working_dir: str
     # What a starting attempt is busy with.
     progress: str
+    # Of a replica that runs, once its runner has told this shim.
+    health: Health | None
 
 
 class _OptionalInEvents(TypedDict, total=False):

@@ -124,7 +124,18 @@ _CONTAINER = _object(
         "volumes": _list(_object({"instance_path": _TEXT, "path": _TEXT}), 1000),
     }
 )
+_CHECK = _object(
+    {
+        "type": _must_be("http, tcp or exec", lambda value: value in ("http", "tcp", "exec")),
+        **dict.fromkeys(("url", "method", "body", "command"), _TEXT),
+        "headers": _list(_TEXT, 100),
+        **dict.fromkeys(("timeout_ms", "interval_ms", "most_passes", "most_failures"), _COUNT),
+        "until_ready": _FLAG,
+    }
+)
+_PORT = _must_be("a port, or 0", lambda value: type(value) is int and 0 <= value < 2**16)
 _OPTIONAL_IN_START = {
+    "serving": _or_null(_object({"port": _PORT, "checks": _list(_CHECK, 16)})),
     "inputs": _list(_INPUT, protocol.MAX_INPUTS),
     "unpack_limit_bytes": _COUNT,
     "labels": _or_null(

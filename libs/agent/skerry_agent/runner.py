@@ -40,6 +40,7 @@ from skerry_agent.shim_line import ShimLine
 from skerry_agent.shimlog import note
 
 if TYPE_CHECKING:
+    from skerry_agent.replica import Replica
     from skerry_agent.staging import Stager
 
 _HEARTBEAT_SECONDS = 5.0
@@ -96,6 +97,7 @@ class Runner:
         self._started_us: int | None = None
         self._progress = ""
         self._stager: Stager | None = None
+        self._replica: Replica | None = None
         self._signals = children.signal_pipe()
         # Relative, since a socket's address holds at most 107 bytes.
         address = os.path.relpath(journal.directory / protocol.SESSION_SOCKET_NAME)
@@ -110,7 +112,7 @@ class Runner:
             from skerry_agent.staging import Stager
 
             self._stager = Stager(start, self._journal.directory, folder.uploads)
-        elif not start.get("container") and not start.get("python"):
+        elif not any(map(start.get, ("container", "python", "serving"))):
             self._started_us = clock.now_us(self._anchor)
         self._journal.claim.write({"started_us": self._started_us})
         self._journal.sync()
@@ -118,6 +120,10 @@ class Runner:
 
     def run_job(self) -> Ending:
         try:
+            if serving := self._start.get("serving"):
+                from skerry_agent.replica import Replica
+
+                self._replica = Replica(self._start, serving, self._line)
             container = self._start.get("container")
             job = self._start_container(container) if container else self._start_process()
         except StartFailed as failure:
@@ -129,6 +135,8 @@ class Runner:
         self._supervise(job)
         ended_us = clock.now_us(self._anchor)
         self._sessions.close()
+        if self._replica:
+            self._replica.stop_probing()
         with contextlib.suppress(OSError):
             job.finish()
         self._log.sync()
@@ -174,6 +182,8 @@ class Runner:
             plan = container_config.Blueprint(
                 self._start, container, image, self._journal.directory
             )
+            if self._replica:
+                plan.published = self._replica.ports
             if stager := self._stager:
                 from skerry_agent.container_inputs import Layout
 
@@ -224,6 +234,8 @@ class Runner:
             self._journal.working_dir.write(context.working_dir)
         self._sessions.open(context)
         self._line.tell(link.RUNNING)
+        if self._replica:
+            self._replica.watch(context)
 
     def _supervise(self, job: Job) -> None:
         self._obey(job, self._early_orders)
@@ -234,12 +246,16 @@ class Runner:
             if clock.boottime() >= next_heartbeat:
                 self._beat(job.shell_pid, shell_process.birth if shell_process else -1)
                 next_heartbeat = clock.boottime() + _HEARTBEAT_SECONDS
+                if self._replica and job.cause is None:
+                    self._replica.keep_probing()
             inactive_at = self._sessions.inactive_at if job.cause is None else math.inf
             self._handle(job, self._wait(job, min(next_heartbeat, job.next_deadline, inactive_at)))
             if job.exit_code is not None:
                 self._sessions.close()
             elif clock.boottime() >= self._sessions.inactive_at:
                 job.wind_up("inactive")
+            if self._replica and job.cause is not None:
+                self._replica.stop_probing()
             job.meet_deadlines()
             if self._log.stored_end > self._watched_size:
                 self._watched_size = math.inf
@@ -248,6 +264,7 @@ class Runner:
     def _wait(self, job: Job, deadline: float) -> list[Any]:
         ours = (self._signals, self._line.listener, self._line.connection, self._sessions.listener)
         sources = [source for source in ours if source is not None] + job.sources()
+        sources += self._replica.sources() if self._replica else []
         return select.select(sources, [], [], max(0.0, deadline - clock.boottime()))[0]
 
     def _handle(self, job: Job, ready: list[Any]) -> None:
@@ -255,11 +272,15 @@ class Runner:
             received = set(os.read(self._signals, 4096))
             exit_codes, has_children = children.reap()
             self._sessions.note_exits(exit_codes)
+            if self._replica:
+                self._replica.note_exits(exit_codes)
             job.note_exits(exit_codes, has_children)
             if received - {signal.SIGCHLD}:
                 job.interrupt()
         if any(source in ready for source in job.sources()):
             job.read()
+        if self._replica and any(source in ready for source in self._replica.sources()):
+            self._replica.read()
         if self._sessions.listener in ready and job.exit_code is None:
             self._sessions.accept()
         if self._line.connection in ready:
@@ -269,6 +290,8 @@ class Runner:
             self._line.tell(link.CLAIMED if self._started_us is None else link.RUNNING)
             if self._started_us is None and self._progress:
                 self._line.tell(link.PROGRESS, self._progress)
+            if self._replica:
+                self._replica.tell()
 
     def _obey(self, job: Job, orders: list[list[Any]]) -> None:
         for name, *arguments in orders:

@@ -20,7 +20,7 @@ from skerry.inputs import Progress, find_inputs
 from skerry.metering.v1 import metering_pb2
 from skerry.metering.v1.metering_pb2_grpc import CostServiceStub
 from skerry.plan_calls import PlanCalls
-from skerry.progress import describe, has_run, is_finished
+from skerry.progress import describe, first_replica, has_run, is_finished
 from skerry.runs.v1 import runs_pb2, secrets_pb2
 from skerry.runs.v1.runs_pb2 import Run
 from skerry.runs.v1.runs_pb2_grpc import RunServiceStub
@@ -73,7 +73,7 @@ class Client(AccessCalls, PlanCalls):
         self.close()
 
     def apply_run(self, spec: RunSpec | str, request_id: str | None = None) -> Run:
-        """Start a run from a typed spec, or from the text of a configuration file."""
+        """Start a run, or change an active service, from a typed spec or a file's text."""
         request = runs_pb2.ApplyRunRequest(
             project=self.project, request_id=request_id or str(uuid.uuid4())
         )
@@ -149,6 +149,24 @@ class Client(AccessCalls, PlanCalls):
         request = runs_pb2.StopRunRequest(project=self.project, name=run_id, abort=abort)
         return self._connection.call(lambda channel: RunServiceStub(channel).StopRun, request)
 
+    def rollback_run(
+        self, name: str, revision: int | None = None, request_id: str | None = None
+    ) -> Run:
+        """Take a service back to a revision, by default the last good one before its present."""
+        request = runs_pb2.RollbackRunRequest(
+            project=self.project,
+            name=self._get_run(name).id,
+            revision=revision or 0,
+            request_id=request_id or str(uuid.uuid4()),
+        )
+        return self._connection.call(lambda channel: RunServiceStub(channel).RollbackRun, request)
+
+    def list_revisions(self, name: str) -> Iterator[runs_pb2.Revision]:
+        """Yield a run's revisions, newest first."""
+        request = runs_pb2.ListRevisionsRequest(project=self.project, name=name)
+        for page in self._pages(lambda channel: RunServiceStub(channel).ListRevisions, request):
+            yield from page.revisions
+
     def list_jobs(self, name: str) -> Iterator[runs_pb2.Job]:
         """Yield a run's jobs by replica and node, each with its latest attempt."""
         request = runs_pb2.ListJobsRequest(project=self.project, name=name)
@@ -169,13 +187,14 @@ class Client(AccessCalls, PlanCalls):
         self,
         name: str,
         follow: bool = False,
-        replica: int = 0,
+        replica: int | None = None,
         node: int = 0,
         attempt: int | None = None,
         offset: int = 0,
     ) -> Generator[runs_pb2.LogChunk, None, None]:
         """Yield the output of an attempt, by default the latest. `follow` goes on to its end."""
         run = self._get_run(name, self._connection.patience_of_streams())
+        replica = first_replica(run) if replica is None else replica
         request = runs_pb2.StreamLogsRequest(
             project=self.project,
             name=run.id,

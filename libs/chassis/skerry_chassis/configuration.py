@@ -24,10 +24,13 @@ Application = ApplyRunRequest | ApplyFleetRequest
 Request = Application | PlanRunRequest | PlanFleetRequest
 
 
-async def spec_of(request: Request, kind: type[Kind]) -> Kind:
-    request_id = request.request_id if isinstance(request, Application) else ""
+def check_request_id(request_id: str) -> None:
     if len(request_id) > MAX_REQUEST_ID or not request_id.isprintable():
         raise invalid("request_id", f"must be up to {MAX_REQUEST_ID} printable characters")
+
+
+async def spec_of(request: Request, kind: type[Kind]) -> Kind:
+    check_request_id(request.request_id if isinstance(request, Application) else "")
     try:
         if request.ByteSize() <= INLINE_BYTES:
             spec = _read(request)

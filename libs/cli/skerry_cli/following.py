@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from skerry.progress import has_run, is_finished
 from skerry.runs.v1.runs_pb2 import Run, RunStatus
-from skerry.runs.v1.spec_pb2 import RUN_TYPE_DEV_ENVIRONMENT
+from skerry.runs.v1.spec_pb2 import RUN_TYPE_DEV_ENVIRONMENT, RUN_TYPE_SERVICE
 from skerry_cli import output
 from skerry_cli.exit_codes import FAILURE, INTERRUPTED, PIPE_CLOSED, SUCCESS
 from skerry_cli.job_output import JobOutput
+from skerry_cli.rollout_progress import follow_rollout
 from skerry_cli.views.runs import job_exit_code, progress_line
 from skerry_cli.views.values import status
 
@@ -29,10 +30,13 @@ def follow_all(client: "Client", runs: Sequence[Run], as_json: bool) -> int:
 
                 codes.append(attach_to(client, run))
                 continue
-            finished = _follow(client, run, job_output)
-            codes.append(_exit_code(finished))
+            if run.type == RUN_TYPE_SERVICE:
+                settled, code = follow_rollout(client, run)
+            else:
+                code = _exit_code(settled := _follow(client, run, job_output))
+            codes.append(code)
             if as_json:
-                output.show_json(finished)
+                output.show_json(settled)
     except (KeyboardInterrupt, BrokenPipeError) as cause:
         job_output.end_line()
         if isinstance(cause, KeyboardInterrupt) and sys.stderr.isatty():

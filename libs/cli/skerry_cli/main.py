@@ -31,6 +31,8 @@ COMMANDS = {
     "attach": "ssh",
     "wait": "wait",
     "stop": "stop",
+    "rollback": "rollback",
+    "revisions": "rollback",
     "fleet": "fleet",
     "secret": "secret",
     "user": "user",

@@ -21,6 +21,7 @@ from skerry_spec.units import parse_size_gb
 MIN_LIMIT_BYTES = 1 << 20
 MAX_LIMIT_BYTES = 1 << 40
 FREE = format_usd(0)
+_HOST_NAME = r"[a-z0-9-]+(?:\.[a-z0-9-]+)*"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Config:
     host_grace_seconds: int | None = None
     images: Mapping[str, str] = field(default_factory=dict)
     backends: Sequence[BackendSettings] = ()
+    services: Mapping[str, str] = field(default_factory=dict)
 
     def limits(self) -> dict[str, str]:
         """Those that are stated, as the services' settings."""
@@ -41,6 +43,7 @@ class Config:
             "SKERRY_UPLOAD_RETENTION_SECONDS": self.upload_retention_seconds,
             "SKERRY_HOST_GRACE_SECONDS": self.host_grace_seconds,
             **{f"SKERRY_{kind.upper()}_IMAGE": image for kind, image in self.images.items()},
+            **{f"SKERRY_SERVICES_{key.upper()}": value for key, value in self.services.items()},
         }
         return {name: str(value) for name, value in limits.items() if value is not None}
 
@@ -68,7 +71,7 @@ def _config(report: Report, document: yaml.Node, home: Path) -> Config:
         remedy = "write settings as `key: value`, such as `log_limit: 256MB`"
         report.abort("", f"this is not a mapping; {remedy}", line_of(document))
     known = ["local_fleet", "log_limit", "upload_limit", "upload_retention", "host_grace"]
-    known += ["images", "backends"]
+    known += ["images", "backends", "services"]
     settings = entries(report, document, "", known)
 
     def number(key: str, parse: Callable[[str], int]) -> int | None:
@@ -82,6 +85,7 @@ def _config(report: Report, document: yaml.Node, home: Path) -> Config:
         host_grace_seconds=number("host_grace", parse_seconds),
         images=_images(report, settings.get("images")),
         backends=read_backends(report, settings.get("backends"), home),
+        services=_services(report, settings.get("services")),
     )
 
 
@@ -112,6 +116,36 @@ def _images(report: Report, node: yaml.Node | None) -> dict[str, str]:
     return {
         kind: scalar(report, one, f"images.{kind}", _image) or "" for kind, one in stated.items()
     }
+
+
+def _services(report: Report, node: yaml.Node | None) -> dict[str, str]:
+    if node is None:
+        return {}
+    if not isinstance(node, yaml.MappingNode):
+        remedy = "write `services: {domain: apps.example.com}`"
+        report.add("services", f"this is not a mapping; {remedy}", line_of(node))
+        return {}
+    parsers = {"domain": _domain, "url": _url}
+    stated = entries(report, node, "services", known=list(parsers))
+    return {
+        key: scalar(report, one, f"services.{key}", parsers[key]) or ""
+        for key, one in stated.items()
+    }
+
+
+def _domain(value: str) -> str:
+    if len(value) > 160 or not re.fullmatch(_HOST_NAME, value.lower()):
+        raise ValueError(f"{quote(value)} is not a domain; write one like `apps.example.com`")
+    return value.lower()
+
+
+def _url(value: str) -> str:
+    found = re.fullmatch(rf"https?://{_HOST_NAME}(?::([0-9]{{1,5}}))?/?", value.lower())
+    if not found or int(found[1] or 0) >= 2**16:
+        raise ValueError(
+            f"{quote(value)} is not an address; write one like `https://ml.example.com`"
+        )
+    return value.lower()
 
 
 def _image(value: str) -> str:

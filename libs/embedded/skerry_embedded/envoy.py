@@ -1,21 +1,21 @@
-"""Finds Envoy, and configures it as the API's front door."""
+"""Finds Envoy, and configures it as the front door of the API and of users' services."""
 
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 from google.protobuf import duration_pb2
 from google.rpc import error_details_pb2
 
 from skerry.descriptors import public_api, public_services
+from skerry_chassis import data_plane
 from skerry_embedded import disk, json_fields
+from skerry_embedded.envoy_json import Json, extension, has_status, listener, typed
 from skerry_embedded.errors import ServerError
-from skerry_embedded.layout import Home, socket_path
+from skerry_embedded.layout import ENVOY_ADMIN, XDS, Home, socket_path
 from skerry_embedded.parts import ENVOY_CONFIG
-from skerry_embedded.state import HOST
-
-Json = dict[str, Any]
+from skerry_embedded.services_listener import FROM_THE_GATEWAY, services_listener
+from skerry_embedded.state import Plan
 
 DESCRIPTOR_SET = "api.binpb"
 
@@ -83,19 +83,23 @@ def _is_native_program(path: Path) -> bool:
         return file.read(4) == b"\x7fELF"
 
 
-def write_config(home: Home, port: int) -> None:
+def write_config(home: Home, plan: Plan) -> None:
+    counted = [{"suffix": f".{name}"} for name in data_plane.COUNTED]
     config = {
+        "node": {"id": "embedded", "cluster": "skerry"},
+        "admin": {"address": {"pipe": {"path": socket_path(ENVOY_ADMIN)}}},
+        "dynamic_resources": {"ads_config": _discovery(), "cds_config": FROM_THE_GATEWAY},
         "static_resources": {
-            "listeners": [_listener(port)],
-            "clusters": [_cluster(service) for service in sorted(set(OWNERS.values()))],
+            "listeners": [_listener(plan.port), services_listener(plan.services_port)],
+            "clusters": [_cluster(service) for service in sorted({*OWNERS.values(), XDS})],
         },
-        # With no admin interface and no sink, nothing could read the statistics.
-        "stats_config": {"stats_matcher": {"reject_all": True}},
+        # The gateway reads these, and nothing reads any other.
+        "stats_config": {"stats_matcher": {"inclusion_list": {"patterns": counted}}},
         "stats_flush_on_admin": True,
         "overload_manager": {
             "refresh_interval": "60s",
             "resource_monitors": [
-                _extension(
+                extension(
                     "envoy.resource_monitors.global_downstream_max_connections",
                     "resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig",
                     max_active_downstream_connections=MAX_CALLS,
@@ -105,6 +109,16 @@ def write_config(home: Home, port: int) -> None:
     }
     disk.write_private(home.run / ENVOY_CONFIG, json.dumps(config, indent=2))
     (home.run / DESCRIPTOR_SET).write_bytes(_descriptor_set())
+
+
+def _discovery() -> Json:
+    again = {"retry_back_off": {"base_interval": "0.100s", "max_interval": "0.300s"}}
+    return {
+        "api_type": "GRPC",
+        "transport_api_version": "V3",
+        "set_node_on_first_message_only": True,
+        "grpc_services": [{"envoy_grpc": {"cluster_name": XDS, "retry_policy": again}}],
+    }
 
 
 def _descriptor_set() -> bytes:
@@ -117,14 +131,6 @@ def _descriptor_set() -> bytes:
     return api.SerializeToString()
 
 
-def _typed(kind: str, **fields: object) -> Json:
-    return {"@type": f"type.googleapis.com/envoy.extensions.{kind}", **fields}
-
-
-def _extension(name: str, kind: str, **fields: object) -> Json:
-    return {"name": name, "typed_config": _typed(kind, **fields)}
-
-
 def _http2_options() -> Json:
     return {
         "max_concurrent_streams": STREAMS_PER_CONNECTION,
@@ -135,23 +141,16 @@ def _http2_options() -> Json:
 
 
 def _listener(port: int) -> Json:
-    http = _extension(
-        "envoy.filters.network.http_connection_manager",
-        "filters.network.http_connection_manager.v3.HttpConnectionManager",
-        stat_prefix="api",
+    return listener(
+        "api",
+        port,
+        STREAM_WINDOW_BYTES,
         stream_idle_timeout="0s",
         http2_protocol_options=_http2_options(),
         route_config={"virtual_hosts": [_routes()]},
         http_filters=_filters(),
         local_reply_config={"mappers": [_json_error(status) for status in JSON_ERRORS]},
     )
-    return {
-        "name": "api",
-        "address": {"socket_address": {"address": HOST, "port_value": port}},
-        "enable_reuse_port": False,  # Or two homes would silently share the port.
-        "per_connection_buffer_limit_bytes": STREAM_WINDOW_BYTES,
-        "filter_chains": [{"filters": [http]}],
-    }
 
 
 def _routes() -> Json:
@@ -171,12 +170,12 @@ def _routes() -> Json:
 
 
 def _filters() -> list[Json]:
-    field_check = _extension(
+    field_check = extension(
         "envoy.filters.http.lua",
         "filters.http.lua.v3.Lua",
         default_source_code={"inline_string": json_fields.lua_filter(public_api())},
     )
-    transcoder = _extension(
+    transcoder = extension(
         "envoy.filters.http.grpc_json_transcoder",
         "filters.http.grpc_json_transcoder.v3.GrpcJsonTranscoder",
         proto_descriptor=DESCRIPTOR_SET,
@@ -196,18 +195,17 @@ def _filters() -> list[Json]:
         },
     )
     return [
-        _extension("envoy.filters.http.grpc_web", "filters.http.grpc_web.v3.GrpcWeb"),
+        extension("envoy.filters.http.grpc_web", "filters.http.grpc_web.v3.GrpcWeb"),
         field_check,
         transcoder,
-        _extension("envoy.filters.http.router", "filters.http.router.v3.Router"),
+        extension("envoy.filters.http.router", "filters.http.router.v3.Router"),
     ]
 
 
 def _json_error(status: int) -> Json:
     code, message = JSON_ERRORS[status]
-    equals = {"op": "EQ", "value": {"default_value": status, "runtime_key": f"json_{status}"}}
     conditions = [
-        {"status_code_filter": {"comparison": equals}},
+        has_status(status),
         {"header_filter": {"header": {"name": json_fields.JSON_HEADER, "present_match": True}}},
     ]
     return {
@@ -226,7 +224,7 @@ def _cluster(service: str) -> Json:
         "circuit_breakers": {"thresholds": [dict.fromkeys(limits, MAX_CALLS)]},
         "load_assignment": {"cluster_name": service, "endpoints": [{"lb_endpoints": [endpoint]}]},
         "typed_extension_protocol_options": {
-            "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": _typed(
+            "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": typed(
                 "upstreams.http.v3.HttpProtocolOptions",
                 explicit_http_config={"http2_protocol_options": _http2_options()},
             )

@@ -19,7 +19,7 @@ from skerry_embedded.state import HOST, Plan, State
 from skerry_embedded.supervisor import STOP_SIGNALS
 from skerry_embedded.teardown import tear_down
 
-SSH_OFFSET = 2
+SERVICES_OFFSET, SSH_OFFSET = 1, 2
 
 
 def up_detached(home: Home, port: int) -> Plan:
@@ -75,10 +75,11 @@ def _prepare(home: Home, port: int) -> tuple[Plan, int]:
     postgres_programs = _prepare_database(home)
     redis_program = redis_server.prepare()
 
-    api_port, ssh_port = _choose_ports(port)
+    api_port, services_port, ssh_port = _choose_ports(port)
     plan = Plan(
         port=api_port,
         ssh_port=ssh_port,
+        services_port=services_port,
         envoy=str(envoy_program),
         postgres_programs=postgres_programs,
         local_fleet_price=config.local_fleet_price,
@@ -88,7 +89,7 @@ def _prepare(home: Home, port: int) -> tuple[Plan, int]:
     )
     plan.save(home)
     disk.write_private(home.backends, to_json(config.backends))
-    envoy.write_config(home, plan.port)
+    envoy.write_config(home, plan)
     return plan, descriptor
 
 
@@ -108,10 +109,14 @@ def _lock_home(home: Home) -> int:
     return descriptor
 
 
-def _choose_ports(port: int) -> tuple[int, int]:
-    """Return the API's port and the SSH front door's."""
-    with socket.socket() as api, socket.socket() as ssh:
-        return _bind(api, port, ""), _bind(ssh, port and port + SSH_OFFSET, " SSH takes N+2.")
+def _choose_ports(port: int) -> tuple[int, int, int]:
+    """Return the API's port, the services' and the SSH front door's."""
+    with socket.socket() as api, socket.socket() as services, socket.socket() as ssh:
+        return (
+            _bind(api, port, ""),
+            _bind(services, port and port + SERVICES_OFFSET, " Services take N+1."),
+            _bind(ssh, port and port + SSH_OFFSET, " SSH takes N+2."),
+        )
 
 
 def _bind(probe: socket.socket, port: int, hint: str) -> int:

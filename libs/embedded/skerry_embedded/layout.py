@@ -14,6 +14,9 @@ SERVICES = {
     "metering": "skerry_metering",
     "agent-gateway": "skerry_gateway",
 }
+# The names of two more sockets in `Home.run`.
+XDS = "xds"
+ENVOY_ADMIN = "envoy-admin"
 
 
 def socket_path(service: str, run_folder: str = "/proc/self/cwd") -> str:
@@ -66,6 +69,11 @@ class Home:
     def run(self) -> Path:
         """Sockets, and files that mean something only while the server is up."""
         return self.root / "run"
+
+    @property
+    def traffic(self) -> Path:
+        """The sockets that lead to replicas, in a folder for each SSH host."""
+        return self.run / "traffic"
 
     def log(self, part: str) -> Path:
         return self.logs / f"{part}.log"

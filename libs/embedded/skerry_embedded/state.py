@@ -21,10 +21,15 @@ class Plan:
     limits: dict[str, str]
     inherits_jobs: bool  # A killed supervisor's jobs may be running; a failed start spares them.
     redis_program: str | None = None  # None when Redis is the operator's own, or off.
+    services_port: int = 0
 
     @property
     def address(self) -> str:
         return f"{HOST}:{self.port}"
+
+    @property
+    def services_address(self) -> str:
+        return f"{HOST}:{self.services_port}"
 
     @property
     def ssh_address(self) -> str:

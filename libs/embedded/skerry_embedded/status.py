@@ -33,6 +33,7 @@ class ProcessStatus:
 @dataclass(frozen=True)
 class Status:
     api: str
+    services: str
     ssh: str
     home: str
     pid: int
@@ -52,7 +53,8 @@ def read_status(home: Home) -> Status:
             checked = list(pool.map(lambda name: _check(name, parts[name], probes[name]), parts))
     finally:
         os.close(descriptor)
-    return Status(plan.address, plan.ssh_address, str(home.root), state.supervisor.pid, checked)
+    addresses = plan.address, plan.services_address, plan.ssh_address
+    return Status(*addresses, str(home.root), state.supervisor.pid, checked)
 
 
 def _ready_state(home: Home) -> State:

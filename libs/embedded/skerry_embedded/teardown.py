@@ -1,7 +1,9 @@
 """Ends a home's processes in order, whether or not the supervisor that started them is alive."""
 
 import os
+import shutil
 import signal
+import subprocess
 import time
 from contextlib import suppress
 
@@ -25,6 +27,7 @@ def tear_down(home: Home, state: State | None, *, end_jobs: bool) -> None:
             with suppress(ProcessLookupError):
                 os.killpg(part.pid, signal.SIGKILL)  # Such as a command that is starting the agent.
         if end_jobs:
+            _end_tunnels(home)
             local_agent.stop(home)
     finally:
         processes.end(database, postgres.FAST_SHUTDOWN, postgres.SHUTDOWN_PATIENCE_SECONDS)
@@ -33,6 +36,15 @@ def tear_down(home: Home, state: State | None, *, end_jobs: bool) -> None:
         socket.unlink()
     if end_jobs:
         State.erase(home)
+
+
+def _end_tunnels(home: Home) -> None:
+    """The gateway's OpenSSH masters outlive it on purpose."""
+    for control in home.traffic.glob("*/control"):
+        order = ["ssh", "-F", "/dev/null", "-S", control.name, "-O", "exit", "host"]
+        with suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(order, cwd=control.parent, capture_output=True, timeout=5)
+    shutil.rmtree(home.traffic, ignore_errors=True)
 
 
 def down(home: Home) -> bool:

@@ -20,7 +20,7 @@ _ACTED_ON: Final = """
     registry_auth python nvcc entrypoint shell user privileged volumes ports fleets instances ide
     version init inactivity_duration placement blocks runtime ssh_config price backends regions
     availability_zones instance_types spot_policy max_price creation_policy idle_duration priority
-    tags
+    tags port model replicas scaling probes rollout auth strip_prefix rate_limits
 """
 
 # The keys of runs and fleets that are applied, each with a test of its value. A key that is not
@@ -36,9 +36,6 @@ APPLIED: Final[Mapping[str, Callable[[Any], bool]]] = {
 
 def check_applicable(spec: Spec) -> list[Problem]:
     """Why a valid spec cannot be applied. Empty if it can."""
-    if isinstance(spec, runs.RunSpec) and spec.type == runs.RUN_TYPE_SERVICE:
-        message = "this version of Skerry validates `type: service` but cannot apply it"
-        return [Problem("type", f"{message}; check the file with `skerry validate`")]
     if not isinstance(spec, runs.RunSpec) and (fields := secret_names(spec)):
         message = "a fleet cannot refer to a secret; put the variable in a run's `env`"
         return [Problem(field, message) for field in fields.values()]

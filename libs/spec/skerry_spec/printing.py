@@ -71,6 +71,19 @@ def to_yaml(spec: Spec) -> str:
     return "".join(f"{line}\n" for line in _block(_mapping(copy)))
 
 
+def one_line_values(spec: Spec) -> dict[str, str]:
+    """Each key's value, in YAML's flow style."""
+    return {key: _flow(value) for key, value in _mapping(spec).items()}
+
+
+def _flow(value: dict[str, Any] | list[Any] | str) -> str:
+    if isinstance(value, str):
+        return _scalar(value)
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    return f"{{{', '.join(f'{_scalar(key)}: {_flow(one)}' for key, one in value.items())}}}"
+
+
 def _mapping(message: Any) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for field, value in message.ListFields():

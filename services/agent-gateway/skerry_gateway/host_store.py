@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from sqlalchemy import bindparam, delete, select
 
-from skerry.gateway.v1.internal_pb2 import HostAccess
+from skerry.gateway.v1.internal_pb2 import HostAccess, SshLogin
 from skerry_chassis.bulk import among
 from skerry_chassis.database import Database
 from skerry_chassis.sealing import Sealer
@@ -28,6 +28,11 @@ class Stage(StrEnum):
 class Host:
     access: HostAccess
     stage: Stage = Stage.KEPT
+
+
+def server_name(role: str, login: SshLogin) -> str:
+    """What its key is pinned under, and what messages call it."""
+    return f"{role} {login.hostname}:{login.port or 22}"
 
 
 class HostKeys:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NoReturn
 from weakref import WeakValueDictionary
 
-from skerry.gateway.v1.internal_pb2 import HostAccess
+from skerry.gateway.v1.internal_pb2 import HostAccess, SshTransport
 from skerry_gateway.boot import Boot
 from skerry_gateway.enrolment import Enrolment, Installation
-from skerry_gateway.host_store import Host, HostStore, Stage
+from skerry_gateway.host_store import Host, HostStore, Stage, server_name
 from skerry_gateway.link import Link
 from skerry_gateway.local_transport import LocalTransport
 from skerry_gateway.outlets import Outlets
@@ -72,6 +72,16 @@ class Links:
         if instance_id not in self._links:
             raise HostError("The gateway does not know the host.")
         return self._links[instance_id]
+
+    def is_local(self, instance_id: str) -> bool:
+        return instance_id in self._hosts and not self._hosts[instance_id].access.HasField("ssh")
+
+    def way_to(self, instance_id: str) -> tuple[SshTransport, dict[str, bytes]]:
+        """How to log in to an SSH host, and the pinned keys of the `host` and of its `jump`."""
+        self.link(instance_id)
+        way, pinned = self._hosts[instance_id].access.ssh, self._store.keys_of(instance_id)
+        names = {"host": server_name("host", way.host), "jump": server_name("jump host", way.jump)}
+        return way, {role: key for role, name in names.items() if (key := pinned.get(name))}
 
     def find_attempt(
         self, project: str, run_name: str, replica: int = 0, node: int = 0
@@ -147,10 +157,12 @@ class Links:
         # Imported late, since it is slow to load. It logs every channel, and warns of old ciphers.
         logging.getLogger("asyncssh").setLevel(logging.WARNING)
         with warnings.catch_warnings(action="ignore"):
-            from skerry_gateway.ssh_transport import SshTransport
+            from skerry_gateway import ssh_transport
 
         turns = self._direct_turns
         if access.ssh.HasField("jump"):
             jump = (access.ssh.jump.hostname, access.ssh.jump.port)
             turns = self._jump_turns.setdefault(jump, Turns(LOGINS_PER_JUMP_HOST, seconds=2))
-        return SshTransport(access.ssh, self._store.keys_of(access.instance_id), turns, boot)
+        return ssh_transport.SshTransport(
+            access.ssh, self._store.keys_of(access.instance_id), turns, boot
+        )

@@ -15,11 +15,14 @@ from skerry.gateway.v1.internal_pb2 import (
     Exit,
     ExitCause,
     HostFacts,
+    ProbeStreak,
+    Serving,
     Start,
 )
 from skerry_gateway.transport import printable
 
 MAX_PATH = 4096
+MAX_PROBES = 16
 MAX_GPUS = 256
 MAX_PYTHONS = 64
 ARCHES = {"x86": CpuArch.CPU_ARCH_X86, "arm": CpuArch.CPU_ARCH_ARM}
@@ -45,6 +48,7 @@ def start(command: Command, host_env: Mapping[str, str]) -> Json:
         "python": order.python,
         "nvcc": order.nvcc,
         "gpus": list(order.gpus),
+        "serving": _serving(order.serving) if order.HasField("serving") else None,
         "container": _container(order.container) if order.HasField("container") else None,
         **({"labels": _fields(order.labels)} if order.HasField("labels") else {}),
     }
@@ -69,7 +73,11 @@ def facts(host: Json) -> HostFacts:
 
 
 def report(state: Json, instance_id: str) -> AttemptReport:
+    health = state.get("health") or {}
     return AttemptReport(
+        port=health.get("port", 0),
+        probes=map(_streak, health.get("streaks", [])[:MAX_PROBES]),
+        probe_version=health.get("version", 0),
         attempt_id=state["attempt_id"],
         instance_id=instance_id,
         receive_time=_timestamp(state["received_us"]),
@@ -105,6 +113,17 @@ def _container(container: Container) -> Json:
         "args": list(container.args),
         "volumes": [_fields(volume) for volume in container.volumes],
     }
+
+
+def _serving(serving: Serving) -> Json:
+    checks = [_fields(check) | {"headers": list(check.headers)} for check in serving.checks]
+    return {"port": serving.port, "checks": checks}
+
+
+def _streak(streak: Json) -> ProbeStreak:
+    return ProbeStreak(
+        passes=streak["passes"], failures=streak["failures"], error=printable(streak["error"])
+    )
 
 
 def _gpu(gpu: Json) -> GpuDevice:

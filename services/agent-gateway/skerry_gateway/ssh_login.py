@@ -9,7 +9,7 @@ import asyncssh
 from asyncssh.public_key import get_default_public_key_algs
 
 from skerry.gateway.v1.internal_pb2 import SshLogin
-from skerry_gateway.host_store import HostKeys
+from skerry_gateway.host_store import HostKeys, server_name
 from skerry_gateway.transport import HostError, LastingFault
 
 LOGIN_SECONDS = 10.0
@@ -35,7 +35,7 @@ class Login:
         self._host_keys = host_keys
         self._key: asyncssh.SSHKey | None = None
         self._port = login.port or 22
-        self.name = f"{role} {login.hostname}:{self._port}"
+        self.name = server_name(role, login)
 
     async def knock(self) -> socket.socket:
         """Reach the port of a machine that drops packets until it has booted."""

@@ -24,3 +24,10 @@ host_keys = Table(
     Column("server", Text, primary_key=True),
     required("public_key", LargeBinary),
 )
+
+routes = Table(
+    "routes",
+    metadata,
+    Column("run_id", Id, primary_key=True),
+    required("packed_route", LargeBinary),
+)

@@ -24,6 +24,7 @@ def booked(waiting: Allocation, place: Place, now: datetime) -> Allocation:
         cpu_milli=size.cpu_milli,
         memory_bytes=size.memory_bytes,
         gpus=place.share.visible_gpus,
+        rented=instance.is_rented,
     )
     return replace(
         waiting.advance(AllocationPhase.HELD),
@@ -35,6 +36,8 @@ def booked(waiting: Allocation, place: Place, now: datetime) -> Allocation:
         share_ppb=share_ppb(size, instance.size),
         start_time=now,
         span_version=1,
+        port=0 if place.container else place.request.port,
+        spread_key=place.request.spread_key,
     )
 
 

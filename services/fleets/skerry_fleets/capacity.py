@@ -37,6 +37,7 @@ class Slot:
         self.free = self.build.machine.size - host.held
         self.gpus = [gpu for gpu in self.build.machine.gpus if gpu.id not in host.held_gpus]
         self.job_count = host.job_count
+        self.ports = host.held_ports
         if instance.is_rented and instance.phase in ARRIVING:
             self.tier = Tier.ARRIVING
         else:
@@ -64,10 +65,16 @@ class Slot:
     def fit(self, demand: Demand) -> Fit:
         return demand.fit(self.host, self.build)
 
+    def port_for(self, demand: Demand) -> int:
+        """The host's port that the demand would hold, or 0. A container has ports of its own."""
+        return 0 if self.fit(demand).container else demand.request.port
+
     def share(self, demand: Demand) -> Share | None:
         """What the demand would take of the room that is left."""
         alone = self.fit(demand).share
         if alone is None or self.tier is Tier.CLOSED or not is_picked(demand.request, self.host):
+            return None
+        if self.ports and self.port_for(demand) in self.ports:
             return None
         if not self.build.is_uniform:
             machine, blocks = self.build.machine, self.host.instance.blocks
@@ -119,11 +126,14 @@ class Capacity:
             self._without_room.add(demand)
         return best
 
-    def take(self, slot: Slot, share: Share) -> None:
+    def take(self, slot: Slot, share: Share, demand: Demand) -> None:
+        if demand.request.port:
+            slot.ports |= {slot.port_for(demand)} - {0}
         slot.gpus = [gpu for gpu in slot.gpus if gpu.id not in share.held_gpus]
         self._move(slot, slot.free - share.size, slot.tier, jobs=1)
 
-    def give_back(self, slot: Slot, share: Share) -> None:
+    def give_back(self, slot: Slot, share: Share, demand: Demand) -> None:
+        slot.ports -= {slot.port_for(demand)}
         free = {*share.held_gpus, *(gpu.id for gpu in slot.gpus)}
         slot.gpus = [gpu for gpu in slot.build.machine.gpus if gpu.id in free]
         self._move(slot, slot.free + share.size, slot.tier, jobs=-1)

@@ -22,6 +22,7 @@ _NO_BEARING_ON_FIT: Final = (
     "priority",
     "idle_duration",
     "tags",
+    "spread_key",
 )
 _SAME_IN_A_FAMILY = {
     Reason.REJECTION_REASON_GPU,

@@ -198,6 +198,7 @@ class Host:
     held: Size = _NOTHING
     held_gpus: frozenset[str] = frozenset()
     job_count: int = 0
+    held_ports: frozenset[int] = frozenset()
 
 
 class AllocationPhase(StrEnum):
@@ -240,6 +241,8 @@ class Allocation:
     end_time: datetime | None = None
     end_estimated: bool = False
     span_version: int = 0
+    port: int = 0
+    spread_key: str = ""
 
     def advance(self, to: AllocationPhase) -> "Allocation":
         return replace(self, phase=ALLOCATION.step(self.phase, to), waiting_reason="")

@@ -1,8 +1,8 @@
 """Deciding where requests go, and which machines to rent. Plans are dry runs of this."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
@@ -15,6 +15,7 @@ from skerry_fleets.membership import blocks_of, free_names
 from skerry_fleets.model import LEAVING, Fleet, Host, Instance, InstancePhase
 from skerry_fleets.prospects import Prospect, headroom, prospect_of
 from skerry_fleets.quotes import OWN_MACHINES, Question, Quotes, first_available
+from skerry_fleets.spreading import Spreading
 from skerry_spec.fitting import Share
 
 
@@ -26,6 +27,8 @@ class Snapshot:
     waiting: Sequence[AllocationRequest] = ()
     # Machines that came up and were given back while what they were rented for still waits.
     wasted: Sequence[Host] = ()
+    # By spread key and instance.
+    replica_counts: Mapping[tuple[str, str], int] = field(default_factory=dict)
 
 
 class Pass:
@@ -38,6 +41,7 @@ class Pass:
     def __init__(self, snapshot: Snapshot, quotes: Quotes, *, may_launch: bool = True) -> None:
         self.capacity = Capacity(snapshot.hosts)
         self._wasted = Capacity(snapshot.wasted)
+        self._spreading = Spreading(self.capacity, snapshot.replica_counts)
         self.quotes = quotes
         self.launches: list[Launch] = []
         self.changed_fleets: list[Fleet] = []
@@ -68,9 +72,11 @@ class Pass:
 
     def decide(self, request: AllocationRequest) -> Decision:
         demand = self.call(request)
-        if found := self.capacity.best_fit(demand) or self._rent(request, demand):
+        found = self._spreading.apart(request.spread_key, demand) or self.capacity.best_fit(demand)
+        if found := found or self._rent(request, demand):
             slot, share = found
-            self.capacity.take(slot, share)
+            self.capacity.take(slot, share, demand)
+            self._spreading.note(request.spread_key, slot)
             if slot.tier is Tier.READY:
                 return Place(request, slot.host, share, slot.fit(demand).container)
             return Wait(request, reasons.awaiting(slot.host), demand.shuns_local, slot.host)
@@ -82,7 +88,7 @@ class Pass:
         """Begin a request's turn, in which the room that was promised to it is free to take."""
         if promise := self._promised.pop(request.id, None):
             slot, share = promise
-            self.capacity.give_back(slot, share)
+            self.capacity.give_back(slot, share, self.demand_of(request))
             if slot.tier is Tier.SPOKEN_FOR:
                 self.capacity.move_to(slot, Tier.ARRIVING)
         return self.demand_of(request)
@@ -110,7 +116,7 @@ class Pass:
             request = waiting.get(slot.host.instance.rented_for or "")
             if request is not None and (share := slot.share(self.demand_of(request))):
                 del waiting[request.id]
-                self.capacity.take(slot, share)
+                self.capacity.take(slot, share, self.demand_of(request))
                 if slot.tier is Tier.ARRIVING:
                     self.capacity.move_to(slot, Tier.SPOKEN_FOR)
                 yield request.id, (slot, share)

@@ -83,6 +83,11 @@ def why_waiting(
     gpus = (gpu for one in busy for slot in one.able for gpu in slot.build.machine.gpus)
     if resources.HasField("gpu") and any(gpu.problem for gpu in gpus):
         parts.append("Some GPUs take no work; `skerry fleet get` says why.")
+    if any(slot.port_for(demand) in slot.ports for one in busy for slot in one.able):
+        parts.append(
+            f"Port {demand.request.port} has one holder on a host; `port: auto` lets replicas "
+            "share hosts."
+        )
     if kept_for_others:
         parts.append("Room is being kept for a run that is ahead of it.")
     return " ".join(parts)

@@ -73,7 +73,8 @@ async def _load(reader: store.Reader) -> tuple[Snapshot, dict[str, Allocation]]:
     fleets = await store.fleets_of_projects(reader, projects)
     hosts = await store.hosts_of_projects(reader, projects)
     wasted = await store.wasted_hosts(reader) if any(one.is_cloud for one in fleets) else []
-    return Snapshot(utc_now(), fleets, hosts, requests, wasted), waiting
+    counts = await store.replica_counts(reader, {one.spread_key for one in requests} - {""})
+    return Snapshot(utc_now(), fleets, hosts, requests, wasted, counts), waiting
 
 
 async def _commit_pass(tx: Transaction, quotes: Quotes, *, may_launch: bool) -> Pass:

@@ -31,6 +31,7 @@ _HELD = (
         cast(func.coalesce(func.sum(allocations.c.cpu_milli), 0), BigInteger),
         cast(func.coalesce(func.sum(allocations.c.memory_bytes), 0), BigInteger),
         func.count(),
+        func.array_agg(allocations.c.port).filter(text("port > 0")),
     )
     .where(allocations.c.instance_id == instances.c.id, HOLDING)
     .lateral()
@@ -75,6 +76,11 @@ _ANY_WAITING = select(select(allocations.c.id).where(WAITING).exists())
 _WAITING = select(allocations).where(WAITING)
 _ALLOCATIONS_BY_ID = select(allocations).where(among(allocations.c.id, "keys"))
 _ALLOCATIONS_ON = select(allocations).where(HOLDING, among(allocations.c.instance_id, "keys"))
+_SPREAD = (
+    select(allocations.c.spread_key, allocations.c.instance_id, func.count())
+    .where(HOLDING, among(allocations.c.spread_key, "keys"))
+    .group_by(allocations.c.spread_key, allocations.c.instance_id)
+)
 
 _FLEETS = select(fleets).where(
     fleets.c.project == bindparam("project"), fleets.c.delete_time.is_(None)
@@ -144,11 +150,18 @@ async def wasted_hosts(reader: Reader) -> list[Host]:
 
 def _hosts(rows: Rows) -> list[Host]:
     split, hosts = len(fleets.c), []
-    for *columns, cpu_milli, memory_bytes, job_count, gpu_ids in rows:
+    for *columns, cpu_milli, memory_bytes, job_count, ports, gpu_ids in rows:
         gpus = frozenset(gpu_ids or ())
         held = Size(cpu_milli, memory_bytes, len(gpus))
         hosts.append(
-            Host(Fleet(*columns[:split]), Instance(*columns[split:]), held, gpus, job_count)
+            Host(
+                Fleet(*columns[:split]),
+                Instance(*columns[split:]),
+                held,
+                gpus,
+                job_count,
+                frozenset(ports or ()),
+            )
         )
     return hosts
 
@@ -179,6 +192,12 @@ async def any_waiting(tx: Transaction) -> bool:
 
 async def waiting_allocations(reader: Reader) -> list[Allocation]:
     return [Allocation(*row) for row in await reader.execute(_WAITING)]
+
+
+async def replica_counts(reader: Reader, spread_keys: set[str]) -> dict[tuple[str, str], int]:
+    """How many allocations with each key each instance holds."""
+    rows = await reader.execute(_SPREAD, {"keys": list(spread_keys)}) if spread_keys else []
+    return {(key, instance_id): count for key, instance_id, count in rows}
 
 
 async def allocations_by_id(reader: Reader, ids: Sequence[str]) -> list[Allocation]:

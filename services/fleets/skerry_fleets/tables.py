@@ -25,6 +25,7 @@ LIVE = text("phase <> 'terminated'")
 LIVE_AND_OWN = text("phase <> 'terminated' AND packed_offer = ''")
 WAITING = text("phase = 'waiting'")
 HOLDING = text("phase IN ('held', 'releasing')")
+HOLDING_PORT = text("phase IN ('held', 'releasing') AND port > 0")
 
 fleets = Table(
     "fleets",
@@ -129,6 +130,10 @@ allocations = Table(
     Column("end_time", Time),
     required("end_estimated", Boolean),
     required("span_version", Integer),
+    required("port", Integer),
+    required("spread_key", Text),
+    Index("allocations_port", "instance_id", "port", unique=True, postgresql_where=HOLDING_PORT),
+    Index("allocations_spread", "spread_key", postgresql_where=HOLDING),
     Index("allocations_waiting", "create_time", postgresql_where=WAITING),
     Index("allocations_holding", "instance_id", postgresql_where=HOLDING),
 )

@@ -3,6 +3,7 @@ from pathlib import Path
 
 from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceStub
 from skerry.gateway.v1.internal_pb2_grpc import HostServiceStub
+from skerry.gateway.v1.routes_pb2_grpc import RouteServiceStub
 from skerry.metering.v1.internal_pb2_grpc import LedgerServiceStub
 from skerry.runs.v1.runs_pb2_grpc import add_RunServiceServicer_to_server
 from skerry.runs.v1.secrets_pb2_grpc import add_SecretServiceServicer_to_server
@@ -21,9 +22,12 @@ from skerry_runs.requirements import Requirements
 from skerry_runs.secret_servicer import SecretServicer
 from skerry_runs.secret_store import SecretStore
 from skerry_runs.servicer import RunServicer
-from skerry_runs.settings import Limits, images_from_environment
+from skerry_runs.settings import Addresses, Limits, images_from_environment
 from skerry_runs.specs import Specs
+from skerry_runs.steering import steer
+from skerry_runs.traffic import ROUTES_PER_CALL, record_traffic, send_routes
 from skerry_runs.transfers import AT_ONCE, Transfers
+from skerry_runs.updates import Updates
 from skerry_runs.upload_servicer import UploadServicer, collect_uploads
 from skerry_runs.upload_store import UploadStore
 
@@ -39,14 +43,16 @@ async def assemble(service: Service) -> None:
     specs = Specs(database, service.sealer)
     secrets, uploads = SecretStore(database, service.sealer), UploadStore(bulk, service.sealer)
     logs = Logs(bulk, limits.log_bytes)
+    updates, routes = Updates(database, specs), RouteServiceStub(gateway.channel)
     admission = Admission(
-        database, service.sealer, specs, Requirements(secrets, uploads), allocations
+        database, service.sealer, specs, Requirements(secrets, uploads), updates, allocations
     )
     dispatcher = Dispatcher(database, specs, secrets, hosts, limits, images_from_environment())
     copier = Transfers(database, specs, uploads, hosts)
 
-    planner = Planner(database, specs, allocations)
-    servicer = RunServicer(database, specs, admission, planner, costs, logs)
+    planner = Planner(updates, allocations)
+    addresses = Addresses.from_environment()
+    servicer = RunServicer(database, specs, admission, updates, planner, costs, logs, addresses)
     add_RunServiceServicer_to_server(servicer, service.server)
     add_SecretServiceServicer_to_server(SecretServicer(secrets), service.server)
     add_UploadServiceServicer_to_server(
@@ -61,6 +67,9 @@ async def assemble(service: Service) -> None:
             database, Queue.CAPACITY, partial(ask_for_capacity, database, specs, allocations)
         ).run(),
         Worker(database, Queue.DISPATCH, dispatcher.dispatch).run(),
+        Worker(database, Queue.STEER, partial(steer, specs)).run(),
+        Worker(database, Queue.ROUTE, partial(send_routes, routes), ROUTES_PER_CALL).run(),
+        gateway.consume("traffic", routes.WatchTraffic, partial(record_traffic, database)),
         *(
             Worker(database, Queue.TRANSFER, copier.transfer, batch_size=1).run()
             for _ in range(AT_ONCE)

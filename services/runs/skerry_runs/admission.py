@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
 import grpc
@@ -10,20 +9,20 @@ import grpc
 from skerry.fleets.v1.internal_pb2 import CheckAllocationsRequest
 from skerry.gateway.v1.gateway_pb2 import User
 from skerry.runs.v1.runs_pb2 import ApplyRunRequest
-from skerry.runs.v1.spec_pb2 import RUN_TYPE_TASK, RunSpec
+from skerry.runs.v1.spec_pb2 import RUN_TYPE_SERVICE, RUN_TYPE_TASK, RunSpec
 from skerry_chassis.batching import Batcher
 from skerry_chassis.configuration import spec_of
 from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError, reused_request_id
-from skerry_chassis.ids import new_id
 from skerry_chassis.sealing import Sealer
-from skerry_chassis.times import utc_now
-from skerry_runs import progress, store
+from skerry_runs import pictures, revising, store
+from skerry_runs.applications import Application, add_all, new_task
 from skerry_runs.capacity import allocation_request
-from skerry_runs.launch import uploads_of
-from skerry_runs.model import Attempt, Job, Run, Task
+from skerry_runs.model import Run
+from skerry_runs.pictures import Picture
 from skerry_runs.requirements import Requirements
 from skerry_runs.specs import Specs
+from skerry_runs.updates import Updates
 
 if TYPE_CHECKING:
     from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceAsyncStub
@@ -31,12 +30,7 @@ if TYPE_CHECKING:
 BATCH_SIZE = 100
 # Long enough for fleets to be restarted.
 CHECK_SECONDS = 10
-
-
-@dataclass(frozen=True)
-class _Application:
-    new: store.NewTask
-    spec: RunSpec
+_NAME_PREFIXES = {RUN_TYPE_TASK: "task", RUN_TYPE_SERVICE: "service"}
 
 
 class Admission:
@@ -46,89 +40,82 @@ class Admission:
         sealer: Sealer,
         specs: Specs,
         requirements: Requirements,
+        updates: Updates,
         fleets: "AllocationServiceAsyncStub",
     ) -> None:
         self._database = database
         self._sealer = sealer
         self._specs = specs
         self._requirements = requirements
+        self._updates = updates
         self._fleets = fleets
-        self._batcher: Batcher[_Application, None] = Batcher(self._admit, BATCH_SIZE)
+        self._batcher: Batcher[Application, None] = Batcher(self._admit, BATCH_SIZE)
 
     async def run(self) -> NoReturn:
         await self._batcher.run()
 
-    async def apply(self, request: ApplyRunRequest, user: User) -> tuple[Task, RunSpec]:
+    async def apply(self, request: ApplyRunRequest, user: User) -> tuple[Picture, RunSpec | None]:
+        """Returns the spec too, where it is at hand."""
         spec = await spec_of(request, RunSpec)
         digest = self._sealer.digest(spec.SerializeToString(deterministic=True))
-        spec.name = (
-            spec.name or f"{'task' if spec.type == RUN_TYPE_TASK else 'dev'}-{secrets.token_hex(4)}"
-        )
-        task = new_task(request.project, user, spec)
-        new = store.NewTask(
-            task,
-            self._specs.seal(task.run, spec),
-            request.request_id or None,
-            digest,
-            uploads_of(spec),
-        )
+        spec.name = spec.name or f"{_NAME_PREFIXES.get(spec.type, 'dev')}-{secrets.token_hex(4)}"
+        new = Application(new_task(request.project, user, spec), spec, request.request_id, digest)
         try:
             await self._requirements.check(request.project, spec)
-            await self._batcher.submit(_Application(new, spec))
-        except ApiError:
+            if changed := await self._change_service(new):
+                return changed, None
+            await self._batcher.submit(new)
+        except ApiError as refusal:
             # A repeated call gets its run, whatever would be said of a new one.
-            if (earlier := await self._earlier(new)) is None:
+            found = await self._earlier(new)
+            if not found and refusal.reason == "RUN_ACTIVE":
+                found = await self._change_service(new)  # Another call has just made it.
+            if not found:
                 raise
-            task, spec.name = earlier, earlier.run.name
-        return task, spec
+            return found, None
+        return new.picture, spec
 
-    async def _admit(self, batch: list[_Application]) -> list[ApiError | None]:
+    async def _change_service(self, new: Application) -> Picture | None:
+        """Change the active service of that name, if there is one."""
+        if new.spec.type == RUN_TYPE_SERVICE and (earlier := await self._earlier(new)):
+            return earlier
+        run = await self._updates.active_service(new.task.run.project, new.spec)
+        if run is None:
+            return None
+        keys = revising.changed_keys(await self._specs.of_run(run), new.spec)
+        if revising.needs_rollout(keys) and (refusal := (await self._refusals([new]))[0]):
+            raise _refused(run, refusal)
+        run_id = await self._updates.apply(run.id, new)
+        return await pictures.again(self._database, run_id) if run_id else None
+
+    async def _admit(self, batch: list[Application]) -> list[ApiError | None]:
         refusals = await self._refusals(batch)
-        fitting = [one.new for one, refusal in zip(batch, refusals, strict=True) if not refusal]
-        added = await self._add(fitting)
+        added = await self._add([one for one, why in zip(batch, refusals, strict=True) if not why])
         return [
-            None if one.new.task.run.id in added else _refused(one.new.task.run, refusal)
+            None if one.task.run.id in added else _refused(one.task.run, refusal)
             for one, refusal in zip(batch, refusals, strict=True)
         ]
 
-    async def _add(self, new: Sequence[store.NewTask]) -> set[str]:
+    async def _add(self, new: Sequence[Application]) -> set[str]:
         """Returns the IDs of the runs added. A clash is rare, and is then found by halving."""
-        if await store.add_tasks(self._database, new):
+        if await add_all(self._database, self._specs, new):
             return {one.task.run.id for one in new}
         half = len(new) // 2
         return await self._add(new[:half]) | await self._add(new[half:]) if half else set()
 
-    async def _refusals(self, batch: list[_Application]) -> Sequence[str]:
-        requests = [allocation_request(one.new.task, one.spec) for one in batch]
+    async def _refusals(self, batch: list[Application]) -> Sequence[str]:
+        requests = [allocation_request(one.task, one.spec) for one in batch]
         check = CheckAllocationsRequest(requests=requests)
         return (await self._fleets.CheckAllocations(check, timeout=CHECK_SECONDS)).refusals
 
-    async def _earlier(self, new: store.NewTask) -> Task | None:
-        project = new.task.run.project
-        found = new.request_id and await store.find_request(self._database, project, new.request_id)
+    async def _earlier(self, new: Application) -> Picture | None:
+        found = await store.find_request(self._database, new.task.run.project, new.request_id)
         if not found:
             return None
         run_id, digest = found
-        if digest != new.request_digest:
+        if digest != new.digest:
             raise reused_request_id()
-        return await store.find_task(self._database, project, run_id)
-
-
-def new_task(project: str, user: User, spec: RunSpec) -> Task:
-    now = utc_now()
-    run = Run(
-        new_id(),
-        project,
-        spec.name,
-        user.name,
-        spec.type,
-        revision=1,
-        create_time=now,
-        by_admin=user.admin,
-    )
-    job = Job(new_id(), run.id, run.revision)
-    attempt = Attempt(new_id(), job.id, run.id, number=1, create_time=now)
-    return progress.applied(Task(run, job, attempt), now)
+        return await pictures.again(self._database, run_id)
 
 
 def _refused(run: Run, refusal: str) -> ApiError:

@@ -37,7 +37,7 @@ def allocation_request(task: Task, spec: RunSpec) -> AllocationRequest:
         create_time=to_timestamp(task.attempt.create_time),
         fleets=spec.fleets,
         instances=map(_choice, spec.instances),
-        by_admin=task.run.by_admin,
+        by_admin=task.run.by_admin and task.attempt.revision == task.run.revision,
         container_key=container_key(spec),
         python=spec.python,
         nvcc=spec.nvcc,
@@ -51,6 +51,8 @@ def allocation_request(task: Task, spec: RunSpec) -> AllocationRequest:
         idle_duration=spec.idle_duration if spec.HasField("idle_duration") else DEFAULT_IDLE,
         priority=spec.priority,
         tags=spec.tags,
+        port=spec.port.container_port,
+        spread_key=f"{task.run.id}/{task.attempt.revision}" if spec.HasField("port") else "",
     )
 
 
@@ -74,8 +76,8 @@ async def ask_for_capacity(
     if stopping := [task.attempt.id for task in tasks if task.attempt.status is Status.STOPPING]:
         await fleets.ReleaseAllocations(ReleaseAllocationsRequest(ids=stopping))
     if queued := [task for task in tasks if task.attempt.status is Status.QUEUED]:
-        spec_of = await specs.of_runs([task.run for task in queued])
-        requests = [allocation_request(task, spec_of[task.run.id]) for task in queued]
+        spec_of = await specs.of_attempts(queued)
+        requests = [allocation_request(task, spec_of[task.attempt.id]) for task in queued]
         await fleets.CreateAllocations(CreateAllocationsRequest(requests=requests))
 
 

@@ -1,7 +1,7 @@
 """Runs' costs, from metering. A cost that the ledger cannot vouch for is unknown, never a guess."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -10,7 +10,8 @@ import grpc
 
 from skerry.metering.v1.internal_pb2 import ReadUsageRequest, Usage
 from skerry_chassis.times import utc_now
-from skerry_runs.model import Task
+from skerry_runs.model import Attempt
+from skerry_runs.pictures import Picture
 
 if TYPE_CHECKING:
     from skerry.metering.v1.internal_pb2_grpc import LedgerServiceAsyncStub
@@ -24,18 +25,18 @@ JUST_CHANGED = timedelta(seconds=10)
 @dataclass(frozen=True)
 class Cost:
     run: Usage
-    attempt: Usage
+    # By attempt. One that has held nothing has none.
+    spans: Mapping[str, Usage]
 
 
 class Costs:
     def __init__(self, ledger: "LedgerServiceAsyncStub") -> None:
         self._ledger = ledger
 
-    async def of(self, tasks: Sequence[Task]) -> dict[str, Cost]:
-        """The known costs of one project's tasks, by run ID."""
-        free = Cost(Usage(), Usage())
-        known = {task.run.id: free for task in tasks if task.attempt.start_time is None}
-        missing = [task for task in tasks if task.run.id not in known]
+    async def of(self, pictures: Sequence[Picture]) -> dict[str, Cost]:
+        """The known costs of one project's runs, by their IDs."""
+        known = {one.run.id: Cost(Usage(), {}) for one in pictures if _is_free(one)}
+        missing = [one for one in pictures if one.run.id not in known]
         for delay in (0, *CATCH_UP_DELAYS):
             if not missing:
                 break
@@ -44,24 +45,36 @@ class Costs:
                 known |= await self._read(missing)
             except grpc.aio.AioRpcError:
                 break
-            missing = [task for task in missing if task.run.id not in known and _just_changed(task)]
+            missing = [
+                one
+                for one in missing
+                if one.run.id not in known and any(map(_just_changed, one.attempts))
+            ]
         return known
 
-    async def _read(self, tasks: Sequence[Task]) -> dict[str, Cost]:
+    async def _read(self, pictures: Sequence[Picture]) -> dict[str, Cost]:
+        held = {one.run.id: [a for a in one.attempts if a.start_time] for one in pictures}
         request = ReadUsageRequest(
-            project=tasks[0].run.project,
-            run_ids=[task.run.id for task in tasks],
-            span_ids=[task.attempt.id for task in tasks],
+            project=pictures[0].run.project,
+            run_ids=held,
+            span_ids=[attempt.id for some in held.values() for attempt in some],
         )
         usage = await self._ledger.ReadUsage(request, timeout=READ_SECONDS, wait_for_ready=False)
         return {
-            task.run.id: Cost(usage.runs[task.run.id], span)
-            for task in tasks
-            if (span := usage.spans.get(task.attempt.id)) is not None
-            and not (span.open and task.attempt.end_time)
+            run_id: Cost(usage.runs[run_id], usage.spans)
+            for run_id, some in held.items()
+            if all(_is_current(usage.spans.get(attempt.id), attempt) for attempt in some)
         }
 
 
-def _just_changed(task: Task) -> bool:
-    changed = task.attempt.end_time or task.attempt.start_time
+def _is_free(picture: Picture) -> bool:
+    return not picture.run.steered and not any(one.start_time for one in picture.attempts)
+
+
+def _is_current(span: Usage | None, attempt: Attempt) -> bool:
+    return span is not None and not (span.open and attempt.end_time)
+
+
+def _just_changed(attempt: Attempt) -> bool:
+    changed = attempt.end_time or attempt.start_time
     return changed is not None and utc_now() - changed < JUST_CHANGED

@@ -73,11 +73,13 @@ class Dispatcher:
         starting = [task for task in tasks if task.attempt.status is Status.PROVISIONING]
         stopping = [task for task in tasks if task.attempt.status is Status.STOPPING]
         commands = [_command(task, stop=Stop(abort=task.attempt.abort)) for task in stopping]
-        spec_of = await self.specs.of_runs([task.run for task in starting])
+        spec_of = await self.specs.of_attempts(starting)
         secrets = await self._secrets_by_project(starting, spec_of)
         for task in starting:
             try:
-                start = start_of(task, spec_of[task.run.id], secrets[task.run.project], self.images)
+                start = start_of(
+                    task, spec_of[task.attempt.id], secrets[task.run.project], self.images
+                )
             except CannotStart as error:
                 fail = partial(progress.cannot_start, why=str(error))
                 await store.advance(self.database, [task.attempt.id], fail)
@@ -92,7 +94,7 @@ class Dispatcher:
     ) -> dict[str, dict[str, str]]:
         wanted: dict[str, set[str]] = defaultdict(set)
         for task in tasks:
-            wanted[task.run.project].update(secret_names(spec_of[task.run.id]))
+            wanted[task.run.project].update(secret_names(spec_of[task.attempt.id]))
         return {
             project: await self.secrets.values(project, names) for project, names in wanted.items()
         }
@@ -118,7 +120,8 @@ def _requests(commands: Sequence[Command]) -> Iterator[SendCommandsRequest]:
 async def record_attempt_reports(database: Database, batch: AttemptReports) -> None:
     # An attempt's reports may share a batch. The furthest says all that the others do.
     in_order = sorted(
-        batch.reports, key=lambda one: (one.HasField("exit"), one.HasField("start_time"))
+        batch.reports,
+        key=lambda one: (one.HasField("exit"), one.HasField("start_time"), one.probe_version),
     )
     reports = {report.attempt_id: report for report in in_order}
     await store.advance(

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from google.protobuf.duration_pb2 import Duration
 
 from skerry.fleets.v1.internal_pb2 import Grant
-from skerry.gateway.v1.internal_pb2 import AttemptLabels, Input, Start
+from skerry.gateway.v1.internal_pb2 import AttemptLabels, Input, Serving, Start
 from skerry.runs.v1.spec_pb2 import IfExists, RunSpec, RunType
 from skerry_runs.containers import Images, container_of
 from skerry_runs.model import Task
+from skerry_runs.probes import checks_of
 from skerry_runs.resolution import Resolver
 from skerry_spec.inputs import destination
 
@@ -20,7 +21,7 @@ LOOPBACK = "127.0.0.1"
 def start_of(task: Task, spec: RunSpec, secrets: Mapping[str, str], images: Images) -> Start:
     grant, resolver = Grant.FromString(task.attempt.packed_grant), Resolver(secrets)
     env = {name: resolver.resolve(value) for name, value in spec.env.items()}
-    stop_duration = spec.stop_duration if spec.HasField("stop_duration") else DEFAULT_STOP_DURATION
+    is_service = spec.type == RunType.RUN_TYPE_SERVICE
     run, job = task.run, task.job
     return Start(
         labels=AttemptLabels(
@@ -31,7 +32,7 @@ def start_of(task: Task, spec: RunSpec, secrets: Mapping[str, str], images: Imag
         env=env | _own_variables(task, grant),
         working_dir=spec.working_dir,
         max_duration=_limit(spec.max_duration) if spec.HasField("max_duration") else None,
-        stop_duration=_limit(stop_duration),
+        stop_duration=stop_limit(spec),
         inactivity_duration=_limit(spec.inactivity_duration)
         if spec.HasField("inactivity_duration")
         else None,
@@ -40,7 +41,14 @@ def start_of(task: Task, spec: RunSpec, secrets: Mapping[str, str], images: Imag
         python="" if grant.container else spec.python,
         nvcc=spec.nvcc and not grant.container,
         gpus=grant.gpus,
+        serving=Serving(port=spec.port.container_port, checks=checks_of(spec))
+        if is_service
+        else None,
     )
+
+
+def stop_limit(spec: RunSpec) -> Duration | None:
+    return _limit(spec.stop_duration) if spec.HasField("stop_duration") else DEFAULT_STOP_DURATION
 
 
 def _script(spec: RunSpec) -> str:

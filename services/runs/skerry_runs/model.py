@@ -13,6 +13,7 @@ class Status(StrEnum):
     QUEUED = auto()
     PROVISIONING = auto()
     RUNNING = auto()
+    WAITING = auto()  # Never an attempt's.
     STOPPING = auto()
     DONE = auto()
     FAILED = auto()
@@ -30,6 +31,16 @@ class Reason(StrEnum):
     PULL_FAILED = auto()
     OUT_OF_MEMORY = auto()
     INACTIVE = auto()
+    SCALED_DOWN = auto()
+    OUTDATED = auto()
+    UNHEALTHY = auto()
+    RUN_ENDED = auto()
+
+
+class Rollout(StrEnum):
+    ROLLING = auto()
+    COMPLETE = auto()
+    STALLED = auto()
 
 
 class Queue(StrEnum):
@@ -39,6 +50,9 @@ class Queue(StrEnum):
     CAPACITY = auto()
     DISPATCH = auto()
     TRANSFER = auto()
+    # Keyed by run.
+    STEER = auto()
+    ROUTE = auto()
     # Keyed by upload.
     COLLECT = auto()
 
@@ -63,9 +77,24 @@ ATTEMPT: Final = Lifecycle(
         **dict.fromkeys(FINISHED, frozenset()),
     },
 )
-# A task has one job, which is tried once, so both go where their attempt goes.
-JOB: Final = Lifecycle("job", ATTEMPT.next)
-RUN: Final = Lifecycle("run", ATTEMPT.next)
+# A job goes where its latest attempt goes, and may then get another.
+JOB: Final = Lifecycle(
+    "job",
+    {
+        **ATTEMPT.next,
+        **dict.fromkeys(FINISHED, frozenset({Status.QUEUED, Status.WAITING})),
+        Status.WAITING: {Status.QUEUED, *FINISHED},
+    },
+)
+_UNDER_WAY: Final = frozenset({Status.QUEUED, Status.PROVISIONING, Status.RUNNING, Status.WAITING})
+RUN: Final = Lifecycle(
+    "run",
+    {
+        **dict.fromkeys(_UNDER_WAY, frozenset(Status)),
+        Status.STOPPING: FINISHED,
+        **dict.fromkeys(FINISHED, frozenset()),
+    },
+)
 
 # When a host has taken a command and not reported its result by the deadline, it gets the command
 # again. Nothing ends on a timer, since only the host knows whether processes are left.
@@ -88,6 +117,11 @@ class Run:
     message: str = ""
     finish_time: datetime | None = None
     by_admin: bool = False
+    # A run of one job that is tried once just goes where its attempt goes. Any other is steered.
+    steered: bool = False
+    # How a steered run will have ended once its attempts have, and whether they are killed.
+    outcome: Status | None = None
+    abort: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,6 +132,11 @@ class Job:
     replica: int = 0
     node: int = 0
     status: Status = Status.QUEUED
+    attempt_number: int = 1  # Its latest.
+    # A replica that is not wanted keeps its number free for a later one.
+    wanted: bool = True
+    failures: int = 0  # In a row.
+    restart_time: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -124,6 +163,68 @@ class Attempt:
     failure: str = ""  # Why it cannot start, while its host has yet to confirm that it has not.
     packed_grant: bytes = b""
     working_dir: str = ""
+    revision: int = 1
+    # Why and since when Skerry wants it gone. A replica finishes its requests before it is stopped.
+    stop_reason: Reason | None = None
+    leave_time: datetime | None = None
+    # The rest is for a replica. What its host has said:
+    port: int = 0
+    probe_version: int = 0
+    packed_probes: bytes = b""
+    healthy: bool = False
+    first_healthy_time: datetime | None = None
+    # What the gateway has said:
+    routed: bool = False
+    drained: bool = False
+
+    @property
+    def is_active(self) -> bool:
+        return self.status not in FINISHED
+
+    @property
+    def takes_requests(self) -> bool:
+        return self.healthy and self.status is Status.RUNNING and self.leave_time is None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.takes_requests and self.routed
+
+
+@dataclass(frozen=True)
+class Service:
+    run_id: str
+    desired: int = 0
+    scale_time: datetime | None = None
+    # How many replicas the load calls for, and from its spec what is needed to work that out.
+    demand: int = 0
+    scaling_metric: int = 0
+    scaling_target: float = 0
+    latest_revision: int = 1
+    fallback_revision: int | None = None  # The last that worked.
+    rollout: Rollout = Rollout.ROLLING
+    # The most of its revision's replicas that have been ready, and since when one more is awaited.
+    best_count: int = 0
+    awaited_since: datetime | None = None
+    proven_time: datetime | None = None  # When its revision first had all its replicas ready.
+    rollback_cause: str = ""
+    has_served: bool = False
+    ready_count: int = 0
+    updated_count: int = 0
+    has_model: bool = False
+    route_version: int = 0
+    route_digest: bytes = b""
+    route_problem: str = ""
+
+
+@dataclass(frozen=True)
+class Revision:
+    run_id: str
+    revision: int
+    create_time: datetime
+    user_name: str
+    by_admin: bool
+    changed_keys: str = ""  # With spaces between them.
+    failure: str = ""
 
 
 @dataclass(frozen=True)
@@ -132,7 +233,7 @@ class Event:
     project: str
     run_id: str
     run_name: str
-    attempt_id: str
+    attempt_id: str | None
     status: Status
     message: str
     user_name: str
@@ -140,9 +241,13 @@ class Event:
 
 @dataclass(frozen=True)
 class Task:
-    """A run with its one job and that job's attempt, and the events that are yet to be stored."""
+    """An attempt with its job and its run, and the events that are yet to be stored."""
 
     run: Run
     job: Job
     attempt: Attempt
     events: tuple[Event, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"Replica {self.job.replica}"

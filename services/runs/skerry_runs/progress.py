@@ -1,4 +1,4 @@
-"""Deciding how a task moves on. News may come twice or late, and then changes nothing."""
+"""Deciding how an attempt moves on. News may come twice or late, and then changes nothing."""
 
 import signal
 from dataclasses import replace
@@ -9,6 +9,7 @@ from skerry.fleets.v1.internal_pb2 import AllocationUpdate, Grant, Loss
 from skerry.gateway.v1.internal_pb2 import AttemptReport, Exit, ExitCause
 from skerry_chassis.charging import charged_from, charged_until
 from skerry_chassis.times import from_timestamp
+from skerry_runs import probes
 from skerry_runs.model import (
     ATTEMPT,
     FINISHED,
@@ -48,6 +49,13 @@ _ENDINGS: Final = {
         "Stopped because it had no SSH session for its inactivity_duration.",
     ),
 }
+# How an attempt ends that Skerry itself stopped.
+_OWN_STOPS: Final = {
+    Reason.SCALED_DOWN: (Status.STOPPED, "Stopped because fewer replicas are needed."),
+    Reason.OUTDATED: (Status.STOPPED, "Stopped for a replica of another revision."),
+    Reason.UNHEALTHY: (Status.FAILED, "Stopped because a probe kept failing."),
+    Reason.RUN_ENDED: (Status.STOPPED, "Stopped because its run ended."),
+}
 
 
 def applied(task: Task, now: datetime) -> Task:
@@ -74,9 +82,11 @@ def allocation_changed(task: Task, update: AllocationUpdate, now: datetime) -> T
     if task.attempt.instance_id:
         return task
     if update.withdrawn and attempt.status is Status.STOPPING:
-        reason = Reason.ABORTED if attempt.abort else Reason.STOPPED_BY_USER
+        status, reason, message = _stopped(attempt)
+        if not attempt.stop_reason:
+            message = "Stopped by a user before it had capacity."
         task = _with_attempt(task, replace(attempt, reason=reason, end_time=now))
-        return _step(task, Status.STOPPED, "Stopped by a user before it had capacity.", now)
+        return _step(task, status, message, now)
     if update.waiting and awaits_capacity(attempt):
         status = Status.PROVISIONING if update.awaits_machine else Status.QUEUED
         if (status, update.waiting) != (attempt.status, attempt.message):
@@ -106,11 +116,9 @@ def host_reported(task: Task, report: AttemptReport, now: datetime) -> Task:
         task = _show_progress(task, report.progress)
     if began and attempt.status is Status.PROVISIONING:
         task = _step(task, Status.RUNNING, f"Running on {attempt.instance}.", now)
-    return (
-        _ended(task, report.exit, charged_until(start, report), now)
-        if report.HasField("exit")
-        else task
-    )
+    if report.HasField("exit"):
+        return _ended(task, report.exit, charged_until(start, report), now)
+    return _probed(task, report, now)
 
 
 def cannot_start(task: Task, now: datetime, *, why: str) -> Task:
@@ -162,10 +170,29 @@ def _granted(task: Task, grant: Grant, now: datetime) -> Task:
     )
 
 
+def _probed(task: Task, report: AttemptReport, now: datetime) -> Task:
+    judged = probes.judge(before := task.attempt, report, now)
+    task = _with_attempt(task, judged)
+    if judged.healthy == before.healthy or before.leave_time:
+        return task
+    verdict = "Ready" if judged.healthy else "Out of routing"
+    message = f"{verdict} on {judged.instance}. {probes.complaint(judged)}".strip()
+    return _step(task, judged.status, message, now)
+
+
+def _stopped(attempt: Attempt) -> tuple[Status, Reason, str]:
+    if attempt.stop_reason:
+        status, message = _OWN_STOPS[attempt.stop_reason]
+        return status, attempt.stop_reason, attempt.failure or message
+    if attempt.failure:
+        return Status.FAILED, Reason.START_FAILED, attempt.failure
+    return _ENDINGS[ExitCause.EXIT_CAUSE_ABORTED if attempt.abort else ExitCause.EXIT_CAUSE_STOPPED]
+
+
 def _lost(task: Task, loss: Loss, now: datetime) -> Task:
     was_stopped = task.attempt.status is Status.STOPPING and not task.attempt.failure
     status, reason = (
-        (Status.STOPPED, Reason.STOPPED_BY_USER)
+        (Status.STOPPED, task.attempt.stop_reason or Reason.STOPPED_BY_USER)
         if was_stopped
         else (Status.FAILED, Reason.INTERRUPTED)
     )
@@ -175,14 +202,13 @@ def _lost(task: Task, loss: Loss, now: datetime) -> Task:
 
 def _ended(task: Task, exit_: Exit, end: datetime, now: datetime) -> Task:
     code = exit_.code if exit_.HasField("code") else None
-    if task.attempt.failure and exit_.cause == ExitCause.EXIT_CAUSE_STOPPED:
-        status, reason, message = Status.FAILED, Reason.START_FAILED, task.attempt.failure
+    was_aborted = exit_.cause == ExitCause.EXIT_CAUSE_ABORTED
+    if exit_.cause == ExitCause.EXIT_CAUSE_STOPPED or (was_aborted and task.attempt.stop_reason):
+        status, reason, message = _stopped(task.attempt)
     elif exit_.cause in _ENDINGS:
         status, reason, message = _ENDINGS[exit_.cause]
         if status is Status.FAILED:
             message = exit_.message or message
-        if reason is Reason.STOPPED_BY_USER and task.attempt.abort:
-            status, reason, message = _ENDINGS[ExitCause.EXIT_CAUSE_ABORTED]
     elif code == 0:
         status, reason, message = Status.DONE, Reason.COMPLETED, "Exited with code 0."
     else:
@@ -211,9 +237,8 @@ def _show_progress(task: Task, message: str) -> Task:
     """It changes every second, so it stays out of the history."""
     if message == task.attempt.message:
         return task
-    return replace(
-        task, run=replace(task.run, message=message), attempt=replace(task.attempt, message=message)
-    )
+    run = task.run if task.run.steered else replace(task.run, message=message)
+    return replace(task, run=run, attempt=replace(task.attempt, message=message))
 
 
 def _explain(task: Task, message: str, now: datetime) -> Task:
@@ -222,13 +247,15 @@ def _explain(task: Task, message: str, now: datetime) -> Task:
 
 
 def _step(task: Task, to: Status, message: str, now: datetime, user: str = "") -> Task:
-    """Move the attempt, and with it the job and the run, and put that in the history."""
+    """Move the attempt, its job and a run that is not steered, and put that in the history."""
     run, job, attempt = task.run, task.job, task.attempt
-    event = Event(now, run.project, run.id, run.name, attempt.id, to, message, user)
+    told = f"{task.label}: {message}" if run.steered else message
+    event = Event(now, run.project, run.id, run.name, attempt.id, to, told, user)
+    if not run.steered:
+        status = RUN.step(run.status, to)
+        run = replace(run, status=status, message=message, finish_time=attempt.end_time)
     return Task(
-        replace(
-            run, status=RUN.step(run.status, to), message=message, finish_time=attempt.end_time
-        ),
+        run,
         replace(job, status=JOB.step(job.status, to)),
         replace(attempt, status=ATTEMPT.step(attempt.status, to), message=message),
         (*task.events, event),

@@ -1,6 +1,7 @@
 """The public RunService."""
 
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from typing import Protocol
@@ -12,17 +13,25 @@ from skerry.runs.v1 import runs_pb2 as api
 from skerry.runs.v1.runs_pb2_grpc import RunServiceServicer
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis.access import current_user
+from skerry_chassis.configuration import check_request_id
 from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError, invalid, quoted
 from skerry_chassis.paging import Page
-from skerry_runs import progress, store
+from skerry_runs import crew_store, pictures, progress, store
 from skerry_runs.admission import Admission
 from skerry_runs.costs import Cost, Costs
 from skerry_runs.logs import Logs
-from skerry_runs.model import FINISHED, Task
+from skerry_runs.model import FINISHED, Attempt, Job, Run
+from skerry_runs.pictures import Picture
 from skerry_runs.planning import Planner
+from skerry_runs.serving import stop_for_user
+from skerry_runs.settings import Addresses
 from skerry_runs.specs import Specs
-from skerry_runs.views import show_attempt, show_event, show_job, show_run
+from skerry_runs.updates import Updates
+from skerry_runs.views import show_attempt, show_event, show_job, show_revision, show_run
+
+# More than any run has, so that a job's replica and node make one number.
+_NODES = 10_000
 
 
 class NamesRun(Protocol):
@@ -30,83 +39,99 @@ class NamesRun(Protocol):
     name: str
 
 
+@dataclass(eq=False)
 class RunServicer(RunServiceServicer):
-    def __init__(
-        self,
-        database: Database,
-        specs: Specs,
-        admission: Admission,
-        planner: Planner,
-        costs: Costs,
-        logs: Logs,
-    ) -> None:
-        self._database = database
-        self._specs = specs
-        self._admission = admission
-        self._planner = planner
-        self._costs = costs
-        self._logs = logs
+    database: Database
+    specs: Specs
+    admission: Admission
+    updates: Updates
+    planner: Planner
+    costs: Costs
+    logs: Logs
+    addresses: Addresses
 
     async def ApplyRun(self, request: api.ApplyRunRequest, context: object) -> api.Run:
-        task, spec = await self._admission.apply(request, current_user.get())
-        return show_run(task, await self._cost(task), spec)
+        return await self._show(*await self.admission.apply(request, current_user.get()))
 
     async def PlanRun(self, request: api.PlanRunRequest, context: object) -> Plan:
-        return await self._planner.plan(request, current_user.get())
+        return await self.planner.plan(request, current_user.get())
 
     async def ExplainRun(self, request: api.ExplainRunRequest, context: object) -> Plan:
-        return await self._planner.explain(await self._find(request))
+        return await self.planner.explain(await self._find(request))
 
     async def GetRun(self, request: api.GetRunRequest, context: object) -> api.Run:
-        task = await self._find(request)
-        return show_run(task, await self._cost(task), await self._spec(task))
+        return await self._show(await self._find(request))
 
     async def ListRuns(self, request: api.ListRunsRequest, context: object) -> api.ListRunsResponse:
         page = Page(request, store.NEWEST, request.project, request.active_only)
-        found = await store.list_tasks(
-            self._database, request.project, request.active_only, page.after, page.fetch
+        found = await pictures.page(
+            self.database, request.project, request.active_only, page.after, page.fetch
         )
-        rows, token = page.cut(found, itemgetter(0))
-        tasks = [task for _, task in rows]
-        costs = await self._costs.of(tasks)
-        runs = [show_run(task, costs.get(task.run.id)) for task in tasks]
+        shown, token = page.cut(found, lambda one: one.position)
+        costs = await self.costs.of(shown)
+        runs = [show_run(one, costs.get(one.run.id), self.addresses) for one in shown]
         return api.ListRunsResponse(runs=runs, next_page_token=token)
 
     async def WatchRun(
         self, request: api.WatchRunRequest, context: object
     ) -> AsyncIterator[api.Run]:
-        first = await self._find(request)
-        spec, sent = await self._spec(first), None
-        with self._database.signals.subscribe(store.run_topic(first.run.id)) as changes:
+        run, sent = (await self._find(request)).run, None
+        spec = None if run.steered else await self.specs.of_run(run)
+        with self.database.signals.subscribe(store.run_topic(run.id)) as changes:
             while True:
-                (task,) = await store.tasks_of_attempts(self._database, [first.attempt.id])
-                if task != sent:
-                    yield show_run(task, await self._cost(task), spec)
-                    sent = task
-                if task.run.status in FINISHED:
+                picture = await pictures.again(self.database, run.id)
+                if picture != sent:
+                    yield await self._show(sent := picture, spec)
+                if picture.run.status in FINISHED:
                     return
                 await changes.wait()
 
     async def StopRun(self, request: api.StopRunRequest, context: object) -> api.Run:
-        found = await self._find(request)
-        stop = partial(progress.stop, user=current_user.get().name, abort=request.abort)
-        (task,) = await store.advance(self._database, [found.attempt.id], stop)
-        return show_run(task, await self._cost(task), await self._spec(task))
+        found, user = await self._find(request), current_user.get().name
+        if found.run.steered:
+            end = partial(stop_for_user, user=user, abort=request.abort)
+            await crew_store.change(self.database, [found.run.id], end)
+            return await self._show(await pictures.again(self.database, found.run.id))
+        stop = partial(progress.stop, user=user, abort=request.abort)
+        (task,) = await store.advance(self.database, [found.attempts[0].id], stop)
+        return await self._show(Picture(task.run, jobs={task.job: [task.attempt]}))
+
+    async def RollbackRun(self, request: api.RollbackRunRequest, context: object) -> api.Run:
+        check_request_id(request.request_id)
+        run = (await self._find(request)).run
+        await self.updates.roll_back(run.id, request, current_user.get().name)
+        return await self._show(await pictures.again(self.database, run.id))
+
+    async def ListRevisions(
+        self, request: api.ListRevisionsRequest, context: object
+    ) -> api.ListRevisionsResponse:
+        run = (await self._find(request)).run
+        page = Page(request, 2**31 - 1, run.id)
+        found = await self.specs.page(run.id, page.after, page.fetch)
+        rows, token = page.cut(found, lambda row: row[0].revision)
+        revisions = [show_revision(run, *row) for row in rows]
+        return api.ListRevisionsResponse(revisions=revisions, next_page_token=token)
 
     async def ListJobs(self, request: api.ListJobsRequest, context: object) -> api.ListJobsResponse:
-        task = await self._find(request)
-        page = Page(request, 0, task.run.id)
-        jobs, token = page.cut([show_job(task, await self._cost(task))], lambda job: job.node)
+        run = (await self._find(request)).run
+        page = Page(request, 0, run.id)
+        replica, node = divmod(page.after, _NODES)
+        found = await pictures.jobs_from(self.database, run.id, replica, node, page.fetch)
+        rows, token = page.cut(found, lambda row: row[0].replica * _NODES + row[0].node + 1)
+        cost = await self._cost(Picture(run, jobs={job: [attempt] for job, attempt in rows}))
+        jobs = [show_job(job, [attempt], cost) for job, attempt in rows]
         return api.ListJobsResponse(jobs=jobs, next_page_token=token)
 
     async def ListAttempts(
         self, request: api.ListAttemptsRequest, context: object
     ) -> api.ListAttemptsResponse:
-        task = await self._find(request)
-        _check_job(task, request.replica, request.node)
-        page = Page(request, 0, task.job.id)
-        found = [show_attempt(task, await self._cost(task))]
-        attempts, token = page.cut(found, lambda attempt: attempt.number)
+        run = (await self._find(request)).run
+        job, _ = await self._job(run, request.replica, request.node)
+        page = Page(request, 0, job.id)
+        found = await pictures.attempts_after(self.database, job.id, page.after, page.fetch)
+        rows, token = page.cut(found, lambda attempt: attempt.number)
+        cost = await self._cost(Picture(run, jobs={job: list(rows)}))
+        attempts = [show_attempt(attempt, cost) for attempt in rows]
         return api.ListAttemptsResponse(attempts=attempts, next_page_token=token)
 
     async def StreamLogs(
@@ -114,15 +139,23 @@ class RunServicer(RunServiceServicer):
     ) -> AsyncIterator[api.LogChunk]:
         if request.offset < 0:
             raise invalid("offset", "must not be negative; 0 is the start of the log")
-        task = await self._find(request)
-        _check_job(task, request.replica, request.node)
-        if request.attempt not in (0, task.attempt.number):
+        picture = await self._find(request)
+        if request.follow and not picture.jobs:
+            picture = await self._await_job(picture.run)
+        wanted = next((job.replica for job in picture.jobs if job.wanted), 0)
+        replica = request.replica if request.HasField("replica") else wanted
+        job, attempt = await self._job(picture.run, replica, request.node)
+        if not 0 <= request.attempt <= attempt.number:
             message = (
-                f"Run {task.run.name} has no attempt {request.attempt}. "
-                f"Its latest is {task.attempt.number}."
+                f"Run {picture.run.name} has no attempt {request.attempt}. "
+                f"Its latest is {attempt.number}."
             )
             raise ApiError(grpc.StatusCode.NOT_FOUND, "ATTEMPT_NOT_FOUND", message)
-        async for chunk in self._logs.stream(task.attempt, request.offset, request.follow):
+        if request.attempt not in (0, attempt.number):
+            (attempt,) = await pictures.attempts_after(
+                self.database, job.id, request.attempt - 1, 1
+            )
+        async for chunk in self.logs.stream(attempt, request.offset, request.follow):
             yield chunk
 
     async def ListEvents(
@@ -131,35 +164,46 @@ class RunServicer(RunServiceServicer):
         run_id = (await self._find(request)).run.id if request.name else None
         page = Page(request, store.NEWEST, request.project, run_id)
         found = await store.list_events(
-            self._database, request.project, run_id, page.after, page.fetch
+            self.database, request.project, run_id, page.after, page.fetch
         )
         rows, token = page.cut(found, itemgetter(0))
         events = [show_event(event) for _, event in rows]
         return api.ListEventsResponse(events=events, next_page_token=token)
 
-    async def _find(self, request: NamesRun) -> Task:
+    async def _find(self, request: NamesRun) -> Picture:
         if not request.name:
             raise invalid("name", "is missing; give a run's name or ID")
-        task = await store.find_task(self._database, request.project, request.name.lower())
-        if task is None:
+        found = await pictures.find(self.database, request.project, request.name.lower())
+        if found is None:
             message = (
                 f"Project {request.project} has no run {quoted(request.name)}. "
                 "`skerry ps -a` lists its runs."
             )
             raise ApiError(grpc.StatusCode.NOT_FOUND, "RUN_NOT_FOUND", message)
-        return task
+        return found
 
-    async def _spec(self, task: Task) -> RunSpec:
-        return (await self._specs.of_runs([task.run]))[task.run.id]
+    async def _await_job(self, run: Run) -> Picture:
+        with self.database.signals.subscribe(store.run_topic(run.id)) as changes:
+            while True:
+                picture = await pictures.again(self.database, run.id)
+                if picture.jobs or picture.run.status in FINISHED:
+                    return picture
+                await changes.wait()
 
-    async def _cost(self, task: Task) -> Cost | None:
-        return (await self._costs.of([task])).get(task.run.id)
-
-
-def _check_job(task: Task, replica: int, node: int) -> None:
-    if (replica, node) != (task.job.replica, task.job.node):
+    async def _job(self, run: Run, replica: int, node: int) -> tuple[Job, Attempt]:
+        for job, attempt in await pictures.jobs_from(self.database, run.id, replica, node, 1):
+            if (job.replica, job.node) == (replica, node):
+                return job, attempt
         message = (
-            f"Run {task.run.name} has no job at replica {replica}, node {node}. "
-            f"Its one job is at replica {task.job.replica}, node {task.job.node}."
+            f"Run {run.name} has no job at replica {replica}, node {node}. "
+            f"`skerry get {run.name}` lists its jobs."
         )
         raise ApiError(grpc.StatusCode.NOT_FOUND, "JOB_NOT_FOUND", message)
+
+    async def _show(self, picture: Picture, spec: RunSpec | None = None) -> api.Run:
+        picture = await pictures.with_history(self.database, picture)
+        spec = spec or await self.specs.of_run(picture.run)
+        return show_run(picture, await self._cost(picture), self.addresses, spec)
+
+    async def _cost(self, picture: Picture) -> Cost | None:
+        return (await self.costs.of([picture])).get(picture.run.id)

@@ -1,10 +1,12 @@
-"""The limits and default images that an operator may set."""
+"""The limits, addresses and default images that an operator may set."""
 
 from dataclasses import dataclass
 from datetime import timedelta
+from urllib.parse import urlsplit
 
 from skerry_chassis.settings import setting
 from skerry_runs.containers import Images
+from skerry_runs.model import Run
 
 MIB = 2**20
 
@@ -22,6 +24,30 @@ class Limits:
             upload_bytes=setting("SKERRY_UPLOAD_LIMIT_BYTES", _size, str(256 * MIB)),
             upload_retention=setting("SKERRY_UPLOAD_RETENTION_SECONDS", _time, str(24 * 3600)),
         )
+
+
+@dataclass(frozen=True)
+class Addresses:
+    """Where callers reach the port that serves services."""
+
+    url: str
+    domain: str
+
+    @classmethod
+    def from_environment(cls) -> "Addresses":
+        url = setting("SKERRY_SERVICES_URL", str, "http://127.0.0.1:7421")
+        return cls(url.rstrip("/"), setting("SKERRY_SERVICES_DOMAIN", str, ""))
+
+    def by_path(self, run: Run) -> str:
+        return f"{self.url}/services/{run.project}/{run.name}/"
+
+    def by_host(self, run: Run) -> str:
+        base = urlsplit(self.url)
+        host = f"{run.name}.{run.project}.{self.domain}{f':{base.port}' if base.port else ''}"
+        return f"{base.scheme}://{host}/" if self.domain else ""
+
+    def of_models(self, run: Run) -> str:
+        return f"{self.url}/models/{run.project}/v1"
 
 
 def images_from_environment() -> Images:

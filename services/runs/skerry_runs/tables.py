@@ -4,6 +4,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Double,
     ForeignKey,
     Identity,
     Index,
@@ -16,7 +17,7 @@ from sqlalchemy import (
 )
 
 from skerry_chassis.tables import Id, Named, Time, required
-from skerry_runs.model import Reason, Status
+from skerry_runs.model import Reason, Rollout, Status
 
 metadata = MetaData()
 
@@ -36,6 +37,9 @@ runs = Table(
     required("message", Text),
     Column("finish_time", Time),
     required("by_admin", Boolean),
+    required("steered", Boolean),
+    Column("outcome", Named(Status)),
+    required("abort", Boolean),
     required("position", BigInteger, Identity()),
     Column("request_id", Text),
     required("request_digest", LargeBinary),
@@ -51,7 +55,47 @@ revisions = Table(
     metadata,
     Column("run_id", Id, ForeignKey("runs.id"), primary_key=True),
     Column("revision", Integer, primary_key=True),
+    required("create_time", Time),
+    required("user_name", Text),
+    required("by_admin", Boolean),
+    required("changed_keys", Text),
+    required("failure", Text),
     required("sealed_spec", LargeBinary),
+)
+
+# The calls that changed a run. The one that made it is in its own row.
+run_requests = Table(
+    "run_requests",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("request_id", Text, primary_key=True),
+    required("run_id", Id),
+    required("digest", LargeBinary),
+)
+
+services = Table(
+    "services",
+    metadata,
+    Column("run_id", Id, ForeignKey("runs.id"), primary_key=True),
+    required("desired", Integer),
+    Column("scale_time", Time),
+    required("demand", Integer),
+    required("scaling_metric", Integer),
+    required("scaling_target", Double),
+    required("latest_revision", Integer),
+    Column("fallback_revision", Integer),
+    required("rollout", Named(Rollout)),
+    required("best_count", Integer),
+    Column("awaited_since", Time),
+    Column("proven_time", Time),
+    required("rollback_cause", Text),
+    required("has_served", Boolean),
+    required("ready_count", Integer),
+    required("updated_count", Integer),
+    required("has_model", Boolean),
+    required("route_version", BigInteger),
+    required("route_digest", LargeBinary),
+    required("route_problem", Text),
 )
 
 jobs = Table(
@@ -63,6 +107,10 @@ jobs = Table(
     required("replica", Integer),
     required("node", Integer),
     required("status", Named(Status)),
+    required("attempt_number", Integer),
+    required("wanted", Boolean),
+    required("failures", Integer),
+    Column("restart_time", Time),
     Index("jobs_of_run", "run_id", "replica", "node"),
 )
 
@@ -89,6 +137,17 @@ attempts = Table(
     required("failure", Text),
     required("packed_grant", LargeBinary),
     required("working_dir", Text),
+    required("revision", Integer),
+    Column("stop_reason", Named(Reason)),
+    Column("leave_time", Time),
+    required("port", Integer),
+    required("probe_version", BigInteger),
+    required("packed_probes", LargeBinary),
+    required("healthy", Boolean),
+    Column("first_healthy_time", Time),
+    required("routed", Boolean),
+    required("drained", Boolean),
+    Index("attempts_on_host", "instance_id", postgresql_where=text("end_time IS NULL")),
     Index("attempts_of_job", "job_id", "number", unique=True),
 )
 

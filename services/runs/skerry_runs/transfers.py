@@ -37,7 +37,7 @@ class Transfers:
         (task,) = await store.tasks_of_attempts(self._database, batch.keys)
         if task.attempt.status is not Status.PROVISIONING:
             return
-        digests = uploads_of((await self._specs.of_runs([task.run]))[task.run.id])
+        digests = uploads_of((await self._specs.of_attempts([task]))[task.attempt.id])
         uploads = await self._uploads.use(task.run.project, digests)
         if len(uploads) < len(digests):
             await store.advance(

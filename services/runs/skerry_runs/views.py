@@ -1,19 +1,26 @@
 """Runs and their parts as the API shows them."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 from skerry.fleets.v1.internal_pb2 import Grant
+from skerry.metering.v1.internal_pb2 import Usage
 from skerry.money import format_usd
 from skerry.runs.v1 import runs_pb2 as api
 from skerry.runs.v1.spec_pb2 import RunSpec, RunType
 from skerry_chassis.times import to_duration, to_timestamp
+from skerry_runs import probes
 from skerry_runs.costs import Cost
-from skerry_runs.model import Event, Status, Task
+from skerry_runs.model import FINISHED, Attempt, Event, Job, Revision, Run, Service, Status
+from skerry_runs.pictures import Picture
+from skerry_runs.settings import Addresses
 from skerry_spec import redact
 
 
-def show_run(task: Task, cost: Cost | None, spec: RunSpec | None = None) -> api.Run:
-    run = task.run
+def show_run(
+    picture: Picture, cost: Cost | None, addresses: Addresses, spec: RunSpec | None = None
+) -> api.Run:
+    run = picture.run
     shown = api.Run(
         id=run.id,
         name=run.name,
@@ -24,31 +31,60 @@ def show_run(task: Task, cost: Cost | None, spec: RunSpec | None = None) -> api.
         message=run.message,
         revision=run.revision,
         spec=redact(spec) if spec else None,
-        jobs=[show_job(task, cost)],
+        jobs=[show_job(job, attempts, cost) for job, attempts in picture.jobs.items()],
         create_time=to_timestamp(run.create_time),
         finish_time=to_timestamp(run.finish_time),
     )
     if cost:
         shown.cost_usd = format_usd(cost.run.cost_nanos)
         shown.duration.CopyFrom(to_duration(timedelta(microseconds=cost.run.duration_micros)))
+    if picture.service and run.status not in FINISHED:
+        shown.url = addresses.by_path(run)
+        shown.service.CopyFrom(_show_service(run, picture.service, addresses))
     return shown
 
 
-def show_job(task: Task, cost: Cost | None) -> api.Job:
-    job = task.job
+def _show_service(run: Run, service: Service, addresses: Addresses) -> api.ServiceStatus:
+    return api.ServiceStatus(
+        desired_replicas=service.desired,
+        ready_replicas=service.ready_count,
+        updated_replicas=service.updated_count,
+        rollout=api.RolloutState.Value(f"ROLLOUT_STATE_{service.rollout.name}"),
+        rollback_cause=service.rollback_cause,
+        host_url=addresses.by_host(run),
+        model_url=addresses.of_models(run) if service.has_model else "",
+    )
+
+
+def show_job(job: Job, attempts: Sequence[Attempt], cost: Cost | None) -> api.Job:
+    latest = attempts[-1]
+    is_running = latest.status is Status.RUNNING
     return api.Job(
         id=job.id,
         replica=job.replica,
         node=job.node,
         revision=job.revision,
         status=api.JobStatus.Value(f"JOB_STATUS_{job.status.name}"),
-        ready=job.status is Status.RUNNING,
-        attempts=[show_attempt(task, cost)],
+        ready=latest.is_ready if latest.packed_probes else is_running,
+        attempts=[show_attempt(attempt, cost) for attempt in attempts],
+        probes=probes.statuses(latest) if latest.is_active else (),
+        draining=is_running and latest.leave_time is not None,
     )
 
 
-def show_attempt(task: Task, cost: Cost | None) -> api.Attempt:
-    attempt = task.attempt
+def show_revision(run: Run, revision: Revision, spec: RunSpec) -> api.Revision:
+    return api.Revision(
+        revision=revision.revision,
+        create_time=to_timestamp(revision.create_time),
+        user=revision.user_name,
+        current=revision.revision == run.revision,
+        changed_keys=revision.changed_keys.split(),
+        failure=revision.failure,
+        spec=redact(spec),
+    )
+
+
+def show_attempt(attempt: Attempt, cost: Cost | None) -> api.Attempt:
     reason = attempt.reason.name if attempt.reason else "UNSPECIFIED"
     return api.Attempt(
         id=attempt.id,
@@ -63,9 +99,10 @@ def show_attempt(task: Task, cost: Cost | None) -> api.Attempt:
         start_time=to_timestamp(attempt.start_time),
         process_start_time=to_timestamp(attempt.process_start_time),
         end_time=to_timestamp(attempt.end_time),
-        cost_usd=format_usd(cost.attempt.cost_nanos) if cost else "",
+        cost_usd=format_usd(cost.spans.get(attempt.id, Usage()).cost_nanos) if cost else "",
         gpus=Grant.FromString(attempt.packed_grant).gpus,
         working_dir=attempt.working_dir,
+        revision=attempt.revision,
     )
 
 
@@ -77,5 +114,5 @@ def show_event(event: Event) -> api.Event:
         status=api.RunStatus.Value(f"RUN_STATUS_{event.status.name}"),
         message=event.message,
         user=event.user_name,
-        attempt_id=event.attempt_id,
+        attempt_id=event.attempt_id or "",
     )

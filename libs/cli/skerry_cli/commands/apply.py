@@ -62,8 +62,8 @@ def apply(
 ) -> None:
     """Plan and apply the runs and fleets in a file.
 
-    Follows a job's output and exits with its code, and a fleet until its hosts have enrolled.
-    Ctrl-C detaches and leaves the work going.
+    Follows a job's output and exits with its code, a service until it has rolled out, and a fleet
+    until its hosts have enrolled. Ctrl-C detaches and leaves the work going.
     ARGS replace ${{ run.args }} in the file's commands.
     """
     documents = configuration.read_documents(path, skerry_spec.Overrides(name, gpu, env, args))
@@ -173,6 +173,8 @@ def _start(client: "Client", spec: RunSpec, detach: bool, as_json: bool) -> Run:
         output.note(
             f"{run.name}: applied. `skerry attach {run.name}` connects, and prints its link."
         )
+    elif run.url:
+        output.note(f"{run.name}: applied. It answers at {run.url}")
     else:
         output.note(f"{run.name}: applied. Follow it with `skerry logs -f {run.name}`.")
     _print(run, as_json)

@@ -41,7 +41,7 @@ def _server_home() -> Iterator[Home]:
     default=DEFAULT_PORT,
     show_default=True,
     metavar="N",
-    help="The API's port; SSH is on N+2. 0 picks free ones.",
+    help="The API's port; services are on N+1, and SSH on N+2. 0 picks free ones.",
 )
 def up(detach: bool, port: int) -> None:
     """Start the server, and restart any part that dies."""
@@ -87,6 +87,7 @@ def status(as_json: bool) -> None:
     screen = output.Screen.of(sys.stdout)
     summary = [
         ("API", found.api),
+        ("Services", found.services),
         ("SSH", found.ssh),
         ("Home", found.home),
         ("Supervisor", f"pid {found.pid}"),

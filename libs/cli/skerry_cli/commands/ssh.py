@@ -7,6 +7,7 @@ import sys
 
 import click
 
+from skerry.progress import first_replica
 from skerry_cli.arguments import ACTIVE_RUN, INDEX
 from skerry_cli.door.arrival import await_job, refuse_finished
 from skerry_cli.door.credentials import find_destination
@@ -15,13 +16,18 @@ from skerry_cli.session import connect
 
 @click.command()
 @click.argument("name", metavar="RUN", type=ACTIVE_RUN)
-@click.option("--replica", metavar="N", type=INDEX, default=0, help="Which replica, from 0.")
+@click.option("--replica", metavar="N", type=INDEX, help="Which replica (default: the first).")
 @click.option("--node", metavar="N", type=INDEX, default=0, help="Which node, from 0.")
 @click.option("-t", "--tty", is_flag=True, help="Give COMMAND a terminal.")
 @click.argument("command", metavar="[-- COMMAND]", nargs=-1)
 @click.pass_context
 def ssh(
-    ctx: click.Context, name: str, replica: int, node: int, tty: bool, command: tuple[str, ...]
+    ctx: click.Context,
+    name: str,
+    replica: int | None,
+    node: int,
+    tty: bool,
+    command: tuple[str, ...],
 ) -> None:
     """Open a shell in a running job, or run a command there.
 
@@ -31,6 +37,7 @@ def ssh(
     with connect() as client:
         run = client.get_run(name)
         refuse_finished(run)
+        replica = first_replica(run) if replica is None else replica
         destination = find_destination(client, run, replica, node)
         await_job(client, run, replica, node)
     wants_terminal = tty or (not command and sys.stdin.isatty())

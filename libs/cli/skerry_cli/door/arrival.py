@@ -34,7 +34,7 @@ def await_job(client: "Client", run: Run, replica: int = 0, node: int = 0) -> Jo
             job = _find_job(client, run, replica, node)
             if job and job.status == JobStatus.JOB_STATUS_RUNNING:
                 return job
-            if job and job.status > JobStatus.JOB_STATUS_RUNNING:
+            if job and JobStatus.JOB_STATUS_RUNNING < job.status < JobStatus.JOB_STATUS_WAITING:
                 raise click.ClickException(
                     f"Replica {replica}, node {node} of {run.name} has finished. "
                     f"`skerry get {run.name}` lists its jobs."

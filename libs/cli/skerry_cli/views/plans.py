@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from skerry.fleets.v1.plan_pb2 import Plan, PlanOutcome
+from skerry.fleets.v1.plan_pb2 import Plan, PlanOutcome, ServiceUpdate
 from skerry.offers.v1.offers_pb2 import Offer, RejectionReason
 from skerry_cli.output import Screen
 from skerry_cli.text import printable
@@ -10,10 +10,19 @@ from skerry_cli.views.layout import Cell, Row, fields, table
 from skerry_cli.views.offers import offers_table, price, rented_as
 from skerry_cli.views.values import ABSENT, word
 
+_UPDATES: dict[int, str] = {
+    ServiceUpdate.SERVICE_UPDATE_IN_PLACE: "In place: no replica is replaced.",
+    ServiceUpdate.SERVICE_UPDATE_ROLLOUT: "A new revision, whose replicas replace the old ones.",
+}
+
 
 def plan_details(plan: Plan, limit: int, screen: Screen) -> Iterator[str]:
     """`limit` bounds each list of machines. Every rejection is shown."""
-    yield from fields([("Plan", plan.message or word(PlanOutcome, plan.outcome))], screen)
+    changes = [("" if n else "Changes", change) for n, change in enumerate(plan.changes)]
+    outcome = plan.message or word(PlanOutcome, plan.outcome)
+    yield from fields(
+        [*changes, ("Update", _UPDATES.get(plan.update, "")), ("Plan", outcome)], screen
+    )
     if plan.offers:
         yield ""
         yield from offers_table(plan.offers[:limit], screen)

@@ -8,13 +8,21 @@ from skerry.runs.v1.runs_pb2 import Attempt, AttemptStatus, Event, Job, Run, Run
 from skerry.runs.v1.spec_pb2 import RunType
 from skerry_cli.output import Screen
 from skerry_cli.views.layout import Row, fields, table
+from skerry_cli.views.services import replica_note, replica_status, replicas, service_fields
 from skerry_cli.views.specs import spec_fields
 from skerry_cli.views.values import ABSENT, UNKNOWN, age, cost, elapsed, local_time, status, word
+
+_PENDING = (
+    RunStatus.RUN_STATUS_QUEUED,
+    RunStatus.RUN_STATUS_PROVISIONING,
+    RunStatus.RUN_STATUS_WAITING,
+)
 
 
 def runs_table(runs: Sequence[Run], now: datetime, screen: Screen) -> Iterator[str]:
     headings = ["NAME", "STATUS", "EXIT", "INSTANCE", "DURATION", "COST", "AGE"]
-    return table(headings, [_run_row(run, now) for run in runs], screen)
+    rows = [row for run in runs for row in (_run_row(run, now), *map(_replica_row, replicas(run)))]
+    return table(headings, rows, screen)
 
 
 def run_details(run: Run, now: datetime, screen: Screen) -> Iterator[str]:
@@ -26,6 +34,7 @@ def run_details(run: Run, now: datetime, screen: Screen) -> Iterator[str]:
             ("Type", word(RunType, run.type)),
             ("Status", status(RunStatus, run.status)),
             ("Message", run.message),
+            *service_fields(run),
             ("User", run.user),
             ("Applied", f"{local_time(run.create_time)} ({age(run.create_time, now)} ago)"),
             ("Finished", finished),
@@ -74,12 +83,11 @@ def job_exit_code(run: Run) -> int | None:
 
 
 def _run_row(run: Run, now: datetime) -> Row:
-    code = job_exit_code(run)
-    instances = sorted({each.instance for each in _latest_attempts(run) if each.instance})
+    is_serving = run.HasField("service")  # Then its replicas have rows of their own.
+    code = None if is_serving else job_exit_code(run)
+    instances = sorted({each.instance for each in _latest_attempts(run) if not is_serving} - {""})
     # An exit code already says why a run failed.
-    puzzling = run.status in (RunStatus.RUN_STATUS_QUEUED, RunStatus.RUN_STATUS_PROVISIONING) or (
-        run.status == RunStatus.RUN_STATUS_FAILED and not code
-    )
+    puzzling = run.status in _PENDING or (run.status == RunStatus.RUN_STATUS_FAILED and not code)
     return Row(
         [
             run.name,
@@ -90,8 +98,15 @@ def _run_row(run: Run, now: datetime) -> Row:
             cost(run.cost_usd),
             age(run.create_time, now),
         ],
-        run.message if puzzling else "",
+        f"{run.url} {run.message}" if is_serving else run.message if puzzling else "",
     )
+
+
+def _replica_row(job: Job) -> Row:
+    attempt = job.attempts[-1]
+    name = f"  replica {job.replica}, revision {job.revision}"
+    cells = [ABSENT, attempt.instance or ABSENT, "", cost(attempt.cost_usd), ""]
+    return Row([name, replica_status(job), *cells], replica_note(job))
 
 
 def _attempt_row(run: Run, job: Job, attempt: Attempt, now: datetime) -> Row:
@@ -107,8 +122,14 @@ def _attempt_row(run: Run, job: Job, attempt: Attempt, now: datetime) -> Row:
             elapsed(end - attempt.start_time.ToDatetime(UTC)) if started else ABSENT,
             cost(attempt.cost_usd),
         ],
-        attempt.message if attempt.message != run.message else "",
+        _attempt_note(run, job, attempt),
     )
+
+
+def _attempt_note(run: Run, job: Job, attempt: Attempt) -> str:
+    if job.probes and attempt.status == AttemptStatus.ATTEMPT_STATUS_RUNNING:
+        return replica_note(job)
+    return attempt.message if attempt.message != run.message else ""
 
 
 def _latest_attempts(run: Run) -> list[Attempt]:

@@ -7,6 +7,7 @@ from skerry.common.v1.policies_pb2 import SpotPolicy
 from skerry.fleets.v1.spec_pb2 import BlockMode, FleetNodes, FleetSpec, Runtime
 from skerry.runs.v1.spec_pb2 import CreationPolicy, Repo, RunSpec
 from skerry_cli.views.values import Enum, word
+from skerry_spec.formats import format_range
 from skerry_spec.units import format_duration
 
 LINES_SHOWN = 10
@@ -30,6 +31,9 @@ def spec_fields(spec: RunSpec) -> list[tuple[str, str]]:
         ),
         *_under("Commands", lines),
         *_under("Volumes", [_mapping(one.instance_path, one.path) for one in spec.volumes]),
+        ("Port", "auto" if spec.port.auto else str(spec.port.container_port or "")),
+        ("Replicas", format_range(spec.replicas) if spec.HasField("replicas") else ""),
+        ("Model", spec.model.name),
         ("Fleets", ", ".join(spec.fleets)),
         *_under("Repo", [_repo(repo) for repo in spec.repos]),
         *_under("Files", [_mapping(file.local_path, file.path) for file in spec.files]),

@@ -15,6 +15,7 @@ UNKNOWN = "unknown"
 _COLOURS = {
     "queued": "yellow",
     "provisioning": "yellow",
+    "waiting": "yellow",
     "stopping": "yellow",
     "enrolling": "yellow",
     "draining": "yellow",

@@ -72,6 +72,8 @@ class AllocationRequest(_message.Message):
     IDLE_DURATION_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     TAGS_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    SPREAD_KEY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The allocation's ID, which is its attempt's."""
     project: _builtins.str
@@ -100,6 +102,10 @@ class AllocationRequest(_message.Message):
     """Whether no machine may be rented for it."""
     priority: _builtins.int
     """Among waiting requests, a higher one is placed first."""
+    port: _builtins.int
+    """A port that it needs to itself where it runs as a plain process, or 0."""
+    spread_key: _builtins.str
+    """Requests with one key, which is not empty, prefer different hosts."""
     @_builtins.property
     def resources(self) -> _resources_pb2.Resources:
         """What it needs."""
@@ -167,10 +173,12 @@ class AllocationRequest(_message.Message):
         idle_duration: _duration_pb2.Duration | None = ...,
         priority: _builtins.int = ...,
         tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        port: _builtins.int = ...,
+        spread_key: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "idle_duration", b"idle_duration", "resources", b"resources"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability_zones", b"availability_zones", "backends", b"backends", "by_admin", b"by_admin", "container_key", b"container_key", "create_time", b"create_time", "fleets", b"fleets", "id", b"id", "idle_duration", b"idle_duration", "instance_types", b"instance_types", "instances", b"instances", "max_price_usd", b"max_price_usd", "nvcc", b"nvcc", "priority", b"priority", "project", b"project", "python", b"python", "regions", b"regions", "resources", b"resources", "reuse_only", b"reuse_only", "run_id", b"run_id", "run_name", b"run_name", "shuns_local", b"shuns_local", "spot_policy", b"spot_policy", "tags", b"tags", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability_zones", b"availability_zones", "backends", b"backends", "by_admin", b"by_admin", "container_key", b"container_key", "create_time", b"create_time", "fleets", b"fleets", "id", b"id", "idle_duration", b"idle_duration", "instance_types", b"instance_types", "instances", b"instances", "max_price_usd", b"max_price_usd", "nvcc", b"nvcc", "port", b"port", "priority", b"priority", "project", b"project", "python", b"python", "regions", b"regions", "resources", b"resources", "reuse_only", b"reuse_only", "run_id", b"run_id", "run_name", b"run_name", "shuns_local", b"shuns_local", "spot_policy", b"spot_policy", "spread_key", b"spread_key", "tags", b"tags", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -475,6 +483,7 @@ class Grant(_message.Message):
     CPU_MILLI_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
+    RENTED_FIELD_NUMBER: _builtins.int
     fleet: _builtins.str
     """The fleet's name."""
     instance_id: _builtins.str
@@ -489,6 +498,8 @@ class Grant(_message.Message):
     """The CPU that it holds, in thousandths of a core."""
     memory_bytes: _builtins.int
     """The memory that it holds."""
+    rented: _builtins.bool
+    """Whether the host is rented, and so can be given back once it is empty."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it began to be held."""
@@ -509,10 +520,11 @@ class Grant(_message.Message):
         cpu_milli: _builtins.int = ...,
         memory_bytes: _builtins.int = ...,
         gpus: _abc.Iterable[_builtins.str] | None = ...,
+        rented: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "cpu_milli", b"cpu_milli", "fleet", b"fleet", "gpus", b"gpus", "instance", b"instance", "instance_id", b"instance_id", "memory_bytes", b"memory_bytes", "start_time", b"start_time", "whole_host", b"whole_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "cpu_milli", b"cpu_milli", "fleet", b"fleet", "gpus", b"gpus", "instance", b"instance", "instance_id", b"instance_id", "memory_bytes", b"memory_bytes", "rented", b"rented", "start_time", b"start_time", "whole_host", b"whole_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -56,6 +56,34 @@ PLAN_OUTCOME_SETTLED: PlanOutcome.ValueType  # 5
 """From ExplainRun: the run has been placed or stopped, and waits no more."""
 Global___PlanOutcome: _TypeAlias = PlanOutcome  # noqa: Y015
 
+class _ServiceUpdate:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ServiceUpdateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ServiceUpdate.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SERVICE_UPDATE_UNSPECIFIED: _ServiceUpdate.ValueType  # 0
+    """There is no such service."""
+    SERVICE_UPDATE_NONE: _ServiceUpdate.ValueType  # 1
+    """Nothing."""
+    SERVICE_UPDATE_IN_PLACE: _ServiceUpdate.ValueType  # 2
+    """Change its settings, and replace no replica."""
+    SERVICE_UPDATE_ROLLOUT: _ServiceUpdate.ValueType  # 3
+    """Replace its replicas."""
+
+class ServiceUpdate(_ServiceUpdate, metaclass=_ServiceUpdateEnumTypeWrapper):
+    """What applying a file would do to an active service."""
+
+SERVICE_UPDATE_UNSPECIFIED: ServiceUpdate.ValueType  # 0
+"""There is no such service."""
+SERVICE_UPDATE_NONE: ServiceUpdate.ValueType  # 1
+"""Nothing."""
+SERVICE_UPDATE_IN_PLACE: ServiceUpdate.ValueType  # 2
+"""Change its settings, and replace no replica."""
+SERVICE_UPDATE_ROLLOUT: ServiceUpdate.ValueType  # 3
+"""Replace its replicas."""
+Global___ServiceUpdate: _TypeAlias = ServiceUpdate  # noqa: Y015
+
 @_typing.final
 class Plan(_message.Message):
     """What placement would do now with a run or a fleet. Making one changes nothing."""
@@ -74,6 +102,8 @@ class Plan(_message.Message):
     CATALOGS_FIELD_NUMBER: _builtins.int
     LAUNCH_COUNT_FIELD_NUMBER: _builtins.int
     RELEASE_COUNT_FIELD_NUMBER: _builtins.int
+    UPDATE_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
     fleet: _builtins.str
     """The fleet that would take it, now or after a wait. Empty if none ever could."""
     total_offers: _builtins.int
@@ -88,6 +118,8 @@ class Plan(_message.Message):
     """How many machines would be rented at once."""
     release_count: _builtins.int
     """For a fleet: how many instances would be given up."""
+    update: Global___ServiceUpdate.ValueType
+    """For a service that is active: what applying would do to it."""
     @_builtins.property
     def offers(self) -> _containers.RepeatedCompositeFieldContainer[_offers_pb2.Offer]:
         """That fleet's first 50 offers in the order that they would be tried, and then those that are
@@ -110,6 +142,10 @@ class Plan(_message.Message):
     def catalogs(self) -> _containers.RepeatedCompositeFieldContainer[_offers_pb2.CatalogStatus]:
         """The state of the price catalogs, if they were consulted."""
 
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a service that is active: each key that differs, and how."""
+
     def __init__(
         self,
         *,
@@ -125,10 +161,12 @@ class Plan(_message.Message):
         catalogs: _abc.Iterable[_offers_pb2.CatalogStatus] | None = ...,
         launch_count: _builtins.int = ...,
         release_count: _builtins.int = ...,
+        update: Global___ServiceUpdate.ValueType = ...,
+        changes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "catalogs", b"catalogs", "fleet", b"fleet", "launch_count", b"launch_count", "message", b"message", "offers", b"offers", "outcome", b"outcome", "outside_offers", b"outside_offers", "rejections", b"rejections", "release_count", b"release_count", "suggested_fleet", b"suggested_fleet", "total_offers", b"total_offers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "catalogs", b"catalogs", "changes", b"changes", "fleet", b"fleet", "launch_count", b"launch_count", "message", b"message", "offers", b"offers", "outcome", b"outcome", "outside_offers", b"outside_offers", "rejections", b"rejections", "release_count", b"release_count", "suggested_fleet", b"suggested_fleet", "total_offers", b"total_offers", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

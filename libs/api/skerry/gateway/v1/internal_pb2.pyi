@@ -392,6 +392,7 @@ class Start(_message.Message):
     NVCC_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     INACTIVITY_DURATION_FIELD_NUMBER: _builtins.int
+    SERVING_FIELD_NUMBER: _builtins.int
     script: _builtins.str
     """The shell script."""
     working_dir: _builtins.str
@@ -438,6 +439,10 @@ class Start(_message.Message):
     def inactivity_duration(self) -> _duration_pb2.Duration:
         """How long it may go without an SSH session. Unset means no limit."""
 
+    @_builtins.property
+    def serving(self) -> Global___Serving:
+        """For a replica: its port and probes."""
+
     def __init__(
         self,
         *,
@@ -456,14 +461,137 @@ class Start(_message.Message):
         nvcc: _builtins.bool = ...,
         gpus: _abc.Iterable[_builtins.str] | None = ...,
         inactivity_duration: _duration_pb2.Duration | None = ...,
+        serving: Global___Serving | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "inactivity_duration", b"inactivity_duration", "labels", b"labels", "max_duration", b"max_duration", "stop_duration", b"stop_duration"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "inactivity_duration", b"inactivity_duration", "labels", b"labels", "max_duration", b"max_duration", "serving", b"serving", "stop_duration", b"stop_duration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "env", b"env", "gpus", b"gpus", "inactivity_duration", b"inactivity_duration", "inputs", b"inputs", "labels", b"labels", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "nvcc", b"nvcc", "python", b"python", "script", b"script", "shell", b"shell", "stop_duration", b"stop_duration", "unpack_limit_bytes", b"unpack_limit_bytes", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "env", b"env", "gpus", b"gpus", "inactivity_duration", b"inactivity_duration", "inputs", b"inputs", "labels", b"labels", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "nvcc", b"nvcc", "python", b"python", "script", b"script", "serving", b"serving", "shell", b"shell", "stop_duration", b"stop_duration", "unpack_limit_bytes", b"unpack_limit_bytes", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Start: _TypeAlias = Start  # noqa: Y015
+
+@_typing.final
+class Serving(_message.Message):
+    """What a host needs to run a service's replica."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PORT_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
+    port: _builtins.int
+    """The port that it listens on. 0 means that the host picks one."""
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Check]:
+        """The checks to repeat."""
+
+    def __init__(
+        self,
+        *,
+        port: _builtins.int = ...,
+        checks: _abc.Iterable[Global___Check] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "port", b"port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Serving: _TypeAlias = Serving  # noqa: Y015
+
+@_typing.final
+class Check(_message.Message):
+    """A probe, with its defaults filled in."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TYPE_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    METHOD_FIELD_NUMBER: _builtins.int
+    HEADERS_FIELD_NUMBER: _builtins.int
+    BODY_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    TIMEOUT_MS_FIELD_NUMBER: _builtins.int
+    INTERVAL_MS_FIELD_NUMBER: _builtins.int
+    MOST_PASSES_FIELD_NUMBER: _builtins.int
+    MOST_FAILURES_FIELD_NUMBER: _builtins.int
+    UNTIL_READY_FIELD_NUMBER: _builtins.int
+    type: _builtins.str
+    """`http`, `tcp` or `exec`."""
+    url: _builtins.str
+    """For `http`: the path and query."""
+    method: _builtins.str
+    """For `http`: the method."""
+    body: _builtins.str
+    """For `http`: the body."""
+    command: _builtins.str
+    """For `exec`: the shell command."""
+    timeout_ms: _builtins.int
+    """How long one check may take."""
+    interval_ms: _builtins.int
+    """The pause between checks."""
+    most_passes: _builtins.int
+    """The longest streak of passes that can change the verdict."""
+    most_failures: _builtins.int
+    """The longest streak of failures that can."""
+    until_ready: _builtins.bool
+    """Whether checking ends after `most_passes`."""
+    @_builtins.property
+    def headers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For `http`: the headers, each as `Name: value`."""
+
+    def __init__(
+        self,
+        *,
+        type: _builtins.str = ...,
+        url: _builtins.str = ...,
+        method: _builtins.str = ...,
+        headers: _abc.Iterable[_builtins.str] | None = ...,
+        body: _builtins.str = ...,
+        command: _builtins.str = ...,
+        timeout_ms: _builtins.int = ...,
+        interval_ms: _builtins.int = ...,
+        most_passes: _builtins.int = ...,
+        most_failures: _builtins.int = ...,
+        until_ready: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "command", b"command", "headers", b"headers", "interval_ms", b"interval_ms", "method", b"method", "most_failures", b"most_failures", "most_passes", b"most_passes", "timeout_ms", b"timeout_ms", "type", b"type", "until_ready", b"until_ready", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Check: _TypeAlias = Check  # noqa: Y015
+
+@_typing.final
+class ProbeStreak(_message.Message):
+    """A probe's latest results. At most one of the counts is above 0."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PASSES_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    passes: _builtins.int
+    """How many passes in a row."""
+    failures: _builtins.int
+    """How many failures in a row."""
+    error: _builtins.str
+    """Why the latest check failed, or could not be executed."""
+    def __init__(
+        self,
+        *,
+        passes: _builtins.int = ...,
+        failures: _builtins.int = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failures", b"failures", "passes", b"passes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeStreak: _TypeAlias = ProbeStreak  # noqa: Y015
 
 @_typing.final
 class AttemptLabels(_message.Message):
@@ -812,6 +940,9 @@ class AttemptReport(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     WORKING_DIR_FIELD_NUMBER: _builtins.int
     RECEIVE_TIME_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    PROBES_FIELD_NUMBER: _builtins.int
+    PROBE_VERSION_FIELD_NUMBER: _builtins.int
     attempt_id: _builtins.str
     """The attempt's ID, which is also its allocation's."""
     instance_id: _builtins.str
@@ -820,6 +951,10 @@ class AttemptReport(_message.Message):
     """What the host is doing before the commands run, such as pulling the image."""
     working_dir: _builtins.str
     """Where its commands started, as the job sees it."""
+    port: _builtins.int
+    """For a replica: its port on the host's loopback."""
+    probe_version: _builtins.int
+    """Grows with each change of `probes`."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When its commands began to run. Unset if they never did."""
@@ -832,6 +967,10 @@ class AttemptReport(_message.Message):
     def receive_time(self) -> _timestamp_pb2.Timestamp:
         """When the host first heard of it."""
 
+    @_builtins.property
+    def probes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ProbeStreak]:
+        """For a replica: how each probe stands."""
+
     def __init__(
         self,
         *,
@@ -842,10 +981,13 @@ class AttemptReport(_message.Message):
         progress: _builtins.str = ...,
         working_dir: _builtins.str = ...,
         receive_time: _timestamp_pb2.Timestamp | None = ...,
+        port: _builtins.int = ...,
+        probes: _abc.Iterable[Global___ProbeStreak] | None = ...,
+        probe_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit", "receive_time", b"receive_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "exit", b"exit", "instance_id", b"instance_id", "progress", b"progress", "receive_time", b"receive_time", "start_time", b"start_time", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "exit", b"exit", "instance_id", b"instance_id", "port", b"port", "probe_version", b"probe_version", "probes", b"probes", "progress", b"progress", "receive_time", b"receive_time", "start_time", b"start_time", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

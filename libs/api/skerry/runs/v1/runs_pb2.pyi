@@ -44,6 +44,8 @@ class _RunStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunStatus.V
     """Finished: a command failed, or it could not start or was interrupted."""
     RUN_STATUS_STOPPED: _RunStatus.ValueType  # 7
     """Finished: a user or a limit stopped it."""
+    RUN_STATUS_WAITING: _RunStatus.ValueType  # 8
+    """It holds no capacity, and waits for a retry or a first request."""
 
 class RunStatus(_RunStatus, metaclass=_RunStatusEnumTypeWrapper):
     """The stages of a run's life."""
@@ -64,6 +66,8 @@ RUN_STATUS_FAILED: RunStatus.ValueType  # 6
 """Finished: a command failed, or it could not start or was interrupted."""
 RUN_STATUS_STOPPED: RunStatus.ValueType  # 7
 """Finished: a user or a limit stopped it."""
+RUN_STATUS_WAITING: RunStatus.ValueType  # 8
+"""It holds no capacity, and waits for a retry or a first request."""
 Global___RunStatus: _TypeAlias = RunStatus  # noqa: Y015
 
 class _JobStatus:
@@ -88,6 +92,8 @@ class _JobStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_JobStatus.V
     """Its last attempt failed."""
     JOB_STATUS_STOPPED: _JobStatus.ValueType  # 7
     """Its last attempt was stopped."""
+    JOB_STATUS_WAITING: _JobStatus.ValueType  # 8
+    """Its last attempt ended, and the next is not yet due."""
 
 class JobStatus(_JobStatus, metaclass=_JobStatusEnumTypeWrapper):
     """The stages of a job's life."""
@@ -108,6 +114,8 @@ JOB_STATUS_FAILED: JobStatus.ValueType  # 6
 """Its last attempt failed."""
 JOB_STATUS_STOPPED: JobStatus.ValueType  # 7
 """Its last attempt was stopped."""
+JOB_STATUS_WAITING: JobStatus.ValueType  # 8
+"""Its last attempt ended, and the next is not yet due."""
 Global___JobStatus: _TypeAlias = JobStatus  # noqa: Y015
 
 class _AttemptStatus:
@@ -182,6 +190,14 @@ class _AttemptReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Attempt
     """It was killed at its memory limit."""
     ATTEMPT_REASON_INACTIVE: _AttemptReason.ValueType  # 10
     """It had no SSH session for its whole `inactivity_duration`."""
+    ATTEMPT_REASON_SCALED_DOWN: _AttemptReason.ValueType  # 11
+    """Its service needed fewer replicas."""
+    ATTEMPT_REASON_OUTDATED: _AttemptReason.ValueType  # 12
+    """A replica of another revision took its place."""
+    ATTEMPT_REASON_UNHEALTHY: _AttemptReason.ValueType  # 13
+    """A probe failed `restart_after` times in a row."""
+    ATTEMPT_REASON_RUN_ENDED: _AttemptReason.ValueType  # 14
+    """Its run ended because of another job."""
 
 class AttemptReason(_AttemptReason, metaclass=_AttemptReasonEnumTypeWrapper):
     """Why an attempt ended."""
@@ -208,7 +224,43 @@ ATTEMPT_REASON_OUT_OF_MEMORY: AttemptReason.ValueType  # 9
 """It was killed at its memory limit."""
 ATTEMPT_REASON_INACTIVE: AttemptReason.ValueType  # 10
 """It had no SSH session for its whole `inactivity_duration`."""
+ATTEMPT_REASON_SCALED_DOWN: AttemptReason.ValueType  # 11
+"""Its service needed fewer replicas."""
+ATTEMPT_REASON_OUTDATED: AttemptReason.ValueType  # 12
+"""A replica of another revision took its place."""
+ATTEMPT_REASON_UNHEALTHY: AttemptReason.ValueType  # 13
+"""A probe failed `restart_after` times in a row."""
+ATTEMPT_REASON_RUN_ENDED: AttemptReason.ValueType  # 14
+"""Its run ended because of another job."""
 Global___AttemptReason: _TypeAlias = AttemptReason  # noqa: Y015
+
+class _RolloutState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RolloutStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RolloutState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ROLLOUT_STATE_UNSPECIFIED: _RolloutState.ValueType  # 0
+    """Never sent."""
+    ROLLOUT_STATE_ROLLING: _RolloutState.ValueType  # 1
+    """Replicas are being started or replaced."""
+    ROLLOUT_STATE_COMPLETE: _RolloutState.ValueType  # 2
+    """All the replicas that it needed became ready, and those of other revisions are gone."""
+    ROLLOUT_STATE_STALLED: _RolloutState.ValueType  # 3
+    """It keeps crashing or has missed its deadline, and is not rolled back. It is still tried."""
+
+class RolloutState(_RolloutState, metaclass=_RolloutStateEnumTypeWrapper):
+    """How the change to a service's present revision stands."""
+
+ROLLOUT_STATE_UNSPECIFIED: RolloutState.ValueType  # 0
+"""Never sent."""
+ROLLOUT_STATE_ROLLING: RolloutState.ValueType  # 1
+"""Replicas are being started or replaced."""
+ROLLOUT_STATE_COMPLETE: RolloutState.ValueType  # 2
+"""All the replicas that it needed became ready, and those of other revisions are gone."""
+ROLLOUT_STATE_STALLED: RolloutState.ValueType  # 3
+"""It keeps crashing or has missed its deadline, and is not rolled back. It is still tried."""
+Global___RolloutState: _TypeAlias = RolloutState  # noqa: Y015
 
 @_typing.final
 class Run(_message.Message):
@@ -230,6 +282,8 @@ class Run(_message.Message):
     FINISH_TIME_FIELD_NUMBER: _builtins.int
     COST_USD_FIELD_NUMBER: _builtins.int
     DURATION_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    SERVICE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for all time."""
     name: _builtins.str
@@ -248,6 +302,8 @@ class Run(_message.Message):
     """The revision of its spec, from 1."""
     cost_usd: _builtins.str
     """What all its attempts have cost so far, as an exact decimal. Empty when that is not known."""
+    url: _builtins.str
+    """Where an active service answers."""
     @_builtins.property
     def spec(self) -> _spec_pb2.RunSpec:
         """The spec, with env values left empty. Lists leave it out."""
@@ -268,6 +324,10 @@ class Run(_message.Message):
     def duration(self) -> _duration_pb2.Duration:
         """How long its attempts have held capacity, added up. Unset when that is not known."""
 
+    @_builtins.property
+    def service(self) -> Global___ServiceStatus:
+        """For a service: how its replicas and its rollout stand."""
+
     def __init__(
         self,
         *,
@@ -285,10 +345,12 @@ class Run(_message.Message):
         finish_time: _timestamp_pb2.Timestamp | None = ...,
         cost_usd: _builtins.str = ...,
         duration: _duration_pb2.Duration | None = ...,
+        url: _builtins.str = ...,
+        service: Global___ServiceStatus | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "duration", b"duration", "finish_time", b"finish_time", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "duration", b"duration", "finish_time", b"finish_time", "service", b"service", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost_usd", b"cost_usd", "create_time", b"create_time", "duration", b"duration", "finish_time", b"finish_time", "id", b"id", "jobs", b"jobs", "message", b"message", "name", b"name", "project", b"project", "revision", b"revision", "spec", b"spec", "status", b"status", "type", b"type", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost_usd", b"cost_usd", "create_time", b"create_time", "duration", b"duration", "finish_time", b"finish_time", "id", b"id", "jobs", b"jobs", "message", b"message", "name", b"name", "project", b"project", "revision", b"revision", "service", b"service", "spec", b"spec", "status", b"status", "type", b"type", "url", b"url", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -307,6 +369,8 @@ class Job(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     READY_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
+    PROBES_FIELD_NUMBER: _builtins.int
+    DRAINING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for all time."""
     replica: _builtins.int
@@ -318,10 +382,18 @@ class Job(_message.Message):
     status: Global___JobStatus.ValueType
     """Where it is in its life."""
     ready: _builtins.bool
-    """Whether it is doing its work: for a task, whether its commands are running."""
+    """Whether it is doing its work: for a task, whether its commands are running, and for a
+    replica, whether it gets requests.
+    """
+    draining: _builtins.bool
+    """Whether it is finishing its requests, and will then be stopped."""
     @_builtins.property
     def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
         """Its latest 100 attempts, oldest first. ListAttempts has all."""
+
+    @_builtins.property
+    def probes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ProbeStatus]:
+        """For a replica that is active: how each probe stands."""
 
     def __init__(
         self,
@@ -333,10 +405,12 @@ class Job(_message.Message):
         status: Global___JobStatus.ValueType = ...,
         ready: _builtins.bool = ...,
         attempts: _abc.Iterable[Global___Attempt] | None = ...,
+        probes: _abc.Iterable[Global___ProbeStatus] | None = ...,
+        draining: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "id", b"id", "node", b"node", "ready", b"ready", "replica", b"replica", "revision", b"revision", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "draining", b"draining", "id", b"id", "node", b"node", "probes", b"probes", "ready", b"ready", "replica", b"replica", "revision", b"revision", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -363,6 +437,7 @@ class Attempt(_message.Message):
     COST_USD_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     WORKING_DIR_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for all time."""
     number: _builtins.int
@@ -383,6 +458,8 @@ class Attempt(_message.Message):
     """What it has cost so far, as an exact decimal. Empty when that is not known."""
     working_dir: _builtins.str
     """Where its commands started, as the job sees it. Empty until they run."""
+    revision: _builtins.int
+    """The revision of the spec that it runs."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it began to wait for capacity."""
@@ -421,16 +498,165 @@ class Attempt(_message.Message):
         cost_usd: _builtins.str = ...,
         gpus: _abc.Iterable[_builtins.str] | None = ...,
         working_dir: _builtins.str = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "create_time", b"create_time", "end_time", b"end_time", "exit_code", b"exit_code", "process_start_time", b"process_start_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "cost_usd", b"cost_usd", "create_time", b"create_time", "end_time", b"end_time", "exit_code", b"exit_code", "fleet", b"fleet", "gpus", b"gpus", "id", b"id", "instance", b"instance", "message", b"message", "number", b"number", "process_start_time", b"process_start_time", "reason", b"reason", "start_time", b"start_time", "status", b"status", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "cost_usd", b"cost_usd", "create_time", b"create_time", "end_time", b"end_time", "exit_code", b"exit_code", "fleet", b"fleet", "gpus", b"gpus", "id", b"id", "instance", b"instance", "message", b"message", "number", b"number", "process_start_time", b"process_start_time", "reason", b"reason", "revision", b"revision", "start_time", b"start_time", "status", b"status", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__exit_code) -> _WhichOneofReturnType__exit_code | None: ...
 
 Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
+
+@_typing.final
+class ServiceStatus(_message.Message):
+    """How a service stands."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DESIRED_REPLICAS_FIELD_NUMBER: _builtins.int
+    READY_REPLICAS_FIELD_NUMBER: _builtins.int
+    UPDATED_REPLICAS_FIELD_NUMBER: _builtins.int
+    ROLLOUT_FIELD_NUMBER: _builtins.int
+    ROLLBACK_CAUSE_FIELD_NUMBER: _builtins.int
+    HOST_URL_FIELD_NUMBER: _builtins.int
+    MODEL_URL_FIELD_NUMBER: _builtins.int
+    desired_replicas: _builtins.int
+    """How many replicas it should have."""
+    ready_replicas: _builtins.int
+    """How many get requests, of any revision."""
+    updated_replicas: _builtins.int
+    """How many of those are of the run's revision."""
+    rollout: Global___RolloutState.ValueType
+    """How the change to that revision stands."""
+    rollback_cause: _builtins.str
+    """Why it was rolled back, until the next revision is applied."""
+    host_url: _builtins.str
+    """Its address by host name, if the server has a domain."""
+    model_url: _builtins.str
+    """The base URL for OpenAI clients, if it has a `model`."""
+    def __init__(
+        self,
+        *,
+        desired_replicas: _builtins.int = ...,
+        ready_replicas: _builtins.int = ...,
+        updated_replicas: _builtins.int = ...,
+        rollout: Global___RolloutState.ValueType = ...,
+        rollback_cause: _builtins.str = ...,
+        host_url: _builtins.str = ...,
+        model_url: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["desired_replicas", b"desired_replicas", "host_url", b"host_url", "model_url", b"model_url", "ready_replicas", b"ready_replicas", "rollback_cause", b"rollback_cause", "rollout", b"rollout", "updated_replicas", b"updated_replicas"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ServiceStatus: _TypeAlias = ServiceStatus  # noqa: Y015
+
+@_typing.final
+class ProbeStatus(_message.Message):
+    """How one probe of a replica stands."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PASSING_FIELD_NUMBER: _builtins.int
+    PASSES_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    LAST_ERROR_FIELD_NUMBER: _builtins.int
+    READY_AFTER_FIELD_NUMBER: _builtins.int
+    UNREADY_AFTER_FIELD_NUMBER: _builtins.int
+    RESTART_AFTER_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """What it checks, such as `GET /health`."""
+    passing: _builtins.bool
+    """Whether it lets the replica be ready."""
+    passes: _builtins.int
+    """How many passes in a row, counted up to `ready_after`."""
+    failures: _builtins.int
+    """How many failures in a row, counted up to the most that matters."""
+    last_error: _builtins.str
+    """Why it last failed, or could not be executed. It stays after a recovery."""
+    ready_after: _builtins.int
+    """As in its spec, or the default."""
+    unready_after: _builtins.int
+    """As in its spec, or the default."""
+    restart_after: _builtins.int
+    """As in its spec, or 0 for never."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        passing: _builtins.bool = ...,
+        passes: _builtins.int = ...,
+        failures: _builtins.int = ...,
+        last_error: _builtins.str = ...,
+        ready_after: _builtins.int = ...,
+        unready_after: _builtins.int = ...,
+        restart_after: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failures", b"failures", "last_error", b"last_error", "name", b"name", "passes", b"passes", "passing", b"passing", "ready_after", b"ready_after", "restart_after", b"restart_after", "unready_after", b"unready_after"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeStatus: _TypeAlias = ProbeStatus  # noqa: Y015
+
+@_typing.final
+class Revision(_message.Message):
+    """One version of a run's spec."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVISION_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    CURRENT_FIELD_NUMBER: _builtins.int
+    CHANGED_KEYS_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    """Its number, from 1."""
+    user: _builtins.str
+    """Who applied it."""
+    current: _builtins.bool
+    """Whether it is the run's present one."""
+    failure: _builtins.str
+    """Why it was rolled back, if it was."""
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was applied."""
+
+    @_builtins.property
+    def changed_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys in which it differed from the one that it replaced."""
+
+    @_builtins.property
+    def spec(self) -> _spec_pb2.RunSpec:
+        """The spec, with env values left empty."""
+
+    def __init__(
+        self,
+        *,
+        revision: _builtins.int = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        user: _builtins.str = ...,
+        current: _builtins.bool = ...,
+        changed_keys: _abc.Iterable[_builtins.str] | None = ...,
+        failure: _builtins.str = ...,
+        spec: _spec_pb2.RunSpec | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_keys", b"changed_keys", "create_time", b"create_time", "current", b"current", "failure", b"failure", "revision", b"revision", "spec", b"spec", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Revision: _TypeAlias = Revision  # noqa: Y015
 
 @_typing.final
 class LogChunk(_message.Message):
@@ -910,7 +1136,7 @@ class StreamLogsRequest(_message.Message):
     name: _builtins.str
     """The run's name or ID."""
     replica: _builtins.int
-    """The job's replica."""
+    """The job's replica. By default, the first that is active."""
     node: _builtins.int
     """The job's node."""
     attempt: _builtins.int
@@ -926,17 +1152,19 @@ class StreamLogsRequest(_message.Message):
         *,
         project: _builtins.str = ...,
         name: _builtins.str = ...,
-        replica: _builtins.int = ...,
+        replica: _builtins.int | None = ...,
         node: _builtins.int = ...,
         attempt: _builtins.int = ...,
         offset: _builtins.int = ...,
         follow: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_replica", b"_replica", "replica", b"replica"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "follow", b"follow", "name", b"name", "node", b"node", "offset", b"offset", "project", b"project", "replica", b"replica"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_replica", b"_replica", "attempt", b"attempt", "follow", b"follow", "name", b"name", "node", b"node", "offset", b"offset", "project", b"project", "replica", b"replica"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__replica: _TypeAlias = _typing.Literal["replica"]  # noqa: Y015
+    _WhichOneofArgType__replica: _TypeAlias = _typing.Literal["_replica", b"_replica"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__replica) -> _WhichOneofReturnType__replica | None: ...
 
 Global___StreamLogsRequest: _TypeAlias = StreamLogsRequest  # noqa: Y015
 
@@ -1001,3 +1229,99 @@ class ListEventsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListEventsResponse: _TypeAlias = ListEventsResponse  # noqa: Y015
+
+@_typing.final
+class RollbackRunRequest(_message.Message):
+    """The request of RollbackRun."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The service's project."""
+    name: _builtins.str
+    """The service's name or ID."""
+    revision: _builtins.int
+    """The revision to go to. By default, the latest before the present one that did not fail."""
+    request_id: _builtins.str
+    """Makes the call safe to repeat. Up to 128 characters; a UUID is best."""
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        name: _builtins.str = ...,
+        revision: _builtins.int = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "project", b"project", "request_id", b"request_id", "revision", b"revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RollbackRunRequest: _TypeAlias = RollbackRunRequest  # noqa: Y015
+
+@_typing.final
+class ListRevisionsRequest(_message.Message):
+    """The request of ListRevisions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The run's project."""
+    name: _builtins.str
+    """The run's name or ID."""
+    page_size: _builtins.int
+    """How many revisions at most: 100 by default, and never more than 1,000."""
+    page_token: _builtins.str
+    """The `next_page_token` of the page before."""
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        name: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "page_size", b"page_size", "page_token", b"page_token", "project", b"project"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRevisionsRequest: _TypeAlias = ListRevisionsRequest  # noqa: Y015
+
+@_typing.final
+class ListRevisionsResponse(_message.Message):
+    """A page of revisions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVISIONS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Asks for the next page. Empty on the last."""
+    @_builtins.property
+    def revisions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Revision]:
+        """The revisions."""
+
+    def __init__(
+        self,
+        *,
+        revisions: _abc.Iterable[Global___Revision] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "revisions", b"revisions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRevisionsResponse: _TypeAlias = ListRevisionsResponse  # noqa: Y015

@@ -94,6 +94,16 @@ class RunServiceStub:
                 request_serializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ListEventsResponse.FromString,
                 _registered_method=True)
+        self.RollbackRun = channel.unary_unary(
+                '/skerry.runs.v1.RunService/RollbackRun',
+                request_serializer=skerry_dot_runs_dot_v1_dot_runs__pb2.RollbackRunRequest.SerializeToString,
+                response_deserializer=skerry_dot_runs_dot_v1_dot_runs__pb2.Run.FromString,
+                _registered_method=True)
+        self.ListRevisions = channel.unary_unary(
+                '/skerry.runs.v1.RunService/ListRevisions',
+                request_serializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ListRevisionsRequest.SerializeToString,
+                response_deserializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ListRevisionsResponse.FromString,
+                _registered_method=True)
 
 
 class RunServiceServicer:
@@ -104,8 +114,9 @@ class RunServiceServicer:
     """
 
     def ApplyRun(self, request, context):
-        """Starts a run. ALREADY_EXISTS if a task of that name is active, INVALID_ARGUMENT for a bad
-        spec, FAILED_PRECONDITION if no fleet could ever hold it.
+        """Starts a run, or changes the active service of that name. ALREADY_EXISTS if any other run of
+        that name is active, INVALID_ARGUMENT for a bad spec, FAILED_PRECONDITION if no fleet could ever
+        hold it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -183,6 +194,20 @@ class RunServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RollbackRun(self, request, context):
+        """Takes a service back to an earlier revision. The settings that change in place stay.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRevisions(self, request, context):
+        """Lists a run's revisions, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RunServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -240,6 +265,16 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.ListEvents,
                     request_deserializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ListEventsRequest.FromString,
                     response_serializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'RollbackRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.RollbackRun,
+                    request_deserializer=skerry_dot_runs_dot_v1_dot_runs__pb2.RollbackRunRequest.FromString,
+                    response_serializer=skerry_dot_runs_dot_v1_dot_runs__pb2.Run.SerializeToString,
+            ),
+            'ListRevisions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRevisions,
+                    request_deserializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ListRevisionsRequest.FromString,
+                    response_serializer=skerry_dot_runs_dot_v1_dot_runs__pb2.ListRevisionsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -543,6 +578,60 @@ class RunService:
             '/skerry.runs.v1.RunService/ListEvents',
             skerry_dot_runs_dot_v1_dot_runs__pb2.ListEventsRequest.SerializeToString,
             skerry_dot_runs_dot_v1_dot_runs__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RollbackRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.runs.v1.RunService/RollbackRun',
+            skerry_dot_runs_dot_v1_dot_runs__pb2.RollbackRunRequest.SerializeToString,
+            skerry_dot_runs_dot_v1_dot_runs__pb2.Run.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRevisions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.runs.v1.RunService/ListRevisions',
+            skerry_dot_runs_dot_v1_dot_runs__pb2.ListRevisionsRequest.SerializeToString,
+            skerry_dot_runs_dot_v1_dot_runs__pb2.ListRevisionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

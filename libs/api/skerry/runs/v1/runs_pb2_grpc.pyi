@@ -39,8 +39,9 @@ class RunServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RunServiceAsyncStub: ...
     ApplyRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ApplyRunRequest, _runs_pb2.Run]
-    """Starts a run. ALREADY_EXISTS if a task of that name is active, INVALID_ARGUMENT for a bad
-    spec, FAILED_PRECONDITION if no fleet could ever hold it.
+    """Starts a run, or changes the active service of that name. ALREADY_EXISTS if any other run of
+    that name is active, INVALID_ARGUMENT for a bad spec, FAILED_PRECONDITION if no fleet could ever
+    hold it.
     """
     PlanRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.PlanRunRequest, _plan_pb2.Plan]
     """Says where a run would be placed now, at what price, and why not elsewhere. Changes nothing.
@@ -66,6 +67,10 @@ class RunServiceStub:
     """Sends an attempt's standard output and standard error, as one stream of exact bytes."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ListEventsRequest, _runs_pb2.ListEventsResponse]
     """Lists what happened to one run or in the whole project, newest first."""
+    RollbackRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.RollbackRunRequest, _runs_pb2.Run]
+    """Takes a service back to an earlier revision. The settings that change in place stay."""
+    ListRevisions: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ListRevisionsRequest, _runs_pb2.ListRevisionsResponse]
+    """Lists a run's revisions, newest first."""
 
 @_typing.type_check_only
 class RunServiceAsyncStub(RunServiceStub):
@@ -77,8 +82,9 @@ class RunServiceAsyncStub(RunServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ApplyRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.ApplyRunRequest, _runs_pb2.Run]  # type: ignore[assignment]
-    """Starts a run. ALREADY_EXISTS if a task of that name is active, INVALID_ARGUMENT for a bad
-    spec, FAILED_PRECONDITION if no fleet could ever hold it.
+    """Starts a run, or changes the active service of that name. ALREADY_EXISTS if any other run of
+    that name is active, INVALID_ARGUMENT for a bad spec, FAILED_PRECONDITION if no fleet could ever
+    hold it.
     """
     PlanRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.PlanRunRequest, _plan_pb2.Plan]  # type: ignore[assignment]
     """Says where a run would be placed now, at what price, and why not elsewhere. Changes nothing.
@@ -104,6 +110,10 @@ class RunServiceAsyncStub(RunServiceStub):
     """Sends an attempt's standard output and standard error, as one stream of exact bytes."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_runs_pb2.ListEventsRequest, _runs_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists what happened to one run or in the whole project, newest first."""
+    RollbackRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.RollbackRunRequest, _runs_pb2.Run]  # type: ignore[assignment]
+    """Takes a service back to an earlier revision. The settings that change in place stay."""
+    ListRevisions: _aio.UnaryUnaryMultiCallable[_runs_pb2.ListRevisionsRequest, _runs_pb2.ListRevisionsResponse]  # type: ignore[assignment]
+    """Lists a run's revisions, newest first."""
 
 class RunServiceServicer(metaclass=_abc_1.ABCMeta):
     """Applies, follows and stops runs.
@@ -118,8 +128,9 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _runs_pb2.ApplyRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.Run, _abc.Awaitable[_runs_pb2.Run]]:
-        """Starts a run. ALREADY_EXISTS if a task of that name is active, INVALID_ARGUMENT for a bad
-        spec, FAILED_PRECONDITION if no fleet could ever hold it.
+        """Starts a run, or changes the active service of that name. ALREADY_EXISTS if any other run of
+        that name is active, INVALID_ARGUMENT for a bad spec, FAILED_PRECONDITION if no fleet could ever
+        hold it.
         """
 
     @_abc_1.abstractmethod
@@ -205,5 +216,21 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.ListEventsResponse, _abc.Awaitable[_runs_pb2.ListEventsResponse]]:
         """Lists what happened to one run or in the whole project, newest first."""
+
+    @_abc_1.abstractmethod
+    def RollbackRun(
+        self,
+        request: _runs_pb2.RollbackRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.Run, _abc.Awaitable[_runs_pb2.Run]]:
+        """Takes a service back to an earlier revision. The settings that change in place stay."""
+
+    @_abc_1.abstractmethod
+    def ListRevisions(
+        self,
+        request: _runs_pb2.ListRevisionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.ListRevisionsResponse, _abc.Awaitable[_runs_pb2.ListRevisionsResponse]]:
+        """Lists a run's revisions, newest first."""
 
 def add_RunServiceServicer_to_server(servicer: RunServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

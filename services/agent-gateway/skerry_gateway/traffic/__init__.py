@@ -1,0 +1,1 @@
+"""Getting requests to services' replicas, by way of Envoy."""

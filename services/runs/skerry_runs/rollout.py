@@ -1,0 +1,49 @@
+"""How many of a service's replicas to start and to stop, within its surge and its ready floor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from skerry.runs.v1.spec_pb2 import ReplicaAllowance, Rollout
+from skerry_runs.victims import Cut, Replica
+
+DEFAULT_SURGE: Final = ReplicaAllowance(percent=25)
+
+
+@dataclass(frozen=True)
+class Goal:
+    revision: int
+    count: int
+    surge: int
+    unavailable: int
+
+    @property
+    def ready_floor(self) -> int:
+        return max(0, self.count - self.unavailable)
+
+
+@dataclass(frozen=True)
+class Step:
+    starts: int
+    cuts: Sequence[Cut]
+
+
+def goal_of(revision: int, count: int, settings: Rollout) -> Goal:
+    extra = settings.max_surge if settings.HasField("max_surge") else DEFAULT_SURGE
+    surge = extra.count or -(-count * extra.percent // 100)
+    unavailable = settings.max_unavailable.count or count * settings.max_unavailable.percent // 100
+    # A percentage may be rounded down to nothing, and then no replica could ever be replaced.
+    return Goal(revision, count, surge, unavailable if surge else max(1, unavailable))
+
+
+def plan(goal: Goal, replicas: Sequence[Replica]) -> Step:
+    new = [one for one in replicas if not one.leaving and one.revision == goal.revision]
+    old = [one for one in replicas if not one.leaving and one.revision != goal.revision]
+    starts = goal.count - len(new)
+    if any(one.revision != goal.revision for one in replicas):
+        # One that is leaving still holds its GPUs, so it uses up surge.
+        starts = min(starts, goal.count + goal.surge - len(replicas))
+    lacking = max(0, goal.ready_floor - sum(one.ready for one in new))
+    kept = min(lacking, sum(one.ready for one in old))
+    cuts = [Cut(old, len(old) - kept), Cut(new, len(new) - goal.count)]
+    return Step(max(0, starts), [cut for cut in cuts if cut.count > 0])

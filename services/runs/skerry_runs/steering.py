@@ -1,0 +1,40 @@
+"""Steering runs: load a batch under its locks, decide, and commit."""
+
+from skerry_chassis.transaction import Transaction
+from skerry_chassis.work import Batch
+from skerry_runs import routes, victims
+from skerry_runs.crew_store import Crews
+from skerry_runs.model import FINISHED, Queue
+from skerry_runs.rollbacks import roll_back
+from skerry_runs.serving import Serving
+from skerry_runs.specs import Specs
+
+
+async def steer(specs: Specs, batch: Batch) -> None:
+    items = {item.key: item for item in batch.items}
+    async with batch.transaction() as tx:
+        store = Crews(tx)
+        crews = [crew for crew in await store.lock(batch.keys) if crew.run.status not in FINISHED]
+        spec_of = await specs.of_runs([crew.run for crew in crews], tx)
+        services = [Serving(one, one.service, spec_of[one.run.id]) for one in crews if one.service]
+        await _steer_services(tx, store, specs, services)
+        for crew in crews:
+            store.save(crew)
+            if crew.due_time and crew.run.status not in FINISHED:
+                items[crew.run.id].revisit((crew.due_time - crew.now).total_seconds())
+
+
+async def _steer_services(
+    tx: Transaction, store: Crews, specs: Specs, services: list[Serving]
+) -> None:
+    for one in services:
+        if failure := one.review():
+            await roll_back(tx, specs, one, failure)
+    cuts = [cut for one in services for cut in one.plan()]
+    hosts = {replica.host for cut in cuts for replica in cut.candidates if replica.host}
+    chosen = victims.choose(cuts, await store.jobs_on(hosts))
+    for one in services:
+        one.act(chosen)
+        one.crew.service, route = routes.publish(one.crew, one.service, one.spec)
+        if route:
+            tx.wake(Queue.ROUTE, route.run_id, route)
