@@ -1,4 +1,4 @@
-"""`make demo`: run a task and roll a service out on a Skerry of its own, and leave nothing behind."""
+"""`make demo`: a task and a rollout, on a Skerry of its own that leaves nothing behind."""
 
 import json
 import os

@@ -28,7 +28,9 @@ NGINX = (
     "daemon off; master_process off; pid pid; error_log stderr; events {} http { access_log off; "
     "keepalive_requests 1000000; server { listen 127.0.0.1:$PORT; return 200 ok; } }"
 )
-_WRITES = "SELECT CAST(CAST(pg_snapshot_xmax(pg_current_snapshot()) AS text) AS bigint)"
+_WRITES = "SELECT CAST(sum(n_tup_ins + n_tup_upd + n_tup_del) AS bigint) FROM pg_stat_user_tables"
+# PostgreSQL counts a write within this long.
+_COUNTING_SECONDS = 12
 
 
 def measure(system):
@@ -157,12 +159,12 @@ def own_start(app):
 
 
 def steady_writes(system):
-    """Any write, or lock on a row, takes a transaction ID."""
     with App(system, replicas=5, probes=[PROBE]) as app:
         assert len(ready(app.roll())) == 5
         until(lambda: not system.sql("SELECT 1 FROM runs.work"), "the queues to empty")
+        time.sleep(_COUNTING_SECONDS)
         ((before,),) = system.sql(_WRITES)
-        time.sleep(QUIET_SECONDS)
+        time.sleep(QUIET_SECONDS + _COUNTING_SECONDS)
         ((after,),) = system.sql(_WRITES)
     note = f"5 replicas probed every second, for {QUIET_SECONDS} s"
     return Figure("Database writes under steady probes", after - before, "", 0, note)

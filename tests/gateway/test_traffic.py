@@ -84,9 +84,12 @@ async def test_held_requests_are_bounded_in_number_and_in_time(tmp_path, monkeyp
     hold = holder.Holder(tmp_path.relative_to(tmp_path) / "hold.sock", lambda: None)
     await hold.open()
 
+    writers = []
+
     async def ask():
         reader, writer = await asyncio.open_unix_connection("hold.sock")
         writer.write(b"GET / HTTP/1.1\r\n\r\n")
+        writers.append(writer)
         return reader, writer
 
     waiting = [await ask(), await ask()]
@@ -99,3 +102,5 @@ async def test_held_requests_are_bounded_in_number_and_in_time(tmp_path, monkeyp
     assert b"did not start in time" in await (await ask())[0].readuntil(b"}}")
     hold.close()
     assert (await waiting[0][0].readline()).startswith(b"HTTP/1.1 503")
+    for writer in writers:
+        writer.close()

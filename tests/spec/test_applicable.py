@@ -23,6 +23,7 @@ tags: {team: a}
     "text",
     [
         FULL,
+        SERVICE,
         SSH_FLEET,
         CLOUD_FLEET,
         CLOUD_FLEET + RENTAL,
@@ -41,7 +42,7 @@ def test_what_is_built_and_values_that_ask_for_nothing_pass(text):
 @pytest.mark.parametrize(
     ("text", "fields"),
     [
-        (SERVICE, ["type"]),
+        (SERVICE + "retry: true", ["retry"]),
         (CLOUD_FLEET + "retry: true", ["retry"]),
         (TASK + "image: a\nmax_cost: 1\nretry: true", ["retry", "max_cost"]),
         (TASK + "spot_policy: spot\nnodes: 2", ["nodes"]),

@@ -41,6 +41,7 @@ class Sshd:
     `ordinary_user`: log in as a user who is not root.
     `env`: more variables for its sessions. `bin` always comes first on their PATH.
     `python`: the interpreter that is its `python3`. With None, its PATH is only `bin`.
+    `place`: where in a `Network` it is, instead of on loopback.
     `settings`: sshd_config keywords and their values.
     """
 
@@ -52,6 +53,7 @@ class Sshd:
         python=sys.executable,
         settings=None,
         shell="/bin/bash",
+        place=None,
     ):
         self._program = shutil.which("sshd", path=f"{os.environ['PATH']}:{SYSTEM_PATH}")
         if not self._program:
@@ -64,6 +66,7 @@ class Sshd:
         self.env = dict(env or {})
         self.settings = dict(settings or {})
         self._python, self._shell = python, shell
+        self._place, self.address = place, place.address if place else "127.0.0.1"
         self._mounts = []
         self._listener = None
 
@@ -102,7 +105,7 @@ class Sshd:
     def fleet_entry(self):
         """An item of `ssh_config.hosts`, or a `proxy_jump`."""
         return {
-            "hostname": "127.0.0.1",
+            "hostname": self.address,
             "port": self.port,
             "user": self.user,
             "identity_file": str(self.key_file),
@@ -127,6 +130,8 @@ class Sshd:
             Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)
             wrapper = ["unshare", "--mount", "sh", "-c", _MOUNT_AND_RUN, "sh", *self._mounts, "--"]
             command = wrapper + command
+        if self._place:
+            command = ["nsenter", f"--net={self._place.netns}", *command]
         self._listener = listener = subprocess.Popen(command, stdin=subprocess.DEVNULL)
         until(lambda: listener.poll() is not None or "listening" in self.log.read_text(), "sshd")
         assert listener.poll() is None, self.log.read_text()
@@ -222,7 +227,7 @@ class Sshd:
         env = {"SKERRY_AGENT_DIR": self.agent_dir, **self.env}
         env["PATH"] = f"{self.bin}:{path}".rstrip(":")
         settings = {
-            "ListenAddress": f"127.0.0.1:{self.port}",
+            "ListenAddress": f"{self.address}:{self.port}",
             "HostKey": self.folder / "host_key",
             "AuthorizedKeysFile": self.folder / "key.pub",
             "PidFile": "none",

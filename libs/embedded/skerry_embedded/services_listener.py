@@ -70,7 +70,12 @@ def _filters() -> list[Json]:
             "filters.http.local_ratelimit.v3.LocalRateLimit",
             stat_prefix=data_plane.LIMIT_FILTER,
         ),
-        extension("envoy.filters.http.router", "filters.http.router.v3.Router"),
+        extension(
+            "envoy.filters.http.router",
+            "filters.http.router.v3.Router",
+            dynamic_stats=False,
+            suppress_envoy_headers=True,
+        ),
     ]
 
 

@@ -70,6 +70,9 @@ class Identities:
 
     async def policy(self) -> Policy:
         """The present policy, which callers share and must not alter."""
+        ((version,),) = await self.database.execute(select(installation.c.policy_version))
+        if version == self._policy.version:
+            return self._policy
         async with self.database.transaction() as tx:
             # The lock holds changes back, so that all the tables are read at one version.
             counter = select(installation.c.policy_version).with_for_update(read=True)

@@ -36,11 +36,14 @@ class WaysIn:
 
     def by_path(self) -> list[Json]:
         prefix = f"/services/{self.rules.project}/{self.rules.name}"
-        route = self._route({"path_separated_prefix": prefix}, prefix, "", self.rules.auth)
-        if self.rules.strip_prefix:
-            route["route"]["regex_rewrite"] = _rewrite(f"^{prefix}/?", "/")
+        routes = [
+            self._route(match, prefix, "", self.rules.auth)
+            for match in ({"prefix": f"{prefix}/"}, {"path": prefix})
+        ]
+        for route in routes if self.rules.strip_prefix else ():
+            route["route"]["prefix_rewrite"] = "/"
             route["request_headers_to_add"] = [_header("x-forwarded-prefix", prefix)]
-        return _by_method(route)
+        return [*_by_method(routes[0]), *_by_method(routes[1])]
 
     def by_host(self, domain: str) -> Json:
         name = f"{self.rules.name}.{self.rules.project}.{domain}"
@@ -131,10 +134,6 @@ def _retries(conditions: str) -> Json:
         "retry_host_predicate": [_ANOTHER_REPLICA],
         "host_selection_retry_max_attempts": 10,
     }
-
-
-def _rewrite(pattern: str, substitution: str) -> Json:
-    return {"pattern": {"regex": pattern}, "substitution": substitution}
 
 
 def _header(name: str, value: str) -> Json:
