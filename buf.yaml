@@ -14,3 +14,4 @@ lint:
     RPC_REQUEST_STANDARD_NAME:
       - proto/skerry/fleets/v1/internal.proto
       - proto/skerry/gateway/v1/internal.proto
+      - proto/skerry/gateway/v1/routes.proto

@@ -22,7 +22,7 @@ OUTSIDER = {
 VIEWER = OUTSIDER | {
     *("GetRun", "ListRuns", "WatchRun", "ListJobs", "ListAttempts", "StreamLogs", "ListEvents"),
     *("ListSecrets", "GetFleet", "ListFleets", "WatchFleet", "BatchGetRunCosts", "ListMembers"),
-    *("PlanRun", "ExplainRun", "PlanFleet", "ListOffers", "ListRevisions"),
+    *("PlanRun", "ExplainRun", "PlanFleet", "ListOffers", "ListRevisions", "ListJobMetrics"),
 }
 MEMBER = VIEWER | {
     *("ApplyRun", "StopRun", "SetSecret", "DeleteSecret", "GetUploadLimits", "WriteUpload"),

@@ -7,7 +7,17 @@ import tempfile
 
 import pytest
 
-from tests.bench import containers, elastic, footprint, plans, scheduler, services, ssh, tasks
+from tests.bench import (
+    containers,
+    elastic,
+    footprint,
+    long_work,
+    plans,
+    scheduler,
+    services,
+    ssh,
+    tasks,
+)
 from tests.support.system import System
 
 BENCHMARKS = {
@@ -19,6 +29,7 @@ BENCHMARKS = {
     "scheduler": scheduler.measure,
     "elastic": elastic.measure,
     "services": services.measure,
+    "long_work": long_work.measure,
 }
 
 

@@ -20,13 +20,20 @@ def measure(system):
 
     burst(system, 100)  # Idle after work, when pools and caches are full.
     time.sleep(20)
-    roots = [psutil.Process(system.json("status")["pid"]), psutil.Process(system.pid("shim"))]
-    before = cpu_seconds(roots)
-    time.sleep(IDLE_SECONDS)
-    share = (cpu_seconds(roots) - before) / IDLE_SECONDS * 100
+    roots, share = roots_of(system), idle_percent(system)
     yield Figure("Idle CPU, all processes", share, "%", 1, f"of one core, over {IDLE_SECONDS} s")
     sizes = list(of_each(roots, lambda process: process.memory_full_info().pss))
     yield Figure("Idle memory, all processes", sum(sizes) / 1e6, "MB", 550, f"PSS of {len(sizes)}")
+
+
+def roots_of(system):
+    return [psutil.Process(system.json("status")["pid"]), psutil.Process(system.pid("shim"))]
+
+
+def idle_percent(system):
+    before = cpu_seconds(roots := roots_of(system))
+    time.sleep(IDLE_SECONDS)
+    return (cpu_seconds(roots) - before) / IDLE_SECONDS * 100
 
 
 def cpu_seconds(roots):

@@ -28,7 +28,10 @@ NGINX = (
     "daemon off; master_process off; pid pid; error_log stderr; events {} http { access_log off; "
     "keepalive_requests 1000000; server { listen 127.0.0.1:$PORT; return 200 ok; } }"
 )
-_WRITES = "SELECT CAST(sum(n_tup_ins + n_tup_upd + n_tup_del) AS bigint) FROM pg_stat_user_tables"
+_WRITES = (
+    "SELECT CAST(sum(n_tup_ins + n_tup_upd + n_tup_del) AS bigint) FROM pg_stat_user_tables "
+    "WHERE relname NOT IN ('samples', 'latest_readings')"  # Every running job is sampled.
+)
 # PostgreSQL counts a write within this long.
 _COUNTING_SECONDS = 12
 

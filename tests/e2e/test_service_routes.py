@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import openai
 import pytest
 
+from skerry.errors import InvalidArgumentError
 from tests.support.serving import PROBE, App, http_client
 from tests.support.system import PRICED, System, unique_name
 from tests.support.waiting import until
@@ -76,9 +77,9 @@ def test_auth_and_the_prefix_change_in_place(system, app):
         open_.roll()
         pid = open_.get().json()["pid"]
 
-        open_.apply(auth=False, strip_prefix=False)
+        open_.roll(auth=False, strip_prefix=False)
 
-        answer = until(lambda: (reply := http.get(open_.url + "x")).is_success and reply.json())
+        answer = http.get(open_.url + "x").raise_for_status().json()
         assert (answer["pid"], open_.run().revision) == (pid, 1)
         assert answer["path"] == f"/services/main/{open_.name}/x"
         assert answer["headers"]["authorization"] == "Bearer its-own-key"
@@ -105,6 +106,9 @@ def test_the_longest_prefixs_limit_applies_to_each_caller_by_every_way_in(system
         assert [ask("a"), ask("a"), ask("b")] == [200, 429, 200]
         assert app.get("v1/x", headers={"x-team": "b"}).status_code == 429
         assert [app.get("v1/x").status_code for _ in range(2)] == [200, 429]
+        assert app.get("/v1//x", headers={"x-team": "b"}).status_code == 429
+        with pytest.raises(InvalidArgumentError, match="more than 16"):
+            app.apply(rate_limits=[{"prefix": f"/{n}", "rps": 1} for n in range(17)])
 
 
 def test_a_websocket_is_passed_through(system, app):
@@ -158,3 +162,26 @@ def test_the_openai_client_streams_from_the_model_that_it_names(system, app):
         assert send(8).raise_for_status().json()["path"] == "/api/v1/embeddings"
         assert send(32).status_code == 413
         assert app.http.post(f"{base}/embeddings", content="{").status_code == 404
+
+
+def test_during_a_rollout_each_model_is_served_only_by_its_own_revision(system):
+    with App(system, model="old", replicas=2, probes=[PROBE]) as app:
+        url = f"{app.roll().service.model_url}/embeddings"
+
+        def answers(model):
+            replies = (app.http.post(url, json={"model": model}) for _ in range(20))
+            return {one.json().get("version", one.status_code) for one in replies}
+
+        app.tell("fail", "v2")
+        app.apply({"VERSION": "v2"}, model="new", rollout={"max_surge": 2})
+        until(lambda: answers("new") == {503})
+        assert answers("old") == {"v1"}
+
+        app.tell("fail", "v2-3")
+        app.relieve("fail", "v2")
+        app.until(lambda run: run.service.updated_replicas == 1)
+        assert (answers("old"), answers("new")) == ({"v1"}, {"v2"})
+
+        app.relieve("fail", "v2-3")
+        app.settled()
+        assert (answers("old"), answers("new")) == ({404}, {"v2"})

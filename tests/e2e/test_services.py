@@ -202,9 +202,9 @@ def test_a_service_wakes_from_zero_follows_its_load_and_sleeps_again(system):
     scaling = {"metric": "rps", "target": 0.5, "window": "30s", "scale_up_delay": 0}
     with App(system, replicas="0..2", scaling={**scaling, "scale_down_delay": 0}) as app:
         app.tell("fail")
-        app.apply(probes=[PROBE])
+        app.apply(probes=[PROBE], model="sleepy")
         assert app.until(lambda run: run.status == api.RUN_STATUS_WAITING).jobs == []
-        until(lambda: app.http.get(app.url, headers={"authorization": ""}).status_code == 401)
+        assert app.http.get(app.url, headers={"authorization": ""}).status_code == 401
         assert app.run().jobs == []
 
         with ThreadPoolExecutor(5) as pool:
@@ -218,4 +218,5 @@ def test_a_service_wakes_from_zero_follows_its_load_and_sleeps_again(system):
             app.settled(2)
             load.goes_on()
         assert live(app.until(lambda run: run.status == api.RUN_STATUS_WAITING)) == []
-        assert app.get().status_code == 200
+        ask = {"url": f"{app.run().service.model_url}/embeddings", "json": {"model": "sleepy"}}
+        assert app.http.post(**ask).status_code == 200

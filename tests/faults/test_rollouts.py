@@ -27,6 +27,7 @@ def fleet(system):
     with Sshd() as first, Sshd() as second:
         behind = {**second.fleet_entry(), "proxy_jump": first.fleet_entry()}
         with SshFleet(system, first, behind) as fleet:
+            fleet.last_host = second
             yield fleet
 
 
@@ -122,6 +123,34 @@ def test_a_killed_master_and_a_killed_envoy_come_back(system, app):
 
     system.until_replaced("envoy", system.kill("envoy"))
 
+    until(lambda: app.get().status_code == 200)
+
+
+def test_a_replica_whose_host_is_cut_off_is_not_ready_and_is_the_first_to_go(app, fleet):
+    near = fleet.instances()[0].name
+    try:
+        fleet.last_host.cut()
+        run = app.until(lambda run: len(ready(run)) == 1)
+        assert "cannot reach" in run.message
+        with Load(app) as load:
+            app.apply(replicas=1)
+            run = app.until(
+                lambda run: any(job.status == api.JOB_STATUS_STOPPING for job in run.jobs)
+            )
+            load.goes_on()
+        assert [job.attempts[-1].instance for job in ready(run)] == [near]
+    finally:
+        fleet.last_host.restore()
+    app.settled(1)
+
+
+def test_a_service_answers_as_soon_as_the_server_is_up_again(system, app):
+    system.down()
+    until(lambda: not masters(system))
+    system.up()
+    app.url = app.run().url
+
+    assert app.get().status_code in (200, 503)
     until(lambda: app.get().status_code == 200)
 
 

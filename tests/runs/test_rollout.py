@@ -265,6 +265,47 @@ def test_a_revision_that_crashes_soon_after_it_was_ready_is_rolled_back(age, rev
     assert world.crew.run.revision == revision
 
 
+@pytest.mark.parametrize("is_fatal", [False, True])
+def test_the_old_revision_recovers_from_a_mishap_while_the_new_one_is_not_ready(is_fatal):
+    world = World()
+    world.settle()
+    world.apply()
+    warming(world, 20)
+    old, _ = world.active()
+
+    world.end(old) if is_fatal else world.probe(old, failures=3)
+    for _ in range(8):
+        world.wait(1)
+        [world.advance(task) for task in world.active() if task.job.revision == 1]
+
+    assert [(one.revision, one.ready) for one in world.census()] == [(1, True), (2, False)]
+
+
+def test_an_old_replica_that_is_not_ready_makes_way_on_a_full_fleet():
+    world = World()
+    world.settle()
+    world.apply()
+    old, new = world.active()
+    world.crew.put(progress.allocation_changed(new, AllocationUpdate(waiting="Full."), NOON))
+
+    world.probe(old, failures=3)
+    world.steer()
+
+    assert [one.leaving for one in world.census()] == [True, False]
+
+
+def test_an_interruption_starts_the_deadline_anew():
+    world = World()
+    world.settle()
+    world.apply()
+    warming(world, 500)
+
+    world.end(world.active()[1], ExitCause.EXIT_CAUSE_INTERRUPTED)
+    warming(world, 500)
+
+    assert world.crew.run.revision == 2
+
+
 def test_without_auto_rollback_a_crashing_revision_stalls_and_backs_off():
     world = World()
     world.settle()

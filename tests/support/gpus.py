@@ -28,6 +28,10 @@ def card(index, **fields):
         "ecc.errors.uncorrected.volatile.total": "0",
         "mig.mode.current": "Disabled",
         "remapped_rows.failure": "No",
+        "utilization.gpu": "97",
+        "memory.used": "40960",
+        "temperature.gpu": "61",
+        "power.draw": "512.25",
         **fields,
     }
 

@@ -152,9 +152,12 @@ class Sshd:
 
     def reboot(self):
         """Kill the agent and its jobs with no warning, and come back."""
+        self.power_off()
+        self.restore()
+
+    def power_off(self):
         self.cut()
         self._kill_agent()
-        self.restore()
 
     def change_host_key(self, kind="ed25519"):
         self.cut()

@@ -8,7 +8,11 @@ import sys
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
-PACKAGES = {"grpcurl": "grpcurl 1.9.*", "curl": "curl 8.*", "python3.9": "python 3.9.*"}
+PACKAGES = {
+    "grpcurl": "grpcurl 1.9.*",
+    "curl": "curl 8.*",
+    "python3.9": "python 3.9.*",
+}
 
 _INSTALL = """
 import asyncio, os, sys
@@ -23,6 +27,16 @@ async def main(package, prefix):
 asyncio.run(main(*sys.argv[1:]))
 os._exit(0)
 """
+
+
+def torch_programs():
+    """The folder of `torchrun`, in an environment of its own."""
+    prefix = REPOSITORY / ".tools" / "torch"
+    if not (prefix / ".complete").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", prefix], check=True)
+        subprocess.run([prefix / "bin/pip", "install", "--quiet", "torch==2.13.0"], check=True)
+        (prefix / ".complete").touch()
+    return prefix / "bin"
 
 
 @functools.cache

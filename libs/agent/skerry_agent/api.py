@@ -12,6 +12,7 @@ from skerry_agent import clock, output, protocol, requests, wire
 from skerry_agent.attempt import Attempt
 from skerry_agent.events import EventStreams
 from skerry_agent.roster import LacksUploads, Roster
+from skerry_agent.sampler import Sampler
 from skerry_agent.shimlog import note
 from skerry_agent.survey import Survey
 
@@ -28,6 +29,7 @@ class Api:
         self._survey = survey
         self._roster = roster
         self._events = events
+        self._sampler = Sampler()
 
     async def serve(self, peer: socket.socket) -> None:
         connection = wire.Connection(peer)
@@ -68,6 +70,9 @@ class Api:
             reply = await self._survey.facts()
         elif route == ("POST", protocol.COMMANDS_PATH):
             reply = await self._apply(requests.parse_commands(request.body))
+        elif route == ("POST", protocol.SAMPLES_PATH):
+            interval = requests.parse_samples(request.body)["interval_ms"] / 1000
+            reply = await self._sampler.take(list(self._roster.attempts.values()), interval)
         elif route == ("POST", protocol.FORGET_PATH):
             await self._roster.forget(requests.parse_forget(request.body)["attempt_ids"])
         else:
@@ -77,6 +82,8 @@ class Api:
     async def _apply(self, commands: protocol.Commands) -> protocol.CommandsReply:
         anchor = clock.anchor_at(commands["now_us"])
         self._roster.age_tombstones(commands["now_us"])
+        for attempt_id in self._roster.attempts.keys() & commands.get("releases", []):
+            self._roster.attempts[attempt_id].release()
         # Stops first, so that an attempt that is in both lists never starts.
         steps = [(s["attempt_id"], self._roster.stop(s, anchor)) for s in commands["stops"]]
         steps += [(s["attempt_id"], self._roster.start(s, anchor)) for s in commands["starts"]]

@@ -10,8 +10,9 @@ from typing import Any
 
 from skerry_agent import clock, container_sweep, launcher, link, orphans
 from skerry_agent.attempt_log import AttemptLog
+from skerry_agent.job_context import Subject
 from skerry_agent.journal import Ending, Journal, StopOrder, never_started
-from skerry_agent.protocol import Health, State
+from skerry_agent.protocol import AT_GATE, Health, State
 from skerry_agent.shimlog import note
 
 _REBOOTED = "The host restarted while the job was running. Run it again."
@@ -45,10 +46,11 @@ class Attempt:
         self._anchor = anchor = journal.anchor.read()
         self._received_us = anchor["now_us"] if anchor else None
         self._started_us: int | None = None
-        self._labels = journal.labels.read()
+        self.labels = journal.labels.read()
         self._working_dir = ""
         self._progress = ""
         self._health: Health | None = None
+        self.subject: Subject | None = None
         self._link: socket.socket | None = None
         self._stop: StopOrder | None = None
         self._is_interrupted = False
@@ -83,10 +85,11 @@ class Attempt:
             "end_estimated": ending["end_estimated"] if ending else False,
             "log_size": self.log.size,
             "log_acked": self.log.acked,
-            "labels": self._labels,
+            "labels": self.labels,
             "working_dir": self._working_dir,
             "progress": "" if ending or self._is_running else self._progress,
             "health": None if ending else self._health,
+            "at_gate": self._progress == AT_GATE and not (ending or self._is_running),
         }
 
     def stop(self, order: StopOrder) -> None:
@@ -95,6 +98,13 @@ class Attempt:
             self._stop = order
             link.tell(self._link, link.STOP, order["abort"])
         self.journal.stop.write(self._stop)
+
+    def release(self) -> None:
+        """It is not journaled: the caller repeats it until the attempt runs."""
+        link.tell(self._link, link.RELEASE)
+
+    def end_for_idleness(self, why: str) -> None:
+        link.tell(self._link, link.IDLE, why)
 
     def interrupt(self) -> None:
         self._is_interrupted = True
@@ -156,6 +166,8 @@ class Attempt:
         elif name == link.HEALTH:
             self._health = arguments[0]
             self._on_change(self.id)
+        elif name == link.SUBJECT:
+            self.subject = arguments[0]
         elif name == link.GREW:
             self.log.size = max(self.log.size, arguments[0])
             self._on_change(self.id)

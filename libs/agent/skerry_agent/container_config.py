@@ -46,8 +46,8 @@ class Blueprint:
         self.env = _environment(start, container)
         # Paths in the container, each of which has its staged content under `work`.
         self.input_mounts: list[str] = []
-        # A port of the container's, and the one on the host's loopback that leads to it.
-        self.published: tuple[int, int] | None = None
+        # For ports of the container's, those on the host's loopback that lead to them.
+        self.published: dict[int, int] = {}
 
     def with_init(self) -> dict[str, Any]:
         # NVIDIA's runtime reads its settings from the configuration.
@@ -103,10 +103,10 @@ class Blueprint:
         }
 
     def _port_bindings(self) -> dict[str, list[dict[str, str]]]:
-        if self.published is None:
-            return {}
-        inner, outer = self.published
-        return {f"{inner}/tcp": [{"HostIp": "127.0.0.1", "HostPort": str(outer)}]}
+        return {
+            f"{inner}/tcp": [{"HostIp": "127.0.0.1", "HostPort": str(outer)}]
+            for inner, outer in self.published.items()
+        }
 
     def _host_config(self) -> dict[str, Any]:
         container = self.container

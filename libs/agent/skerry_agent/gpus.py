@@ -1,7 +1,8 @@
-"""Finding the host's GPUs with their makers' tools. Those may hang, so each gets a deadline."""
+"""Finding and sampling GPUs with their makers' tools. Those may hang, so each gets a deadline."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import shutil
@@ -9,7 +10,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from skerry_agent.protocol import Gpu
+from skerry_agent.protocol import Gpu, GpuSample
 
 TOOL_SECONDS = 8
 
@@ -26,6 +27,7 @@ _QUERIES = (
     (*_BASIC_FIELDS, _ECC),
     _BASIC_FIELDS,
 )
+_USE_FIELDS = ("uuid", "utilization.gpu", "memory.used", "temperature.gpu", "power.draw")
 _NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
 
 
@@ -47,6 +49,35 @@ class GpuFinder:
             except (ToolFailed, OSError) as error:
                 problems.append(f"{tool} failed: {error}. Check the GPUs and their driver.")
         return found, " ".join(problems)
+
+    def sample(self) -> dict[str, GpuSample]:
+        """By ID. A GPU that its tool says nothing of is missing."""
+        found: list[GpuSample] = []
+        for tool, look in (("nvidia-smi", self._nvidia_use), ("amd-smi", self._amd_use)):
+            with contextlib.suppress(ToolFailed, OSError):
+                found += look() if shutil.which(tool) else []
+        return {one["id"]: one for one in found}
+
+    def _nvidia_use(self) -> list[GpuSample]:
+        query = f"--query-gpu={','.join(_USE_FIELDS)}"
+        _, output = self._run("nvidia-smi", query, "--format=csv,noheader,nounits")
+        rows = ([cell.strip() for cell in line.split(",")] for line in output.splitlines())
+        return [_sample(*row) for row in rows if len(row) == len(_USE_FIELDS)]
+
+    def _amd_use(self) -> list[GpuSample]:
+        _, static = self._run("amd-smi", "static", "--json", "--asic", "--vram", "--bus")
+        ids = {_at(card, "gpu"): _amd_gpu(card, "")["id"] for card in _amd_cards(static)}
+        parts = ("--usage", "--mem-usage", "--temperature", "--power")
+        return [
+            _sample(
+                ids.get(_at(card, "gpu"), ""),
+                _at(card, "usage", "gfx_activity", "value"),
+                _at(card, "mem_usage", "used_vram", "value"),
+                _at(card, "temperature", "hotspot", "value"),
+                _at(card, "power", "socket_power", "value"),
+            )
+            for card in _amd_cards(self._run("amd-smi", "metric", "--json", *parts)[1])
+        ]
 
     def _nvidia(self) -> list[Gpu]:
         for fields in _QUERIES:
@@ -144,6 +175,21 @@ def _amd_gpu(card: Mapping[str, Any], uncorrectable: str) -> Gpu:
         "memory_gb": _gb(_at(card, "vram", "size", "value")),  # It says MB, and means MiB.
         "compute_capability": "",
         "problem": _ecc_problem(uncorrectable),
+    }
+
+
+def _sample(id_: str, percent: str, mebibytes: str, celsius: str, watts: str) -> GpuSample:
+    def amount(text: str) -> float | None:
+        number = _NUMBER.match(text)
+        return float(number[0]) if number else None
+
+    memory = amount(mebibytes)
+    return {
+        "id": id_,
+        "utilization_percent": amount(percent),
+        "memory_bytes": None if memory is None else round(memory * 2**20),
+        "temperature_celsius": amount(celsius),
+        "power_watts": amount(watts),
     }
 
 

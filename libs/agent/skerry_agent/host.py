@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from skerry_agent.folder import Folder, replace_file
 from skerry_agent.gpus import GpuFinder
 
 STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_BRIDGES = ("docker", "br-", "veth", "virbr", "cni", "podman")
+_SIOCGIFADDR = 0x8915
 
 
 def known_identity(folder: Folder) -> str:
@@ -47,7 +51,17 @@ def describe(folder: Folder, host_id: str, finder: GpuFinder) -> protocol.Host:
         "docker_problem": docker.probe(),
         "pythons": sorted(toolchains.pythons()),
         "nvcc": bool(toolchains.nvcc()),
+        "addresses": list(_addresses()),
     }
+
+
+def _addresses() -> Iterator[str]:
+    with contextlib.suppress(OSError), socket.socket() as handle:
+        for _, name in socket.if_nameindex():
+            if name != "lo" and not name.startswith(_BRIDGES):
+                with contextlib.suppress(OSError):  # It has no IPv4 address.
+                    reply = fcntl.ioctl(handle, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))
+                    yield socket.inet_ntoa(reply[20:24])
 
 
 class Cgroups:

@@ -1,8 +1,10 @@
-"""What a session needs to know in order to join a running job."""
+"""What others need to know in order to join or to sample a running job."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
+
+from skerry_agent.protocol import Watch
 
 
 class JobContext(NamedTuple):
@@ -18,3 +20,15 @@ class JobContext(NamedTuple):
     container_id: str
     host_network: bool
     docker_socket: str
+
+
+class Subject(TypedDict):
+    """What the shim needs in order to sample a running job."""
+
+    # The job is this process and all below it. 0 if the agent cannot see it.
+    pid: int
+    # Whether that is the runner, whose own use is not the job's.
+    is_runner: bool
+    gpus: list[str]
+    # Its port is the one on the host's loopback.
+    watch: Watch | None

@@ -16,6 +16,8 @@ from typing import Any, Final
 START: Final = "start"  # with the Start and the Anchor
 STOP: Final = "stop"  # with whether to abort
 INTERRUPT: Final = "interrupt"
+RELEASE: Final = "release"
+IDLE: Final = "idle"  # with why the job is to end
 WATCH: Final = "watch"  # with a size: say GREW, once, when the output is longer
 
 # To the shim. A runner tells of its end by journaling it and closing the link.
@@ -25,6 +27,7 @@ PROGRESS: Final = "progress"  # with what the runner is busy with before the job
 RUNNING: Final = "running"
 GREW: Final = "grew"  # with the size
 HEALTH: Final = "health"  # with the Health
+SUBJECT: Final = "subject"  # with the Subject
 
 RECEIVE_BYTES: Final = 65536
 

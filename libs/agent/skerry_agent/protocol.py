@@ -19,6 +19,7 @@ HOST_PATH: Final = "/v1/host"
 COMMANDS_PATH: Final = "/v1/commands"
 EVENTS_PATH: Final = "/v1/events"
 LOGS_PATH: Final = "/v1/logs"
+SAMPLES_PATH: Final = "/v1/samples"
 FORGET_PATH: Final = "/v1/forget"
 # With the query `digest=HEX&size=N&offset=N`, and the piece as the body.
 UPLOADS_PATH: Final = "/v1/uploads"
@@ -36,6 +37,12 @@ MAX_INPUTS: Final = 500
 MAX_UPLOAD_ENTRIES: Final = 200_000
 DEFAULT_UNPACK_LIMIT_BYTES: Final = 256 * 1024 * 1024
 
+MAX_SCRAPE_BYTES: Final = 1024 * 1024
+# Of all the scrapes in one reply, as they are sent.
+MAX_SCRAPES_BYTES: Final = 2 * 1024 * 1024
+# The progress of an attempt that waits for its release.
+AT_GATE: Final = "Waiting for the other nodes."
+
 IfExists = Literal["replace", "error", "skip"]
 Phase = Literal["starting", "running", "exited"]
 Cause = Literal[
@@ -48,6 +55,7 @@ Cause = Literal[
     "pull_failed",
     "out_of_memory",
     "inactive",
+    "idle_gpu",
 ]
 
 
@@ -76,6 +84,7 @@ class Host(TypedDict):
     docker_problem: str
     pythons: list[str]
     nvcc: bool
+    addresses: list[str]
 
 
 class Input(TypedDict):
@@ -155,6 +164,39 @@ class Health(TypedDict):
     streaks: list[Streak]
 
 
+class Watch(TypedDict):
+    # 0 if the job serves no metrics.
+    metrics_port: int
+    metrics_path: str
+    # 0 if no GPU can be too idle.
+    idle_percent: int
+    idle_ms: int
+
+
+class GpuSample(TypedDict):
+    id: str
+    utilization_percent: float | None
+    memory_bytes: int | None
+    temperature_celsius: float | None
+    power_watts: float | None
+
+
+class Sample(TypedDict):
+    attempt_id: str
+    labels: Labels | None
+    cpus: float | None
+    memory_bytes: int | None
+    gpus: list[GpuSample]
+    # Compressed with zlib, in base64. None if the job serves no metrics.
+    scrape: str | None
+    scrape_error: str
+
+
+class SamplesRequest(TypedDict):
+    # How often the caller asks.
+    interval_ms: int
+
+
 class _OptionalInStart(TypedDict, total=False):
     inputs: list[Input]
     # For each upload, the most that its files may add up to.
@@ -168,6 +210,8 @@ class _OptionalInStart(TypedDict, total=False):
     gpus: list[str]
     inactivity_ms: int | None
     serving: Serving | None
+    watch: Watch | None
+    gated: bool
 
 
 class Start(_OptionalInStart):
@@ -185,7 +229,12 @@ class Stop(TypedDict):
     abort: bool
 
 
-class Commands(TypedDict):
+class _OptionalInCommands(TypedDict, total=False):
+    # Gated attempts that may begin.
+    releases: list[str]
+
+
+class Commands(_OptionalInCommands):
     now_us: int
     starts: list[Start]
     stops: list[Stop]
@@ -220,6 +269,7 @@ class State(TypedDict):
     progress: str
     # Of a replica that runs, once its runner has told this shim.
     health: Health | None
+    at_gate: bool
 
 
 class _OptionalInEvents(TypedDict, total=False):

@@ -134,7 +134,12 @@ _CHECK = _object(
     }
 )
 _PORT = _must_be("a port, or 0", lambda value: type(value) is int and 0 <= value < 2**16)
+_WATCH = _object(
+    {"metrics_port": _PORT, "metrics_path": _TEXT, "idle_percent": _COUNT, "idle_ms": _COUNT}
+)
 _OPTIONAL_IN_START = {
+    "watch": _or_null(_WATCH),
+    "gated": _FLAG,
     "serving": _or_null(_object({"port": _PORT, "checks": _list(_CHECK, 16)})),
     "inputs": _list(_INPUT, protocol.MAX_INPUTS),
     "unpack_limit_bytes": _COUNT,
@@ -166,7 +171,9 @@ _COMMANDS = _object(
         "now_us": _COUNT,
         "starts": _list(_START, protocol.MAX_COMMANDS),
         "stops": _list(_object({"attempt_id": _ID, "abort": _FLAG}), protocol.MAX_COMMANDS),
-    }
+        "releases": _list(_ID, protocol.MAX_COMMANDS),
+    },
+    optional=["releases"],
 )
 _READ = _object({"attempt_id": _ID, "offset": _COUNT})
 _LOGS = _object({"max_bytes": _COUNT, "reads": _list(_READ, protocol.MAX_ATTEMPTS_PER_REQUEST)})
@@ -188,6 +195,10 @@ def parse_commands(body: bytes) -> protocol.Commands:
 
 def parse_logs(body: bytes) -> protocol.LogsRequest:
     return cast(protocol.LogsRequest, _parse(body, _LOGS))
+
+
+def parse_samples(body: bytes) -> protocol.SamplesRequest:
+    return cast(protocol.SamplesRequest, _parse(body, _object({"interval_ms": _COUNT})))
 
 
 def parse_forget(body: bytes) -> protocol.ForgetRequest:

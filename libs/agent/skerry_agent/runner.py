@@ -9,16 +9,12 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from skerry_agent import (
     children,
     clock,
-    container_config,
     container_remains,
-    docker,
-    images,
     link,
     orphans,
     output,
@@ -28,12 +24,13 @@ from skerry_agent import (
     shell,
 )
 from skerry_agent.container_job import ContainerJob
-from skerry_agent.errand import Errand, Work
 from skerry_agent.folder import Folder
+from skerry_agent.gate import Gate
 from skerry_agent.job import Job
-from skerry_agent.job_context import JobContext
+from skerry_agent.job_context import JobContext, Subject
 from skerry_agent.journal import Ending, Journal, never_started
-from skerry_agent.protocol import Cause, Container, Start
+from skerry_agent.preparation import Preparation
+from skerry_agent.protocol import Cause, Start
 from skerry_agent.session_socket import SessionSocket
 from skerry_agent.shell import StartFailed
 from skerry_agent.shim_line import ShimLine
@@ -44,7 +41,6 @@ if TYPE_CHECKING:
     from skerry_agent.staging import Stager
 
 _HEARTBEAT_SECONDS = 5.0
-_STAGING = "put the job's files in place"
 
 _MESSAGES: dict[Cause | None, str] = {
     "interrupted": (
@@ -98,6 +94,7 @@ class Runner:
         self._progress = ""
         self._stager: Stager | None = None
         self._replica: Replica | None = None
+        self._subject: Subject | None = None
         self._signals = children.signal_pipe()
         # Relative, since a socket's address holds at most 107 bytes.
         address = os.path.relpath(journal.directory / protocol.SESSION_SOCKET_NAME)
@@ -112,7 +109,7 @@ class Runner:
             from skerry_agent.staging import Stager
 
             self._stager = Stager(start, self._journal.directory, folder.uploads)
-        elif not any(map(start.get, ("container", "python", "serving"))):
+        elif not any(map(start.get, ("container", "python", "serving", "gated"))):
             self._started_us = clock.now_us(self._anchor)
         self._journal.claim.write({"started_us": self._started_us})
         self._journal.sync()
@@ -120,12 +117,7 @@ class Runner:
 
     def run_job(self) -> Ending:
         try:
-            if serving := self._start.get("serving"):
-                from skerry_agent.replica import Replica
-
-                self._replica = Replica(self._start, serving, self._line)
-            container = self._start.get("container")
-            job = self._start_container(container) if container else self._start_process()
+            job = self._start_job()
         except StartFailed as failure:
             with contextlib.suppress(OSError):
                 while not container_remains.end(self._journal):
@@ -161,64 +153,27 @@ class Runner:
                 note(f"Cannot yet journal the end of {self._journal.directory.name}: {error}")
                 time.sleep(2)
 
-    def _start_process(self) -> process_job.ProcessJob:
-        directory = self._journal.directory
-        if stager := self._stager:
-            self._run_errand(
-                _STAGING, lambda _: stager.place_in_working_dir(), stager.descriptors()
-            )
-            stager.close()
-        if version := self._start.get("python"):
-            self._run_errand(
-                "make a virtual environment",
-                lambda tell: process_job.make_venv(version, directory, tell),
-            )
-        return process_job.ProcessJob(self._start, directory, self._log)
+    def _start_job(self) -> ContainerJob | process_job.ProcessJob:
+        start = self._start
+        steps = Preparation(start, self._journal, self._stager, self._await, self._tell_progress)
+        if serving := start.get("serving"):
+            from skerry_agent.replica import Replica
 
-    def _start_container(self, container: Container) -> ContainerJob:
-        try:
-            engine = docker.Engine(docker.find_socket())
-            image = self._get_image(engine, container)
-            plan = container_config.Blueprint(
-                self._start, container, image, self._journal.directory
+            self._replica = Replica(start, serving, self._line)
+        if not (container := start.get("container")):
+            return steps.start_process(self._log)
+        steps.published = dict([self._replica.ports] if self._replica else [])
+        job = steps.start_container(container, self._log)
+        if watch := start.get("watch"):
+            watch["metrics_port"] = steps.published.get(
+                watch["metrics_port"], watch["metrics_port"]
             )
-            if self._replica:
-                plan.published = self._replica.ports
-            if stager := self._stager:
-                from skerry_agent.container_inputs import Layout
+        return job
 
-                layout = Layout(engine, plan, self._journal)
-                plan.input_mounts = self._run_errand(
-                    _STAGING,
-                    lambda _: layout.mounts(stager.place_all(layout.root, layout.locate)),
-                    stager.descriptors(),
-                )
-                stager.close()
-            return ContainerJob(engine, plan, self._journal, self._log)
-        except docker.DockerError as error:
-            raise StartFailed(container_config.explain(error)) from None
-        except OSError as error:
-            raise StartFailed(
-                f"Could not start the container: {error}. Check the host's disk."
-            ) from None
-
-    def _get_image(self, engine: docker.Engine, container: Container) -> images.Image:
-        name = container["image"]
-        if (image := images.find(engine, name)) is None:
-            self._run_errand(
-                "pull the image", lambda tell: images.pull(engine.socket_path, container, tell)
-            )
-        if (image := image or images.find(engine, name)) is None:
-            message = f"Docker lacks {name!r} although it was pulled. Run it again."
-            raise StartFailed(message, "pull_failed")
-        return image
-
-    def _run_errand(self, purpose: str, work: Work, keep: Iterable[int] = ()) -> Any:
-        errand = Errand(purpose, work, keep, self._tell_progress)
-        self._supervise(errand)
-        if errand.order is not None:
-            raise StartFailed(_MESSAGES.get(errand.order, ""), errand.order)
-        return errand.conclude()
+    def _await(self, step: Job) -> None:
+        self._supervise(step)
+        if step.order is not None:
+            raise StartFailed(_MESSAGES.get(step.order, ""), step.order)
 
     def _tell_progress(self, progress: str) -> None:
         self._progress = progress
@@ -234,8 +189,22 @@ class Runner:
             self._journal.working_dir.write(context.working_dir)
         self._sessions.open(context)
         self._line.tell(link.RUNNING)
+        self._subject = self._subject_of(context)
+        self._line.tell(link.SUBJECT, self._subject)
         if self._replica:
             self._replica.watch(context)
+
+    def _subject_of(self, context: JobContext) -> Subject:
+        pid = os.getpid()
+        if context.container_id:
+            record = self._journal.container.read()
+            pid = record["process"][0] if record and record["process"] else 0
+        return {
+            "pid": pid,
+            "is_runner": not context.container_id,
+            "gpus": self._start.get("gpus", []),
+            "watch": self._start.get("watch"),
+        }
 
     def _supervise(self, job: Job) -> None:
         self._obey(job, self._early_orders)
@@ -290,6 +259,8 @@ class Runner:
             self._line.tell(link.CLAIMED if self._started_us is None else link.RUNNING)
             if self._started_us is None and self._progress:
                 self._line.tell(link.PROGRESS, self._progress)
+            if self._subject:
+                self._line.tell(link.SUBJECT, self._subject)
             if self._replica:
                 self._replica.tell()
 
@@ -301,6 +272,11 @@ class Runner:
                 job.stop(abort=arguments[0])
             elif name == link.INTERRUPT:
                 job.interrupt()
+            elif name == link.RELEASE and isinstance(job, Gate):
+                job.open()
+            elif name == link.IDLE and job.cause is None:
+                job.message = arguments[0]
+                job.wind_up("idle_gpu")
 
     def _beat(self, shell_pid: int, shell_birth: int) -> None:
         with contextlib.suppress(OSError):

@@ -19,6 +19,8 @@ from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.inputs import Progress, find_inputs
 from skerry.metering.v1 import metering_pb2
 from skerry.metering.v1.metering_pb2_grpc import CostServiceStub
+from skerry.metering.v1.metrics_pb2 import JobMetrics, ListJobMetricsRequest
+from skerry.metering.v1.metrics_pb2_grpc import MetricServiceStub
 from skerry.plan_calls import PlanCalls
 from skerry.progress import describe, first_replica, has_run, is_finished
 from skerry.runs.v1 import runs_pb2, secrets_pb2
@@ -287,6 +289,14 @@ class Client(AccessCalls, PlanCalls):
                 lambda channel: CostServiceStub(channel).BatchGetRunCosts, request
             ).costs
         return costs
+
+    def list_job_metrics(self, name: str, sample_count: int = 60) -> Iterator[JobMetrics]:
+        """Yield each of a run's jobs that has been sampled, with its latest samples."""
+        request = ListJobMetricsRequest(
+            project=self.project, run_id=self._get_run(name).id, sample_count=sample_count
+        )
+        for page in self._pages(lambda channel: MetricServiceStub(channel).ListJobMetrics, request):
+            yield from page.jobs
 
     def _get_run(self, name: str, patience: float | None = None) -> Run:
         request = runs_pb2.GetRunRequest(project=self.project, name=name)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from skerry.progress import has_run, is_finished
+from skerry.progress import is_finished
 from skerry.runs.v1.runs_pb2 import Run, RunStatus
 from skerry.runs.v1.spec_pb2 import RUN_TYPE_DEV_ENVIRONMENT, RUN_TYPE_SERVICE
 from skerry_cli import output
@@ -25,6 +25,12 @@ def follow_all(client: "Client", runs: Sequence[Run], as_json: bool) -> int:
     codes: list[int] = []
     try:
         for run in runs:
+            if run.spec.HasField("schedule"):  # It never ends.
+                output.note(progress_line(run))
+                codes.append(SUCCESS)
+                if as_json:
+                    output.show_json(run)
+                continue
             if run.type == RUN_TYPE_DEV_ENVIRONMENT and not as_json:
                 from skerry_cli.attachment import attach_to
 
@@ -50,11 +56,14 @@ def follow_all(client: "Client", runs: Sequence[Run], as_json: bool) -> int:
 
 
 def _follow(client: "Client", run: Run, job_output: JobOutput) -> Run:
-    _await_start(client, run)
-    with _forwarded_ports(client, run):
-        job_output.copy(client.stream_logs(run.id, follow=True))
+    """Pass on the output of each of its first node's attempts in turn."""
+    number = 1
+    while _await_attempt(client, run, number):
+        with _forwarded_ports(client, run):
+            job_output.copy(client.stream_logs(run.id, follow=True, attempt=number))
+        job_output.end_line()
+        number += 1
     finished = client.wait_run(run.id)
-    job_output.end_line()
     output.note(progress_line(finished), status(RunStatus, finished.status).colour)
     return finished
 
@@ -67,15 +76,21 @@ def _forwarded_ports(client: "Client", run: Run) -> contextlib.AbstractContextMa
     return forward_ports(client, run)
 
 
-def _await_start(client: "Client", applied: Run) -> None:
-    """Say what the run waits for, each time that changes."""
+def _await_attempt(client: "Client", applied: Run, number: int) -> bool:
+    """Say what the run waits for, each time that changes. Returns whether the attempt came."""
     said = progress_line(applied)
     with contextlib.closing(client.watch_run(applied.id)) as changes:
         for run in changes:
-            if has_run(run) or is_finished(run):
-                return
-            if run.message and (line := progress_line(run)) != said:
+            attempts = run.jobs[0].attempts if run.jobs else []
+            due = [one for one in attempts if one.number >= number]
+            if any(one.HasField("process_start_time") or one.HasField("end_time") for one in due):
+                return True
+            is_pending = not is_finished(run) and (
+                due or run.status == RunStatus.RUN_STATUS_WAITING
+            )
+            if is_pending and run.message and (line := progress_line(run)) != said:
                 output.note(said := line)
+    return False
 
 
 def _exit_code(run: Run) -> int:

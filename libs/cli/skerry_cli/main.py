@@ -27,6 +27,7 @@ COMMANDS = {
     "explain": "plan",
     "events": "runs",
     "logs": "logs",
+    "metrics": "metrics",
     "ssh": "ssh",
     "attach": "ssh",
     "wait": "wait",

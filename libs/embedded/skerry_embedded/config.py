@@ -21,6 +21,7 @@ from skerry_spec.units import parse_size_gb
 MIN_LIMIT_BYTES = 1 << 20
 MAX_LIMIT_BYTES = 1 << 40
 FREE = format_usd(0)
+_RETENTIONS = ("metrics_retention", "log_retention", "event_retention")
 _HOST_NAME = r"[a-z0-9-]+(?:\.[a-z0-9-]+)*"
 
 
@@ -31,6 +32,8 @@ class Config:
     upload_limit_bytes: int | None = None
     upload_retention_seconds: int | None = None
     host_grace_seconds: int | None = None
+    metrics_interval_seconds: int | None = None
+    retention_seconds: Mapping[str, int | None] = field(default_factory=dict)
     images: Mapping[str, str] = field(default_factory=dict)
     backends: Sequence[BackendSettings] = ()
     services: Mapping[str, str] = field(default_factory=dict)
@@ -42,6 +45,8 @@ class Config:
             "SKERRY_UPLOAD_LIMIT_BYTES": self.upload_limit_bytes,
             "SKERRY_UPLOAD_RETENTION_SECONDS": self.upload_retention_seconds,
             "SKERRY_HOST_GRACE_SECONDS": self.host_grace_seconds,
+            "SKERRY_METRICS_INTERVAL_SECONDS": self.metrics_interval_seconds,
+            **{f"SKERRY_{key.upper()}_SECONDS": one for key, one in self.retention_seconds.items()},
             **{f"SKERRY_{kind.upper()}_IMAGE": image for kind, image in self.images.items()},
             **{f"SKERRY_SERVICES_{key.upper()}": value for key, value in self.services.items()},
         }
@@ -71,7 +76,7 @@ def _config(report: Report, document: yaml.Node, home: Path) -> Config:
         remedy = "write settings as `key: value`, such as `log_limit: 256MB`"
         report.abort("", f"this is not a mapping; {remedy}", line_of(document))
     known = ["local_fleet", "log_limit", "upload_limit", "upload_retention", "host_grace"]
-    known += ["images", "backends", "services"]
+    known += ["images", "backends", "services", "metrics_interval", *_RETENTIONS]
     settings = entries(report, document, "", known)
 
     def number(key: str, parse: Callable[[str], int]) -> int | None:
@@ -83,6 +88,10 @@ def _config(report: Report, document: yaml.Node, home: Path) -> Config:
         upload_limit_bytes=number("upload_limit", _size_limit),
         upload_retention_seconds=number("upload_retention", parse_seconds),
         host_grace_seconds=number("host_grace", parse_seconds),
+        metrics_interval_seconds=number("metrics_interval", _interval),
+        retention_seconds={
+            key: number(key, parse_seconds) for key in _RETENTIONS if key in settings
+        },
         images=_images(report, settings.get("images")),
         backends=read_backends(report, settings.get("backends"), home),
         services=_services(report, settings.get("services")),
@@ -152,6 +161,12 @@ def _image(value: str) -> str:
     if not re.fullmatch(r"\w[\w.:/@-]*", value.replace("{python}", "3"), re.ASCII):
         raise ValueError(f"{quote(value)} is not an image's name; write one like `python:3.12`")
     return value
+
+
+def _interval(value: str) -> int:
+    if (seconds := parse_seconds(value)) > 60:
+        raise ValueError(f"{quote(value)} is out of range; use a time from 1s to 1m")
+    return seconds
 
 
 def _size_limit(value: str) -> int:

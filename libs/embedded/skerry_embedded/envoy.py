@@ -12,7 +12,7 @@ from skerry_chassis import data_plane
 from skerry_embedded import disk, json_fields
 from skerry_embedded.envoy_json import Json, extension, has_status, listener, typed
 from skerry_embedded.errors import ServerError
-from skerry_embedded.layout import ENVOY_ADMIN, XDS, Home, socket_path
+from skerry_embedded.layout import ENVOY_ADMIN, METRICS, XDS, Home, socket_path
 from skerry_embedded.parts import ENVOY_CONFIG
 from skerry_embedded.services_listener import FROM_THE_GATEWAY, services_listener
 from skerry_embedded.state import Plan
@@ -91,7 +91,7 @@ def write_config(home: Home, plan: Plan) -> None:
         "dynamic_resources": {"ads_config": _discovery(), "cds_config": FROM_THE_GATEWAY},
         "static_resources": {
             "listeners": [_listener(plan.port), services_listener(plan.services_port)],
-            "clusters": [_cluster(service) for service in sorted({*OWNERS.values(), XDS})],
+            "clusters": [_cluster(service) for service in sorted({*OWNERS.values(), XDS, METRICS})],
         },
         # The gateway reads these, and nothing reads any other.
         "stats_config": {"stats_matcher": {"inclusion_list": {"patterns": counted}}},
@@ -161,10 +161,16 @@ def _routes() -> Json:
         }
         for service in public_services() + STANDARD_SERVICES
     ]
+    off = {"@type": "type.googleapis.com/envoy.config.route.v3.FilterConfig", "disabled": True}
+    metrics = {
+        "match": {"path": "/metrics"},
+        "route": {"cluster": METRICS, "timeout": "60s"},
+        "typed_per_filter_config": {"envoy.filters.http.grpc_json_transcoder": off},
+    }
     return {
         "name": "api",
         "domains": ["*"],
-        "routes": routes,
+        "routes": [*routes, metrics],
         "request_body_buffer_limit": MAX_REQUEST_BYTES,
     }
 
@@ -217,6 +223,11 @@ def _json_error(status: int) -> Json:
 def _cluster(service: str) -> Json:
     endpoint = {"endpoint": {"address": {"pipe": {"path": socket_path(service)}}}}
     limits = ("max_connections", "max_pending_requests", "max_requests")
+    protocol = (
+        {"http_protocol_options": {}}
+        if service == METRICS
+        else {"http2_protocol_options": _http2_options()}
+    )
     return {
         "name": service,
         "connect_timeout": "5s",
@@ -226,7 +237,7 @@ def _cluster(service: str) -> Json:
         "typed_extension_protocol_options": {
             "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": typed(
                 "upstreams.http.v3.HttpProtocolOptions",
-                explicit_http_config={"http2_protocol_options": _http2_options()},
+                explicit_http_config=protocol,
             )
         },
     }

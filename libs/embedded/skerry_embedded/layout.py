@@ -14,9 +14,10 @@ SERVICES = {
     "metering": "skerry_metering",
     "agent-gateway": "skerry_gateway",
 }
-# The names of two more sockets in `Home.run`.
+# The names of more sockets in `Home.run`.
 XDS = "xds"
 ENVOY_ADMIN = "envoy-admin"
+METRICS = "metrics"
 
 
 def socket_path(service: str, run_folder: str = "/proc/self/cwd") -> str:

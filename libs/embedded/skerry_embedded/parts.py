@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from skerry_embedded import postgres, redis_server
-from skerry_embedded.layout import ENVOY_ADMIN, SERVICES, XDS, Home, socket_path
+from skerry_embedded.layout import ENVOY_ADMIN, METRICS, SERVICES, XDS, Home, socket_path
 from skerry_embedded.state import Plan
 
 ENVOY_CONFIG = "envoy.json"
@@ -59,6 +59,8 @@ def service_environment(home: Home, plan: Plan, name: str) -> dict[str, str]:
     if name == "offers":
         environment["SKERRY_CATALOG_DIR"] = str(home.catalogs)
         environment["SKERRY_REDIS_URL"] = redis_server.own_url() or redis_server.PRIVATE_URL
+    if name == "metering":
+        environment["SKERRY_METRICS_SOCKET"] = socket_path(METRICS)
     if name == "runs":
         environment["SKERRY_SERVICES_URL"] = f"http://{plan.services_address}"
     if name == "agent-gateway":

@@ -12,7 +12,14 @@ from typing import TypeVar
 import grpc
 
 from skerry.fleets.v1 import fleets_pb2, fleets_pb2_grpc
-from skerry.gateway.v1 import gateway_pb2, gateway_pb2_grpc, internal_pb2, internal_pb2_grpc
+from skerry.gateway.v1 import (
+    gateway_pb2,
+    gateway_pb2_grpc,
+    internal_pb2,
+    internal_pb2_grpc,
+    routes_pb2,
+    routes_pb2_grpc,
+)
 from skerry.home import Credentials, read_credentials, write_credentials
 from skerry.runs.v1 import runs_pb2, runs_pb2_grpc
 from skerry_embedded import health, logs
@@ -59,6 +66,7 @@ class Readiness:
             self._until(name, self._check_health, name)
         token = self._until("agent-gateway", self._admin_token)
         self._until("envoy", self._list_runs, token)
+        self._until("agent-gateway", self._check_routes)
         if self._plan.local_fleet_price is not None:
             self._until("agent-gateway", self._check_local_fleet, token)
         write_credentials(self._home.root, Credentials(self._plan.address, token))
@@ -112,6 +120,15 @@ class Readiness:
         runs_pb2_grpc.RunServiceStub(self._front_door).ListRuns(
             runs_pb2.ListRunsRequest(page_size=1), metadata=bearer(token), timeout=CALL_SECONDS
         )
+
+    def _check_routes(self) -> None:
+        reply = routes_pb2_grpc.RouteServiceStub(self._services["agent-gateway"]).UpdateRoutes(
+            routes_pb2.UpdateRoutesRequest(),
+            metadata=bearer(self._home.service_token.read_text().strip()),
+            timeout=CALL_SECONDS,
+        )
+        if not reply.was_in_force:
+            raise NotYet("Envoy has yet to take the services' routes")
 
     def _check_local_fleet(self, token: str) -> None:
         fleet = fleets_pb2_grpc.FleetServiceStub(self._front_door).GetFleet(

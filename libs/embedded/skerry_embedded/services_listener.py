@@ -32,6 +32,7 @@ def services_listener(port: int) -> Json:
         upgrade_configs=[{"upgrade_type": "websocket"}],
         # Else `/open/../closed` would be judged as one service's path and sent as another's.
         normalize_path=True,
+        merge_slashes=True,  # Else `//path` would escape the limit on `/path`.
         use_remote_address=True,
         request_headers_timeout="60s",
         stream_idle_timeout="3600s",

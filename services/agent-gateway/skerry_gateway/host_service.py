@@ -10,11 +10,11 @@ from skerry_chassis.settings import setting
 from skerry_gateway.host_servicer import HostServicer
 from skerry_gateway.host_store import HostStore
 from skerry_gateway.links import Links
-from skerry_gateway.outlets import Outlets
+from skerry_gateway.outlets import SAMPLE_SECONDS, Outlets
 
 
 async def add_hosts(service: Service) -> Links:
-    outlets = Outlets()
+    outlets = Outlets(setting("SKERRY_METRICS_INTERVAL_SECONDS", _seconds, str(SAMPLE_SECONDS)))
     links = Links(
         HostStore(service.database, service.sealer),
         outlets,
@@ -24,6 +24,7 @@ async def add_hosts(service: Service) -> Links:
     add_HostServiceServicer_to_server(HostServicer(links, outlets), service.server)
     await links.load(bundle.build())
     service.background(links.run(), outlets.attempts.run(), outlets.hosts.run(), outlets.logs.run())
+    service.background(outlets.readings.run())
     return links
 
 

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
 
+from skerry.common.v1.samples_pb2 import Readings
 from skerry.common.v1.stream_pb2 import Ack
 from skerry.gateway.v1 import internal_pb2 as internal
 from skerry.gateway.v1.internal_pb2_grpc import HostServiceServicer
@@ -66,3 +67,8 @@ class HostServicer(HostServiceServicer):
         self, request_iterator: AsyncIterator[Ack], context: object
     ) -> AsyncIterator[internal.HostReports]:
         return self._outlets.hosts.feed.serve(request_iterator)
+
+    def WatchReadings(
+        self, request_iterator: AsyncIterator[Ack], context: object
+    ) -> AsyncIterator[Readings]:
+        return self._outlets.readings.feed.serve(request_iterator)

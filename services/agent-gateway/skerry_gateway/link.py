@@ -147,6 +147,7 @@ class Link:
                         self._follow(news, replay),
                         replay.run(),
                         self._ping(shim),
+                        self._sample(shim),
                         self._await_departure(replay),
                     )
                 except Exception as error:
@@ -187,6 +188,19 @@ class Link:
         while True:
             await asyncio.sleep(PING_SECONDS)
             await shim.ping()
+
+    async def _sample(self, shim: Shim) -> NoReturn:
+        """A sample that fails is only missing. Whether the host lives is for the ping to say."""
+        outlets, clock = self._outlets, asyncio.get_running_loop().time
+        began = clock()
+        while True:
+            await asyncio.sleep(max(0, began + outlets.sample_seconds - clock()))
+            began = clock()
+            if outlets.running.has_any_on(self._access.instance_id):
+                try:
+                    await outlets.readings.send(await shim.sample(outlets.sample_seconds))
+                except Exception as error:
+                    report(f"sampling host {self._access.instance_id}", error)
 
     async def _await_departure(self, replay: Replay) -> None:
         await self.leaving.wait()

@@ -6,6 +6,7 @@ from typing import Generic, NoReturn, TypeVar
 
 from google.protobuf.message import Message
 
+from skerry.common.v1.samples_pb2 import Readings
 from skerry.gateway.v1.internal_pb2 import AttemptReports, HostReports, LogPieces
 from skerry_chassis.batching import Batcher
 from skerry_chassis.feed import Feed
@@ -14,6 +15,7 @@ from skerry_gateway.running_attempts import RunningAttempts
 
 M = TypeVar("M", bound=Message)
 
+SAMPLE_SECONDS = 10
 REPORT_BATCH_BYTES = 128 * 2**10
 LOG_BATCH_BYTES = 2 * 2**20
 # While runs takes no logs, this many large reads wait here, and one small one for each other host.
@@ -48,7 +50,9 @@ class Outlet(Generic[M]):
 
 
 class Outlets:
-    def __init__(self) -> None:
+    def __init__(self, sample_seconds: float = SAMPLE_SECONDS) -> None:
+        self.sample_seconds = sample_seconds
+        self.readings: Outlet[Readings] = Outlet("readings", LOG_BATCH_BYTES)
         self.attempts: Outlet[AttemptReports] = Outlet("attempt reports", REPORT_BATCH_BYTES)
         self.hosts: Outlet[HostReports] = Outlet("host reports", REPORT_BATCH_BYTES)
         self.logs: Outlet[LogPieces] = Outlet("logs", LOG_BATCH_BYTES)

@@ -25,6 +25,9 @@ class RunningAttempts:
         times = self._start_times.get(job, {})
         return max(times, key=times.__getitem__, default=None)
 
+    def has_any_on(self, instance_id: str) -> bool:
+        return bool(self._by_instance.get(instance_id))
+
     def add(self, attempt: RunningAttempt, labels: AttemptLabels, start_time: int) -> None:
         self.discard(attempt)
         job = (labels.project, labels.run_name, labels.replica, labels.node)

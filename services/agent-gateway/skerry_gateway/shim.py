@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
+from skerry.common.v1.samples_pb2 import Readings
 from skerry.gateway.v1.internal_pb2 import (
     AttemptLabels,
     AttemptReport,
@@ -59,6 +60,17 @@ class Shim:
     async def ping(self) -> None:
         await self._http.call("/v1/host")
 
+    async def sample(self, interval_seconds: float) -> Readings:
+        request = {"interval_ms": round(interval_seconds * 1000)}
+        samples = json.loads(await self._http.call("/v1/samples", request, FACTS_SECONDS))
+        return Readings(
+            readings=[
+                shim_messages.reading(one, self._instance_id, interval_seconds)
+                for one in samples
+                if is_id(one["attempt_id"])
+            ]
+        )
+
     async def send(self, commands: Sequence[Command]) -> SendCommandsResponse:
         request = {
             "now_us": time.time_ns() // 1000,
@@ -72,6 +84,7 @@ class Shim:
                 for command in commands
                 if command.HasField("stop")
             ],
+            "releases": [command.attempt_id for command in commands if command.release],
         }
         reply = json.loads(await self._http.call("/v1/commands", request))
         return SendCommandsResponse(

@@ -1,5 +1,7 @@
 """Translating between the shim's JSON and the gateway's own messages."""
 
+import base64
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from skerry.common.v1.resources_pb2 import CpuArch, GpuDevice, GpuVendor
+from skerry.common.v1.samples_pb2 import GpuSample, Reading, Sample
 from skerry.gateway.v1.internal_pb2 import (
     AttemptLabels,
     AttemptReport,
@@ -25,6 +28,10 @@ MAX_PATH = 4096
 MAX_PROBES = 16
 MAX_GPUS = 256
 MAX_PYTHONS = 64
+MAX_ADDRESSES = 64
+_IPV4 = re.compile(r"[0-9]{1,3}(\.[0-9]{1,3}){3}")
+_GPU_FIGURES = ("utilization_percent", "memory_bytes", "temperature_celsius", "power_watts")
+_SLOWEST_SAMPLE = 5
 ARCHES = {"x86": CpuArch.CPU_ARCH_X86, "arm": CpuArch.CPU_ARCH_ARM}
 VENDORS = {"nvidia": GpuVendor.GPU_VENDOR_NVIDIA, "amd": GpuVendor.GPU_VENDOR_AMD}
 
@@ -48,6 +55,8 @@ def start(command: Command, host_env: Mapping[str, str]) -> Json:
         "python": order.python,
         "nvcc": order.nvcc,
         "gpus": list(order.gpus),
+        "gated": order.gated,
+        "watch": _fields(order.watch) if order.HasField("watch") else None,
         "serving": _serving(order.serving) if order.HasField("serving") else None,
         "container": _container(order.container) if order.HasField("container") else None,
         **({"labels": _fields(order.labels)} if order.HasField("labels") else {}),
@@ -69,6 +78,9 @@ def facts(host: Json) -> HostFacts:
         ),
         pythons=map(printable, host.get("pythons", [])[:MAX_PYTHONS]),
         nvcc=host.get("nvcc", False),
+        addresses=[
+            one for one in host.get("addresses", [])[:MAX_ADDRESSES] if _IPV4.fullmatch(one)
+        ],
     )
 
 
@@ -78,6 +90,7 @@ def report(state: Json, instance_id: str) -> AttemptReport:
         port=health.get("port", 0),
         probes=map(_streak, health.get("streaks", [])[:MAX_PROBES]),
         probe_version=health.get("version", 0),
+        at_gate=state.get("at_gate", False),
         attempt_id=state["attempt_id"],
         instance_id=instance_id,
         receive_time=_timestamp(state["received_us"]),
@@ -85,6 +98,30 @@ def report(state: Json, instance_id: str) -> AttemptReport:
         exit=_exit(state) if state["phase"] == "exited" else None,
         progress=printable(state.get("progress") or ""),
         working_dir=printable(state.get("working_dir") or "", MAX_PATH),
+    )
+
+
+def reading(sample: Json, instance_id: str, interval_seconds: float) -> Reading:
+    now, job = time.time_ns() // 1000, labels(sample) or AttemptLabels()
+    gpus = [
+        GpuSample(id=printable(gpu["id"]), **{name: gpu[name] for name in _GPU_FIGURES})
+        for gpu in sample["gpus"][:MAX_GPUS]
+    ]
+    return Reading(
+        attempt_id=sample["attempt_id"],
+        instance_id=instance_id,
+        sample=Sample(
+            time=_timestamp(now),
+            cpus=sample["cpus"],
+            memory_bytes=sample["memory_bytes"],
+            gpus=gpus,
+        ),
+        stale_time=_timestamp(now + round((2 * interval_seconds + _SLOWEST_SAMPLE) * 10**6)),
+        is_scraped=sample["scrape"] is not None,
+        packed_scrape=base64.b64decode(sample["scrape"] or ""),
+        scrape_error=printable(sample["scrape_error"]),
+        replica=job.replica,
+        node=job.node,
     )
 
 

@@ -5,7 +5,7 @@ from skerry.fleets.v1.fleets_pb2_grpc import add_FleetServiceServicer_to_server
 from skerry.fleets.v1.internal_pb2 import AllocationUpdates
 from skerry.fleets.v1.internal_pb2_grpc import add_AllocationServiceServicer_to_server
 from skerry.gateway.v1.internal_pb2_grpc import HostServiceStub
-from skerry.metering.v1.internal_pb2_grpc import LedgerServiceStub
+from skerry.metering.v1.internal_pb2_grpc import LedgerServiceStub, ReadingServiceStub
 from skerry.money import parse_usd
 from skerry.offers.v1.internal_pb2_grpc import MatchServiceStub
 from skerry_chassis.backends import configured_backends
@@ -22,6 +22,7 @@ from skerry_fleets.machine_workers import machine_workers
 from skerry_fleets.market import Market
 from skerry_fleets.outboxes import send_spans, send_updates
 from skerry_fleets.planner import Planner
+from skerry_fleets.readings import relay_readings
 from skerry_fleets.reaper import reap
 from skerry_fleets.reconciler import Reconciler
 from skerry_fleets.registry import Registry
@@ -37,7 +38,8 @@ async def assemble(service: Service) -> None:
     database = service.database
     gateway = service.peer("SKERRY_GATEWAY_ADDRESS")
     hosts = HostServiceStub(gateway.channel)
-    ledger = LedgerServiceStub(service.peer("SKERRY_METERING_ADDRESS").channel)
+    metering = service.peer("SKERRY_METERING_ADDRESS").channel
+    ledger, readings = LedgerServiceStub(metering), ReadingServiceStub(metering)
     offers = MatchServiceStub(service.peer("SKERRY_OFFERS_ADDRESS").channel)
     updates: Feed[AllocationUpdates] = Feed()
 
@@ -64,6 +66,9 @@ async def assemble(service: Service) -> None:
         Worker(database, queues.UPDATES, partial(send_updates, updates), batch_size=1000).run(),
         Worker(database, queues.USAGE, partial(send_spans, ledger), batch_size=1000).run(),
         gateway.consume("host reports", hosts.WatchHosts, partial(record_host_reports, database)),
+        gateway.consume(
+            "readings", hosts.WatchReadings, partial(relay_readings, database, readings)
+        ),
         Worker(database, queues.REAPER, reap).run(),
     )
     for worker in await machine_workers(database, vault, configured_backends(), offers):

@@ -8,7 +8,9 @@ from skerry.gateway.v1.internal_pb2 import AttemptReport
 from skerry_chassis.charging import charged_from, charged_until
 from skerry_chassis.times import to_timestamp
 from skerry_fleets.decisions import Place, Wait
+from skerry_fleets.demands import held_port
 from skerry_fleets.model import Allocation, AllocationPhase
+from skerry_fleets.quotes import offer_key
 from skerry_fleets.usage import share_ppb
 
 
@@ -25,6 +27,8 @@ def booked(waiting: Allocation, place: Place, now: datetime) -> Allocation:
         memory_bytes=size.memory_bytes,
         gpus=place.share.visible_gpus,
         rented=instance.is_rented,
+        address=instance.peer_address,
+        offer_key=offer_key(instance.offer) if instance.offer else "",
     )
     return replace(
         waiting.advance(AllocationPhase.HELD),
@@ -36,7 +40,7 @@ def booked(waiting: Allocation, place: Place, now: datetime) -> Allocation:
         share_ppb=share_ppb(size, instance.size),
         start_time=now,
         span_version=1,
-        port=0 if place.container else place.request.port,
+        port=held_port(place.request, place.container),
         spread_key=place.request.spread_key,
     )
 

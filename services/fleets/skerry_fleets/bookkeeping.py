@@ -101,7 +101,7 @@ def commit_instance(
 
 
 def _wake_for_machine(tx: Transaction, old: Instance | None, new: Instance) -> None:
-    if new.phase is InstancePhase.READY:
+    if new.phase is InstancePhase.READY or (old and old.phase in ARRIVING and new.phase in LEAVING):
         tx.wake(REAPER, new.fleet_id)
     if old and old.reachable and not new.reachable and new.phase in LINKED:
         tx.wake(SWEEPS, new.backend)  # Its provider may have taken it back.

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 
-from skerry_fleets.demands import Demand, Fit
+from skerry_fleets.demands import Demand, Fit, held_port
 from skerry_fleets.model import ARRIVING, Host
 from skerry_fleets.sizing import build_of
 from skerry_fleets.suitability import is_picked, takes_work
@@ -66,8 +66,7 @@ class Slot:
         return demand.fit(self.host, self.build)
 
     def port_for(self, demand: Demand) -> int:
-        """The host's port that the demand would hold, or 0. A container has ports of its own."""
-        return 0 if self.fit(demand).container else demand.request.port
+        return held_port(demand.request, self.fit(demand).container)
 
     def share(self, demand: Demand) -> Share | None:
         """What the demand would take of the room that is left."""
@@ -127,7 +126,7 @@ class Capacity:
         return best
 
     def take(self, slot: Slot, share: Share, demand: Demand) -> None:
-        if demand.request.port:
+        if demand.request.port or demand.node_count > 1:
             slot.ports |= {slot.port_for(demand)} - {0}
         slot.gpus = [gpu for gpu in slot.gpus if gpu.id not in share.held_gpus]
         self._move(slot, slot.free - share.size, slot.tier, jobs=1)

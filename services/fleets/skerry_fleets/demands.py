@@ -23,7 +23,10 @@ _NO_BEARING_ON_FIT: Final = (
     "idle_duration",
     "tags",
     "spread_key",
+    "gang_id",
 )
+# PyTorch's for its rendezvous. Holding it keeps a host to one node, of one run.
+NODE_PORT: Final = 29500
 _SAME_IN_A_FAMILY = {
     Reason.REJECTION_REASON_GPU,
     Reason.REJECTION_REASON_INSTANCE_TYPE,
@@ -64,6 +67,7 @@ class Demand:
         self.least = least_size(resources) + Size(gpus=fewest_gpus)
         # Unless a run names the local fleet, that takes it only in a project with no other.
         self.shuns_local = request.shuns_local or any(one.name != LOCAL for one in fleets)
+        self.node_count = max(1, request.node_count)
         self.may_rent = not request.reuse_only and not request.instances
         self.fleets = [fleet for fleet in fleets if self.allows(fleet)]
         self._fits: dict[str, Fit] = {}
@@ -86,6 +90,13 @@ class Demand:
         empty = Room(machine.size, machine.gpus)
         share = share_of(request.resources, machine, instance.blocks, empty)
         return Fit(None, share, needs_container(request, instance))
+
+
+def held_port(request: AllocationRequest, is_container: bool) -> int:
+    """The host's port that it would hold, or 0. A container has its own, unless it is a node."""
+    if request.node_count > 1:
+        return NODE_PORT
+    return 0 if is_container else request.port
 
 
 def demand_key(request: AllocationRequest) -> bytes:

@@ -7,6 +7,7 @@ from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry_chassis.times import from_timestamp
 from skerry_fleets.capacity import Slot, Tier
 from skerry_fleets.demands import Demand
+from skerry_fleets.gangs import roomiest_site
 from skerry_fleets.prospects import Prospect
 from skerry_fleets.quotes import first_available
 from skerry_spec.fitting import Share
@@ -31,13 +32,15 @@ def room_to_keep(
     demand: Demand, prospects: Sequence[Prospect], count: int
 ) -> list[tuple[Slot, Share]]:
     """The hosts that are nearest to having room, each with the share to keep on it."""
+    slots = [slot for prospect in prospects for slot in prospect.able]
+    if demand.node_count > 1:
+        slots = roomiest_site(prospects, demand.node_count)
     shares = [
         (slot, share)
-        for prospect in prospects
-        for slot in prospect.able
+        for slot in slots
         if slot.tier is Tier.READY and (share := slot.fit(demand).share)
     ]
-    return sorted(shares, key=lambda pair: _distance(*pair))[:count]
+    return sorted(shares, key=lambda pair: _distance(*pair))[: count + demand.node_count - 1]
 
 
 def host_to_replace(prospects: Sequence[Prospect]) -> Slot | None:

@@ -27,6 +27,7 @@ class Member:
     runtime: int
     rate_nanos: int
     access: HostAccess
+    peer_network: str = ""
 
 
 def local_member(rate_nanos: int) -> Member:
@@ -84,6 +85,7 @@ def _conform(instance: Instance, member: Member, access_digest: bytes, now: date
         blocks=member.blocks,
         runtime=member.runtime,
         rate_nanos=member.rate_nanos,
+        peer_network=member.peer_network,
     )
 
 
@@ -106,6 +108,7 @@ def _member(spec: FleetSpec, host: SshHost) -> Member:
         runtime=spec.runtime,
         rate_nanos=parse_usd(spec.price_usd or "0"),
         access=HostAccess(ssh=SshTransport(host=login, jump=jump), env=env),
+        peer_network=host.internal_ip or shared.network,
     )
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum, auto
 from functools import lru_cache
+from ipaddress import ip_address, ip_network
 from typing import Final
 
-from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry.fleets.v1.spec_pb2 import PLACEMENT_CLUSTER, FleetSpec
 from skerry.gateway.v1.internal_pb2 import HostFacts
 from skerry.offers.v1.offers_pb2 import Offer
 from skerry_chassis.lifecycle import Lifecycle
@@ -46,6 +47,10 @@ class Fleet:
     @property
     def is_cloud(self) -> bool:
         return self.template.HasField("nodes")
+
+    @property
+    def is_cluster(self) -> bool:
+        return self.template.placement == PLACEMENT_CLUSTER
 
     @property
     def max_nodes(self) -> int | None:
@@ -144,6 +149,8 @@ class Instance:
     absent_since: datetime | None = None
     # Why it is being given back.
     farewell: str = ""
+    # Its spec's `internal_ip`, or else its fleet's `network`.
+    peer_network: str = ""
 
     @property
     def is_rented(self) -> bool:
@@ -161,6 +168,18 @@ class Instance:
     @property
     def tags(self) -> dict[str, str]:
         return dict(json.loads(self.packed_tags or "{}"))
+
+    @property
+    def peer_address(self) -> str:
+        """Where the other hosts reach it. Empty if it has no address in its fleet's `network`."""
+        if self.peer_network and "/" not in self.peer_network:
+            return self.peer_network
+        own = list(self.facts.addresses)
+        if self.peer_network:
+            network = ip_network(self.peer_network, strict=False)
+            return next((one for one in own if ip_address(one) in network), "")
+        own.sort(key=lambda one: (not ip_address(one).is_private, one != self.hostname))
+        return next(iter(own), self.hostname or "127.0.0.1")
 
     @property
     def has_enrolled(self) -> bool:

@@ -7,14 +7,15 @@ from datetime import datetime
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.money import parse_usd
-from skerry_fleets import fairness, reasons
+from skerry.offers.v1.offers_pb2 import Offer
+from skerry_fleets import fairness, gangs, reasons
 from skerry_fleets.capacity import Capacity, Slot, Tier
 from skerry_fleets.decisions import Decision, Launch, Place, Undecided, Wait
 from skerry_fleets.demands import Demand, demand_key
 from skerry_fleets.membership import blocks_of, free_names
 from skerry_fleets.model import LEAVING, Fleet, Host, Instance, InstancePhase
 from skerry_fleets.prospects import Prospect, headroom, prospect_of
-from skerry_fleets.quotes import OWN_MACHINES, Question, Quotes, first_available
+from skerry_fleets.quotes import OWN_MACHINES, Question, Quotes, first_available, offer_key
 from skerry_fleets.spreading import Spreading
 from skerry_spec.fitting import Share
 
@@ -52,6 +53,12 @@ class Pass:
         self._demands: dict[bytes, Demand] = {}
         self._stuck: dict[Demand, str | None] = {}
         self._asked: dict[bytes, dict[str, Fleet]] = defaultdict(dict)
+        self._shunning: set[bytes] = set()  # The constraints that need a second offer too.
+        self._gangs: dict[str, list[AllocationRequest]] = defaultdict(list)
+        self._decided: dict[str, Decision] = {}
+        for request in snapshot.waiting:
+            if request.gang_id:
+                self._gangs[request.gang_id].append(request)
         self._keeping: set[str] = set()  # The IDs of fleets in which room is being kept.
         self._served: set[Demand] = set()  # Those for which room is being kept.
         self._fleets: dict[str, list[Fleet]] = defaultdict(list)
@@ -65,22 +72,53 @@ class Pass:
     @property
     def questions(self) -> list[Question]:
         """Every price that this pass used or lacked."""
-        return [Question(run, list(fleets.values())) for run, fleets in self._asked.items()]
+        return [
+            Question(run, list(fleets.values()), frozenset(fleets), limit=2)
+            if run in self._shunning
+            else Question(run, list(fleets.values()))
+            for run, fleets in self._asked.items()
+        ]
 
     def run(self) -> list[Decision]:
         return [self.decide(request) for request in fairness.in_line(self._snapshot.waiting)]
 
     def decide(self, request: AllocationRequest) -> Decision:
+        if request.node_count > 1:
+            if request.id not in self._decided:
+                self._decided |= {one.request.id: one for one in self._decide_gang(request)}
+            return self._decided.get(request.id) or Undecided(request)
         demand = self.call(request)
         found = self._spreading.apart(request.spread_key, demand) or self.capacity.best_fit(demand)
         if found := found or self._rent(request, demand):
-            slot, share = found
-            self.capacity.take(slot, share, demand)
-            self._spreading.note(request.spread_key, slot)
-            if slot.tier is Tier.READY:
-                return Place(request, slot.host, share, slot.fit(demand).container)
-            return Wait(request, reasons.awaiting(slot.host), demand.shuns_local, slot.host)
+            self._spreading.note(request.spread_key, found[0])
+            return self._seat(request, demand, found, found[0])
         self._keep_room(request, demand)
+        return self._unplaced(request, demand)
+
+    def _decide_gang(self, first: AllocationRequest) -> list[Decision]:
+        """All are placed, or none. One whose requests are not all here yet waits unsaid."""
+        members = self._gangs[first.gang_id] if first.gang_id else [first] * first.node_count
+        if len(members) != first.node_count:
+            return []
+        demand, *_ = [self.call(request) for request in members]
+        if seats := self._line_up(members, demand):
+            last = max((slot for slot, _ in seats), key=lambda slot: slot.tier)
+            pairs = zip(members, seats, strict=True)
+            return [self._seat(request, demand, seat, last) for request, seat in pairs]
+        self._keep_room(first, demand)
+        return [self._unplaced(request, demand) for request in members]
+
+    def _seat(
+        self, request: AllocationRequest, demand: Demand, seat: tuple[Slot, Share], last: Slot
+    ) -> Decision:
+        """It is booked if `last`, the latest of the hosts that it needs, is ready."""
+        slot, share = seat
+        self.capacity.take(slot, share, demand)
+        if last.tier is Tier.READY:
+            return Place(request, slot.host, share, slot.fit(demand).container)
+        return Wait(request, reasons.awaiting(last.host), demand.shuns_local, last.host)
+
+    def _unplaced(self, request: AllocationRequest, demand: Demand) -> Decision:
         reason = self._stuck[demand]
         return Undecided(request) if reason is None else Wait(request, reason, demand.shuns_local)
 
@@ -148,23 +186,77 @@ class Pass:
         if demand in self._stuck:
             return None
         prospects = self.prospects(demand)
-        priced = [one for one in prospects if one.depends_on_prices]
-        for one in priced:
-            self._asked[demand.packed_constraints][one.fleet.id] = one.fleet
         self._stuck[demand] = None
-        if any(one.quote is None for one in priced):
+        if not self._ask(demand, prospects):
             return None
         best = next(iter(cheapest_first(prospects)), None)
         if best is None or best.offer is None:
-            kept = any(fleet.id in self._keeping for fleet in demand.fleets)
-            fleets = self._fleets[request.project]
-            self._stuck[demand] = reasons.why_waiting(demand, prospects, fleets, kept)
-        elif self._may_launch:
-            launch = Launch(best.fleet, best.offer, self._next_name(best.fleet), request)
+            self._stuck[demand] = self._why_waiting(demand, prospects)
+            return None
+        return self._launch_for(request, demand, best.fleet, best.offer)
+
+    def _line_up(
+        self, members: Sequence[AllocationRequest], demand: Demand
+    ) -> list[tuple[Slot, Share]]:
+        """A seat for each, with all that is lacking launched, or else none."""
+        prospects = self.prospects(demand)
+        partial = [(one, *found) for one in prospects for found in gangs.seatings(demand, one)]
+        lineups = [lineup for _, _, lineup in partial if len(lineup.seats) == len(members)]
+        if not lineups:
+            self._stuck[demand] = None
+            fresh = [(one, None, gangs.Lineup(one.fleet, ())) for one in prospects]
+            completed = [self._completed(demand, *start) for start in (*partial, *fresh)]
+            if not self._ask(demand, prospects) or not all(is_priced for is_priced, _ in completed):
+                return []
+            if not (lineups := [lineup for _, lineup in completed if lineup]):
+                self._stuck[demand] = self._why_waiting(demand, prospects)
+                return []
+        best = min(lineups, key=lambda lineup: lineup.rank(demand))
+        seats = list(best.seats)
+        for request in members[len(seats) :]:
+            if not (
+                seat := best.offer and self._launch_for(request, demand, best.fleet, best.offer)
+            ):
+                return []
+            seats.append(seat)
+        return seats
+
+    def _completed(
+        self, demand: Demand, prospect: Prospect, site: gangs.Site | None, lineup: gangs.Lineup
+    ) -> tuple[bool, gangs.Lineup | None]:
+        """Whether its price is known, and the lineup with what would be rented to fill it."""
+        fleet = prospect.fleet
+        room = headroom(fleet, len(self.capacity.of_fleet(fleet.id)))
+        if not prospect.may_grow or room < demand.node_count - len(lineup.seats):
+            return True, None
+        if site is not None:
+            demand = self.demand_of(gangs.confined_to(site, demand.request))
+            prospect = replace(prospect, quote=self.quotes.of(demand.packed_constraints, fleet))
+        offer = prospect.offer
+        return self._ask(demand, [prospect]), replace(lineup, offer=offer) if offer else None
+
+    def _ask(self, demand: Demand, prospects: Sequence[Prospect]) -> bool:
+        """Note the prices that matter, and return whether they are all at hand."""
+        priced = [one for one in prospects if one.depends_on_prices]
+        for one in priced:
+            self._asked[demand.packed_constraints][one.fleet.id] = one.fleet
+        if demand.request.shunned_offer:
+            self._shunning.add(demand.packed_constraints)
+        return all(one.quote is not None for one in priced)
+
+    def _why_waiting(self, demand: Demand, prospects: Sequence[Prospect]) -> str:
+        kept = any(fleet.id in self._keeping for fleet in demand.fleets)
+        return reasons.why_waiting(demand, prospects, self._fleets[demand.request.project], kept)
+
+    def _launch_for(
+        self, request: AllocationRequest, demand: Demand, fleet: Fleet, offer: Offer
+    ) -> tuple[Slot, Share] | None:
+        if self._may_launch:
+            launch = Launch(fleet, offer, self._next_name(fleet), request)
             if share := Slot(self._arriving(launch), 0).share(demand):
-                del self._stuck[demand]
+                self._stuck.pop(demand, None)
                 return self._launch(launch), share
-            self._stuck[demand] = reasons.misquoted(best.offer)
+            self._stuck[demand] = reasons.misquoted(offer)
         return None
 
     def _keep_room(self, request: AllocationRequest, demand: Demand) -> None:
@@ -173,10 +265,11 @@ class Pass:
             return
         self._served.add(demand)
         prospects = self.prospects(demand)
-        if any(one.offer for one in prospects):
+        if demand.node_count == 1 and any(one.offer for one in prospects):
             return
         for slot, share in fairness.room_to_keep(demand, prospects, due):
             self.capacity.keep(slot, share)
+            slot.ports |= {slot.port_for(demand)} - {0}
             self._keeping.add(slot.host.fleet.id)
         if spare := fairness.host_to_replace(prospects):
             self.capacity.move_to(spare, Tier.CLOSED)
@@ -212,5 +305,9 @@ class Pass:
 
 def cheapest_first(prospects: Sequence[Prospect]) -> list[Prospect]:
     """Those that could rent a machine now. Of two with one price, the first by name wins."""
-    priced = [(parse_usd(offer.price_usd), one) for one in prospects if (offer := one.offer)]
+    priced = [
+        ((offer_key(offer) == one.shunned_offer, parse_usd(offer.price_usd)), one)
+        for one in prospects
+        if (offer := one.offer)
+    ]
     return [one for _, one in sorted(priced, key=lambda pair: pair[0])]

@@ -29,6 +29,9 @@ class Prospect:
     # Whether the fleet and the demand both allow renting.
     rents: bool
     quote: FleetMatch | None
+    shunned_offer: str = ""
+    # Why it could never hold all of the demand's nodes.
+    lack_of_nodes: str = ""
 
     @property
     def may_grow(self) -> bool:
@@ -37,7 +40,7 @@ class Prospect:
     @property
     def offer(self) -> Offer | None:
         """The machine that it would rent now."""
-        return first_available(self.quote) if self.may_grow else None
+        return first_available(self.quote, self.shunned_offer) if self.may_grow else None
 
     @property
     def depends_on_prices(self) -> bool:
@@ -53,15 +56,29 @@ def prospect_of(
         if slot.host.instance.phase not in LEAVING and is_picked(demand.request, slot.host)
     ]
     rents = demand.may_rent and fleet.is_cloud and not fleet.deleting
+    able = [slot for slot in hosts if slot.fit(demand).obstacle is None]
+    if demand.node_count > 1 and (lack := _lack_of_nodes(demand.node_count, fleet, able, rents)):
+        return Prospect(fleet, hosts, (), (), False, False, None, lack_of_nodes=lack)
     return Prospect(
         fleet,
         hosts,
-        able=[slot for slot in hosts if slot.fit(demand).obstacle is None],
+        able,
         duds=[slot for slot in (*hosts, *wasted) if rents and _is_dud(demand, slot)],
         is_full=not headroom(fleet, len(slots)),
+        shunned_offer=demand.request.shunned_offer,
         rents=rents,
         quote=quotes.of(demand.packed_constraints, fleet) if rents else None,
     )
+
+
+def _lack_of_nodes(count: int, fleet: Fleet, able: Sequence[Slot], rents: bool) -> str:
+    if not fleet.is_cluster:
+        return "It lacks `placement: cluster`, which a task of several nodes needs."
+    if rents and headroom(fleet, 0) < count:
+        return f"Its `nodes` allow {fleet.max_nodes} of the {count} hosts that the task needs."
+    if not rents and 0 < len(able) < count:
+        return f"It has {len(able)} of the {count} hosts that the task needs, one for each node."
+    return ""
 
 
 def headroom(fleet: Fleet, instance_count: int) -> int:

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 import grpc
 import structlog
 
-from skerry.fleets.v1.spec_pb2 import PLACEMENT_CLUSTER
 from skerry.offers.v1 import offers_pb2 as offers
 from skerry.offers.v1.internal_pb2 import MarkOffersRequest
 from skerry_chassis.database import Database
@@ -177,7 +176,7 @@ class Provisioner:
             self.renter.public_key,
             fleet.project,
             fleet.name,
-            is_cluster=fleet.template.placement == PLACEMENT_CLUSTER,
+            is_cluster=fleet.is_cluster,
             tags=instance.tags,
         )
 

@@ -54,8 +54,16 @@ class Quotes:
                 self._matches.setdefault((question.run, fleet.id, fleet.packed_template), unknown)
 
 
-def first_available(found: match.FleetMatch | None) -> Offer | None:
-    return found.offers[0] if found and found.offers and found.offers[0].available else None
+def first_available(found: match.FleetMatch | None, shunned: str = "") -> Offer | None:
+    """The shunned offer is taken only where there is no other."""
+    available = [offer for offer in found.offers[:2] if offer.available] if found else []
+    if shunned:
+        available.sort(key=lambda offer: offer_key(offer) == shunned)
+    return available[0] if available else None
+
+
+def offer_key(offer: Offer) -> str:
+    return f"{offer.backend}/{offer.region}/{offer.zone}/{offer.instance_type}/{offer.spot}"
 
 
 def match_request(questions: Sequence[Question]) -> match.MatchOffersRequest:

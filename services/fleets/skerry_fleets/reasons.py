@@ -77,13 +77,17 @@ def why_waiting(
     ]
     names = " or ".join(one.fleet.name for one in busy[:FLEETS_NAMED])
     resources = demand.request.resources
-    parts = [f"Waiting for room in fleet {names}: it needs {describe_needs(resources)}."]
+    each = f" on each of {demand.node_count} hosts in one zone" * (demand.node_count > 1)
+    parts = [f"Waiting for room in fleet {names}: it needs {describe_needs(resources)}{each}."]
     if busy[0].fleet.is_cloud:
         parts.append(best.message)
     gpus = (gpu for one in busy for slot in one.able for gpu in slot.build.machine.gpus)
     if resources.HasField("gpu") and any(gpu.problem for gpu in gpus):
         parts.append("Some GPUs take no work; `skerry fleet get` says why.")
-    if any(slot.port_for(demand) in slot.ports for one in busy for slot in one.able):
+    is_taken = any(slot.port_for(demand) in slot.ports for one in busy for slot in one.able)
+    if is_taken and each:
+        parts.append("A host takes one node at a time.")
+    elif is_taken:
         parts.append(
             f"Port {demand.request.port} has one holder on a host; `port: auto` lets replicas "
             "share hosts."
@@ -111,6 +115,8 @@ def misquoted(offer: Offer) -> str:
 
 def _cause(demand: Demand, prospect: Prospect) -> tuple[Reason.ValueType, str]:
     fleet, quote = prospect.fleet, prospect.quote
+    if prospect.lack_of_nodes:
+        return Reason.REJECTION_REASON_NODES, prospect.lack_of_nodes
     if len(prospect.duds) >= MOST_DUDS:
         return Reason.REJECTION_REASON_OUT_OF_SERVICE, (
             f"{_trouble(demand, prospect.duds[0])} No more are rented for this run, since "
@@ -121,6 +127,7 @@ def _cause(demand: Demand, prospect: Prospect) -> tuple[Reason.ValueType, str]:
         return quote.miss.reason, quote.miss.message
     if any(_is_in_service(demand, slot) for slot in prospect.able):
         full = "No instance that could hold the run has room."
+        full = "Too few of its instances have room." if demand.node_count > 1 else full
         return Reason.REJECTION_REASON_BUSY, f"{full} {_why_no_more(demand, prospect)}".strip()
     if prospect.able:
         return Reason.REJECTION_REASON_OUT_OF_SERVICE, _trouble(demand, prospect.able[0])
@@ -163,8 +170,11 @@ def _why_no_more(demand: Demand, prospect: Prospect) -> str:
         return ""
     if demand.request.reuse_only:
         return "With `creation_policy: reuse`, no machine is rented for it."
-    if prospect.is_full:
-        return f"Fleet {fleet.name} is at its maximum of {fleet.max_nodes}; `nodes` can raise that."
+    if prospect.is_full or (demand.node_count > 1 and prospect.offer):
+        limit = "is at" if prospect.is_full else "is too near"
+        return (
+            f"Fleet {fleet.name} {limit} its maximum of {fleet.max_nodes}; `nodes` can raise that."
+        )
     return prospect.quote.miss.message if prospect.quote else ""
 
 

@@ -7,7 +7,7 @@ from skerry.common.v1.policies_pb2 import SPOT_POLICY_AUTO, SPOT_POLICY_SPOT
 from skerry.fleets.v1 import plan_pb2
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.fleets.v1.plan_pb2 import Alternative, Plan, Rejection
-from skerry.fleets.v1.spec_pb2 import BLOCK_MODE_SHARED, FleetNodes, FleetSpec
+from skerry.fleets.v1.spec_pb2 import BLOCK_MODE_SHARED, PLACEMENT_CLUSTER, FleetNodes, FleetSpec
 from skerry.offers.v1 import offers_pb2 as offers
 from skerry.offers.v1.offers_pb2 import Constraints, Offer
 from skerry_chassis.ids import is_name
@@ -31,6 +31,10 @@ Quote = Callable[[Sequence[Question], Quotes], Awaitable[None]]
 async def plan_run(snapshot: Snapshot, request: AllocationRequest, quote: Quote) -> Plan:
     """One call to `quote` is enough, unless those ahead in line change which fleet is best."""
     quotes = Quotes()
+    if request.node_count > 1:  # It may need prices in the zones where it has some of its hosts.
+        rehearsal = Pass(snapshot, quotes)
+        rehearsal.decide(request)
+        await quote(rehearsal.questions, quotes)
     turn = Turn(snapshot, quotes, request)
     for ask in (Turn.questions, Turn.follow_up):
         if questions := ask(turn):
@@ -49,7 +53,8 @@ class Turn:
         self._names = {fleet.name for fleet in snapshot.fleets}
         self._pass = Pass(replace(snapshot, waiting=line), quotes)
         for ahead in line[: line.index(self._request)]:
-            self._pass.decide(ahead)
+            if not ahead.gang_id or ahead.gang_id != request.gang_id:
+                self._pass.decide(ahead)
         self._demand = self._pass.call(self._request)
         self._prospects = self._pass.prospects(self._demand)
         self._with_room = {one.fleet.id: self._ranked(one.able) for one in self._prospects}
@@ -111,7 +116,8 @@ class Turn:
     def _ranked(self, slots: Sequence[Slot]) -> list[tuple[tuple[int, ...], Slot]]:
         """Those that have room, best first."""
         shares = ((slot, slot.share(self._demand)) for slot in slots)
-        return sorted((slot.rank(share), slot) for slot, share in shares if share)
+        ranked = sorted((slot.rank(share), slot) for slot, share in shares if share)
+        return ranked if len(ranked) >= self._demand.node_count else []
 
     def _rank_fleets(self) -> list[Prospect]:
         """Those that could take the request now, best first."""
@@ -145,11 +151,14 @@ class Turn:
         decision = self._pass.decide(self._request)
         if isinstance(decision, Place):
             plan.outcome = plan_pb2.PLAN_OUTCOME_REUSE
-            plan.message = f"It can start now on instance {decision.host.instance.name}."
+            plan.fleet, count = decision.host.fleet.name, self._demand.node_count
+            where = f"{count} instances" if count > 1 else f"instance {decision.host.instance.name}"
+            plan.message = f"It can start now on {where}."
         elif len(self._pass.launches) > launched:
-            plan.outcome, plan.launch_count = plan_pb2.PLAN_OUTCOME_LAUNCH, 1
-            offer = self._pass.launches[-1].offer
-            plan.message = f"Fleet {plan.fleet} would rent {describe(offer)}."
+            count, last = len(self._pass.launches) - launched, self._pass.launches[-1]
+            plan.outcome, plan.launch_count = plan_pb2.PLAN_OUTCOME_LAUNCH, count
+            plan.fleet, many = last.fleet.name, f"{count} machines, each " * (count > 1)
+            plan.message = f"Fleet {plan.fleet} would rent {many}{describe(last.offer)}."
         elif isinstance(decision, Wait):
             is_coming = decision.awaited is not None
             plan.outcome = plan_pb2.PLAN_OUTCOME_REUSE if is_coming else plan_pb2.PLAN_OUTCOME_WAIT
@@ -193,7 +202,9 @@ class Turn:
         free = [name for name in names if is_name(name) and name not in {*self._names, LOCAL}]
         if not free or not self._demand.may_rent:
             return ""
-        spec = FleetSpec(name=free[0], nodes=FleetNodes(min=0, max=1))
+        spec = FleetSpec(name=free[0], nodes=FleetNodes(min=0, max=self._demand.node_count))
+        if self._demand.node_count > 1:
+            spec.placement = PLACEMENT_CLUSTER
         if request.spot_policy in (SPOT_POLICY_SPOT, SPOT_POLICY_AUTO):
             spec.spot_policy = request.spot_policy
         open_fleet = Constraints(spot_policy=spec.spot_policy)

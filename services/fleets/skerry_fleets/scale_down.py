@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Final
 
-from skerry_fleets.model import LEAVING, Fleet, Host, InstancePhase
+from skerry_fleets.model import ARRIVING, LEAVING, Fleet, Host, InstancePhase
 from skerry_fleets.suitability import defect
 
 DEFAULT_IDLE: Final = timedelta(days=3)
 # While requests wait, the scheduler gets this long to use a machine, whatever its idle limit.
 FIRST_REFUSAL: Final = timedelta(seconds=10)
+LONGEST_ARRIVAL: Final = timedelta(minutes=20)
 UNHEALTHY_IDLE: Final = timedelta(minutes=10)
 
 
@@ -28,6 +29,7 @@ def staying(hosts: Sequence[Host]) -> list[Host]:
 def releases(fleet: Fleet, hosts: Sequence[Host], *, any_waiting: bool = False) -> list[Release]:
     """The machines that go if they stay idle. Only those that work count toward the minimum."""
     working, idle, unhealthy = 0, [], []
+    assembled = _assembly_time(hosts) if any_waiting and fleet.is_cluster else None
     for host in hosts:
         instance = host.instance
         if not instance.is_rented or instance.phase is not InstancePhase.READY:
@@ -42,9 +44,27 @@ def releases(fleet: Fleet, hosts: Sequence[Host], *, any_waiting: bool = False) 
         if flaw:
             unhealthy.append(Release(host, since + UNHEALTHY_IDLE, f"It took no work. {flaw}"))
         elif limit is not None:
-            idle.append(Release(host, since + limit, "It was idle for its `idle_duration`."))
+            idle.append(
+                Release(
+                    host,
+                    max(since + limit, assembled or since),
+                    "It was idle for its `idle_duration`.",
+                )
+            )
     idle.sort(key=lambda one: (one.time, -one.host.instance.rate_nanos, one.host.instance.id))
     return [*unhealthy, *idle[: max(0, working - fleet.min_nodes)]]
+
+
+def _assembly_time(hosts: Sequence[Host]) -> datetime | None:
+    """A task's first machines are idle only because its last has yet to come."""
+    return max(
+        (
+            host.instance.since
+            + (LONGEST_ARRIVAL if host.instance.phase in ARRIVING else FIRST_REFUSAL)
+            for host in staying(hosts)
+        ),
+        default=None,
+    )
 
 
 def beyond_maximum(fleet: Fleet, hosts: Sequence[Host]) -> list[Host]:

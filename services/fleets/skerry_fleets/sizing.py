@@ -29,7 +29,7 @@ def build_of(instance: Instance) -> Build:
     is_uniform = len(set(models)) <= 1 and not any(gpu.problem for gpu in machine.gpus)
     family = repr((instance.fleet_id, models, machine.arch, machine.instance_type, machine.spot))
     software = (facts.docker_problem, list(facts.pythons), facts.nvcc, instance.has_had_engine)
-    setup = (instance.blocks, instance.runtime, instance.has_enrolled)
+    setup = (instance.blocks, instance.runtime, instance.has_enrolled, bool(instance.peer_address))
     kind = repr((family, replace(machine, gpus=()), software, setup))
     return Build(machine, is_uniform, family, kind)
 

@@ -38,6 +38,11 @@ def defect(instance: Instance) -> str:
     facts, blocks = instance.facts, block_count(instance)
     if runtime_of(instance) == Runtime.RUNTIME_DOCKER and facts.docker_problem:
         return f"{facts.docker_problem} Or give its fleet `runtime: process`."
+    if instance.peer_network and not instance.peer_address:
+        return (
+            f"It has no address in the `network` {instance.peer_network}. "
+            "Correct that, or give the host an `internal_ip`."
+        )
     if blocks != SHARED and len(facts.gpus) % blocks:
         return (
             f"Its {len(facts.gpus)} GPUs do not divide into {blocks} blocks. "

@@ -87,6 +87,7 @@ instances = Table(
     required("ask_failure", Text),
     Column("absent_since", Time),
     required("farewell", Text),
+    required("peer_network", Text),
     Index("instances_live", "fleet_id", postgresql_where=LIVE),
     Index("instances_rented_for", "rented_for"),
     # A provider may give a machine the address of one that we have yet to see go.

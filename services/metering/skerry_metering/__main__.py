@@ -1,19 +1,38 @@
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
-from skerry.metering.v1.internal_pb2_grpc import add_LedgerServiceServicer_to_server
+from skerry.metering.v1.internal_pb2_grpc import (
+    add_LedgerServiceServicer_to_server,
+    add_ReadingServiceServicer_to_server,
+)
 from skerry.metering.v1.metering_pb2_grpc import add_CostServiceServicer_to_server
+from skerry.metering.v1.metrics_pb2_grpc import add_MetricServiceServicer_to_server
 from skerry_chassis.reflection import reflect_own_services
+from skerry_chassis.retention import expire, retention_setting
 from skerry_chassis.service import Service, run_service
+from skerry_chassis.settings import setting
+from skerry_metering import sample_store
+from skerry_metering.endpoint import Endpoint
+from skerry_metering.metric_servicers import MetricServicer, ReadingServicer
 from skerry_metering.servicers import CostServicer, LedgerServicer
 
 
 async def assemble(service: Service) -> None:
-    add_CostServiceServicer_to_server(CostServicer(service.database), service.server)
-    add_LedgerServiceServicer_to_server(LedgerServicer(service.database), service.server)
-    reflect_own_services(
-        service.server, ["skerry.metering.v1.CostService", "skerry.metering.v1.LedgerService"]
-    )
+    database = service.database
+    bulk = database.separate_pool(connections=2)
+    add_CostServiceServicer_to_server(CostServicer(database), service.server)
+    add_LedgerServiceServicer_to_server(LedgerServicer(database), service.server)
+    add_MetricServiceServicer_to_server(MetricServicer(bulk), service.server)
+    add_ReadingServiceServicer_to_server(ReadingServicer(bulk), service.server)
+    names = ("CostService", "LedgerService", "MetricService", "ReadingService")
+    reflect_own_services(service.server, [f"skerry.metering.v1.{name}" for name in names])
     service.follow_policy()
+    retention = retention_setting("SKERRY_METRICS_RETENTION_SECONDS", timedelta(hours=3))
+    service.background(
+        expire("samples", retention, partial(sample_store.remove_batch, database)),
+        Endpoint(bulk, service.access).serve(setting("SKERRY_METRICS_SOCKET", str)),
+    )
 
 
 if __name__ == "__main__":

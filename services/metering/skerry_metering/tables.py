@@ -1,4 +1,15 @@
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 from skerry_chassis.tables import Id, Time, required
 
@@ -31,4 +42,25 @@ run_totals = Table(
     required("project", Text),
     required("cost_nanos", BigInteger),
     required("micros", BigInteger),
+)
+
+samples = Table(
+    "samples",
+    metadata,
+    Column("attempt_id", Id, primary_key=True),
+    Column("time", Time, primary_key=True),
+    required("packed_sample", LargeBinary),
+    Index("samples_by_age", "time"),
+)
+
+# One row for each job, whose replica and node make its position.
+latest_readings = Table(
+    "latest_readings",
+    metadata,
+    Column("run_id", Id, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    required("project", Text),
+    required("attempt_id", Id),
+    required("stale_time", Time),
+    required("packed_reading", LargeBinary),
 )

@@ -9,12 +9,15 @@ from skerry.runs.v1.runs_pb2_grpc import add_RunServiceServicer_to_server
 from skerry.runs.v1.secrets_pb2_grpc import add_SecretServiceServicer_to_server
 from skerry.runs.v1.uploads_pb2_grpc import add_UploadServiceServicer_to_server
 from skerry_chassis.reflection import reflect_public_api
+from skerry_chassis.retention import expire
 from skerry_chassis.service import Service, run_service
+from skerry_chassis.times import utc_now
 from skerry_chassis.work import Worker
 from skerry_runs.admission import Admission
 from skerry_runs.capacity import ask_for_capacity, record_allocation_updates
 from skerry_runs.costs import Costs
 from skerry_runs.dispatch import Dispatcher, record_attempt_reports
+from skerry_runs.history import remove_events, remove_logs
 from skerry_runs.logs import Logs
 from skerry_runs.model import Queue
 from skerry_runs.planning import Planner
@@ -63,11 +66,13 @@ async def assemble(service: Service) -> None:
     service.follow_policy()
     service.background(
         admission.run(),
+        expire("logs", limits.log_retention, partial(remove_logs, database)),
+        expire("events", limits.event_retention, partial(remove_events, database)),
         Worker(
             database, Queue.CAPACITY, partial(ask_for_capacity, database, specs, allocations)
         ).run(),
         Worker(database, Queue.DISPATCH, dispatcher.dispatch).run(),
-        Worker(database, Queue.STEER, partial(steer, specs)).run(),
+        Worker(database, Queue.STEER, partial(steer, specs, utc_now())).run(),
         Worker(database, Queue.ROUTE, partial(send_routes, routes), ROUTES_PER_CALL).run(),
         gateway.consume("traffic", routes.WatchTraffic, partial(record_traffic, database)),
         *(

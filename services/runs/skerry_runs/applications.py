@@ -11,11 +11,12 @@ from skerry_chassis.database import Database
 from skerry_chassis.ids import new_id
 from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
-from skerry_runs import progress, revising
-from skerry_runs.model import Attempt, Job, Queue, Revision, Run, Service, Task
+from skerry_runs import progress, revising, schedules
+from skerry_runs.model import Attempt, Job, Queue, Revision, Run, Service, Status, Tally, Task
 from skerry_runs.pictures import Picture
+from skerry_runs.rounds import awaiting_schedule, has_rounds
 from skerry_runs.specs import Specs
-from skerry_runs.tables import attempts, events, jobs, runs, services
+from skerry_runs.tables import attempts, events, jobs, runs, services, tallies
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Application:
         task = self.task
         if not task.run.steered:
             return Picture(task.run, jobs={task.job: [task.attempt]})
+        if self.spec.type != RUN_TYPE_SERVICE:
+            return Picture(task.run)
         return Picture(task.run, revising.with_spec(Service(task.run.id), self.spec))
 
 
@@ -38,12 +41,16 @@ def new_task(project: str, user: User, spec: RunSpec) -> Task:
     now = utc_now()
     run = Run(new_id(), project, spec.name, user.name, spec.type, 1, now, by_admin=user.admin)
     job = Job(new_id(), run.id, run.revision)
-    attempt = Attempt(new_id(), job.id, run.id, number=1, create_time=now)
+    attempt = Attempt(new_id(), job.id, run.id, number=1, create_time=now, by_admin=user.admin)
     task = progress.applied(Task(run, job, attempt), now)
-    if spec.type != RUN_TYPE_SERVICE:
+    if spec.type != RUN_TYPE_SERVICE and not has_rounds(spec):
         return task
-    history = tuple(replace(event, attempt_id=None) for event in task.events)
-    return replace(task, run=replace(task.run, steered=True), events=history)
+    run = replace(task.run, steered=True)
+    if time := schedules.next_start(spec.schedule, now):
+        message = awaiting_schedule(spec, time)
+        run = replace(run, status=Status.WAITING, message=message, next_start_time=time)
+    history = tuple(replace(event, attempt_id=None, status=run.status) for event in task.events)
+    return replace(task, run=run, events=history)
 
 
 async def add_all(database: Database, specs: Specs, new: Sequence[Application]) -> bool:
@@ -64,7 +71,10 @@ def _add(tx: Transaction, specs: Specs, new: Application) -> None:
     specs.add(tx, Revision(run.id, 1, run.create_time, run.user_name, run.by_admin), new.spec)
     tx.insert(events, [vars(event) for event in task.events])
     if run.steered:
-        tx.insert(services, [vars(service)] if (service := new.picture.service) else [])
+        if service := new.picture.service:
+            tx.insert(services, [vars(service)])
+        else:
+            tx.insert(tallies, [vars(Tally(run.id))])
         tx.wake(Queue.STEER, run.id)
     else:
         tx.insert(jobs, [vars(task.job)])

@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 DEFAULT_IDLE = Duration(seconds=300)
 
 
-def allocation_request(task: Task, spec: RunSpec) -> AllocationRequest:
+def allocation_request(task: Task, spec: RunSpec, *, is_stored: bool = False) -> AllocationRequest:
+    """One that is not stored stands for all of its nodes."""
+    is_of_gang = is_stored and spec.nodes > 1
     return AllocationRequest(
         id=task.attempt.id,
         project=task.run.project,
@@ -37,7 +39,7 @@ def allocation_request(task: Task, spec: RunSpec) -> AllocationRequest:
         create_time=to_timestamp(task.attempt.create_time),
         fleets=spec.fleets,
         instances=map(_choice, spec.instances),
-        by_admin=task.run.by_admin and task.attempt.revision == task.run.revision,
+        by_admin=task.attempt.by_admin,
         container_key=container_key(spec),
         python=spec.python,
         nvcc=spec.nvcc,
@@ -51,6 +53,9 @@ def allocation_request(task: Task, spec: RunSpec) -> AllocationRequest:
         idle_duration=spec.idle_duration if spec.HasField("idle_duration") else DEFAULT_IDLE,
         priority=spec.priority,
         tags=spec.tags,
+        node_count=spec.nodes if spec.nodes > 1 else 0,
+        gang_id=f"{task.run.id}/{task.attempt.number}" if is_of_gang else "",
+        shunned_offer=task.attempt.shunned_offer,
         port=spec.port.container_port,
         spread_key=f"{task.run.id}/{task.attempt.revision}" if spec.HasField("port") else "",
     )
@@ -77,7 +82,9 @@ async def ask_for_capacity(
         await fleets.ReleaseAllocations(ReleaseAllocationsRequest(ids=stopping))
     if queued := [task for task in tasks if task.attempt.status is Status.QUEUED]:
         spec_of = await specs.of_attempts(queued)
-        requests = [allocation_request(task, spec_of[task.attempt.id]) for task in queued]
+        requests = [
+            allocation_request(task, spec_of[task.attempt.id], is_stored=True) for task in queued
+        ]
         await fleets.CreateAllocations(CreateAllocationsRequest(requests=requests))
 
 

@@ -54,7 +54,7 @@ def container_of(spec: RunSpec, grant: Grant, secrets: Resolver, images: Images)
         cpu_milli=round(min(grant.cpu_milli, most_cores)) if cores.ListFields() else 0,
         memory_bytes=round(min(grant.memory_bytes, most_memory)) if memory.ListFields() else 0,
         # A replica's port is published on loopback only, so that nothing bypasses `auth`.
-        host_network=grant.whole_host and not spec.HasField("port"),
+        host_network=spec.nodes > 1 or (grant.whole_host and not spec.HasField("port")),
         volumes=[Volume(instance_path=one.instance_path, path=one.path) for one in spec.volumes],
     )
 

@@ -4,9 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from skerry.fleets.v1.internal_pb2 import Grant
 from skerry_chassis.ids import new_id
 from skerry_runs import progress
-from skerry_runs.model import FINISHED, JOB, RUN, Attempt, Event, Job, Run, Service, Status, Task
+from skerry_runs.model import (
+    FINISHED,
+    JOB,
+    RUN,
+    Attempt,
+    Event,
+    Job,
+    Reason,
+    Run,
+    Service,
+    Status,
+    Tally,
+    Task,
+)
 
 
 @dataclass
@@ -16,6 +30,7 @@ class Crew:
     # Each job with its latest attempt, by the job's ID.
     tasks: dict[str, Task] = field(default_factory=dict)
     service: Service | None = None
+    tally: Tally | None = None
     events: list[Event] = field(default_factory=list)
     # When it must be looked at again, even if nothing happens.
     due_time: datetime | None = None
@@ -34,21 +49,29 @@ class Crew:
             self.due_time = min(self.due_time or time, time)
         return time <= self.now
 
-    def try_again(self, job: Job, packed_probes: bytes = b"") -> Task:
-        """Give the job, which may be new, an attempt at the run's present revision."""
-        number = job.attempt_number + (job.id in self.tasks)
-        revision, status = self.run.revision, JOB.step(job.status, Status.QUEUED)
-        job = replace(job, revision=revision, status=status, attempt_number=number, wanted=True)
+    def try_again(self, job: Job, packed_probes: bytes = b"", model: str = "") -> Task:
+        """Give the job, which may be new, an attempt at its revision."""
+        run, last = self.run, self.tasks[job.id].attempt if job.id in self.tasks else None
+        was_interrupted = last is not None and last.reason is Reason.INTERRUPTED
         attempt = Attempt(
             new_id(),
             job.id,
-            self.run.id,
-            number,
+            run.id,
+            last.number + 1 if last else 1,
             self.now,
-            revision=revision,
+            revision=job.revision,
             packed_probes=packed_probes,
+            shunned_offer=Grant.FromString(last.packed_grant).offer_key
+            if last and was_interrupted
+            else "",
+            by_admin=last.by_admin if last and job.revision != run.revision else run.by_admin,
+            model=model,
         )
-        return self.put(Task(self.run, replace(job, restart_time=None), attempt))
+        status = JOB.step(job.status, Status.QUEUED)
+        job = replace(
+            job, status=status, attempt_number=attempt.number, wanted=True, restart_time=None
+        )
+        return self.put(Task(run, job, attempt))
 
     def stop(self, task: Task, *, abort: bool = False) -> Task:
         return self.put(progress.stop(task, self.now, user="", abort=abort))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import starmap
 
 from sqlalchemy import func, select
 
@@ -10,10 +11,10 @@ from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
 from skerry_runs.crew import Crew
-from skerry_runs.model import Attempt, Job, Queue, Run, Service, Task
+from skerry_runs.model import Attempt, Job, Queue, Run, Service, Tally, Task
 from skerry_runs.progress import newly_owed, owed
 from skerry_runs.store import LATEST, RUN_COLUMNS, run_topic
-from skerry_runs.tables import attempts, events, jobs, runs, services
+from skerry_runs.tables import attempts, events, jobs, runs, services, tallies
 
 _LOCK = (
     select(*RUN_COLUMNS)
@@ -22,6 +23,7 @@ _LOCK = (
     .with_for_update(key_share=True)
 )
 _SERVICES = select(services).where(among(services.c.run_id, "ids"))
+_TALLIES = select(tallies).where(among(tallies.c.run_id, "ids"))
 _TASKS = (
     select(jobs, attempts)
     .select_from(jobs.join(attempts, LATEST))
@@ -53,6 +55,9 @@ class Crews:
         crews = {run.id: Crew(run, now) for run in found}
         for service in await read_services(self._tx, run_ids):
             crews[service.run_id].service = service
+        if any(crew.service is None for crew in crews.values()):
+            for tally in starmap(Tally, await self._tx.execute(_TALLIES, ids)):
+                crews[tally.run_id].tally = tally
         for row in await self._tx.execute(_TASKS, ids):
             job = Job(*row[: len(jobs.c)])
             crew = crews[job.run_id]
@@ -73,6 +78,8 @@ class Crews:
             tx.update(runs, [vars(crew.run)])
         if crew.service and crew.service != old.service:
             tx.update(services, [vars(crew.service)])
+        if crew.tally and crew.tally != old.tally:
+            tx.update(tallies, [vars(crew.tally)])
         for task in crew:
             self._save_task(old.tasks.get(task.job.id), task)
         tx.insert(events, [vars(event) for event in crew.events])

@@ -49,10 +49,12 @@ class Dispatcher:
             if progress.owed(task.attempt) is Queue.DISPATCH
         }
         reply = SendCommandsResponse()
-        for request in _requests(await self._commands(list(tasks.values()))):
+        commands = await self._commands(list(tasks.values()))
+        unsent = tasks.keys() - {command.attempt_id for command in commands}
+        for request in _requests(commands):
             reply.MergeFrom(await self.gateway.SendCommands(request))
         for item in batch.items:
-            if item.key in reply.errors:
+            if item.key in reply.errors or item.key in unsent:
                 item.retry()
             elif item.key in tasks:
                 item.revisit(HOST_DEADLINES[tasks[item.key].attempt.status].total_seconds())
@@ -60,7 +62,7 @@ class Dispatcher:
             for attempt_id in reply.lacking_uploads:
                 tx.wake(Queue.TRANSFER, attempt_id)
         # One failure is usually an agent being restarted, which is not worth a word.
-        if stuck := [item.key for item in batch.items if item.failed and item.failures]:
+        if stuck := [one.key for one in batch.items if one.key in reply.errors and one.failures]:
             await store.advance(
                 self.database,
                 stuck,
@@ -70,15 +72,22 @@ class Dispatcher:
             )
 
     async def _commands(self, tasks: Sequence[Task]) -> list[Command]:
-        starting = [task for task in tasks if task.attempt.status is Status.PROVISIONING]
+        placed = [task for task in tasks if task.attempt.status is Status.PROVISIONING]
+        starting = [task for task in placed if not task.attempt.released]
         stopping = [task for task in tasks if task.attempt.status is Status.STOPPING]
         commands = [_command(task, stop=Stop(abort=task.attempt.abort)) for task in stopping]
+        commands += [_command(task, release=True) for task in placed if task.attempt.released]
         spec_of = await self.specs.of_attempts(starting)
         secrets = await self._secrets_by_project(starting, spec_of)
+        gangs = {task.run.id for task in starting if spec_of[task.attempt.id].nodes > 1}
+        grants = await store.grants_of_nodes(self.database, gangs)
         for task in starting:
+            nodes = grants.get(task.run.id, [])
+            if not all(grant.instance_id for grant in nodes):
+                continue  # Its variables need every node's address.
             try:
                 start = start_of(
-                    task, spec_of[task.attempt.id], secrets[task.run.project], self.images
+                    task, spec_of[task.attempt.id], secrets[task.run.project], self.images, nodes
                 )
             except CannotStart as error:
                 fail = partial(progress.cannot_start, why=str(error))
@@ -100,9 +109,14 @@ class Dispatcher:
         }
 
 
-def _command(task: Task, start: Start | None = None, stop: Stop | None = None) -> Command:
+def _command(
+    task: Task, start: Start | None = None, stop: Stop | None = None, release: bool = False
+) -> Command:
     instance_id = task.attempt.instance_id or ""
-    return Command(instance_id=instance_id, attempt_id=task.attempt.id, start=start, stop=stop)
+    command = Command(instance_id=instance_id, attempt_id=task.attempt.id, start=start, stop=stop)
+    if release:
+        command.release = True
+    return command
 
 
 def _requests(commands: Sequence[Command]) -> Iterator[SendCommandsRequest]:
@@ -121,7 +135,12 @@ async def record_attempt_reports(database: Database, batch: AttemptReports) -> N
     # An attempt's reports may share a batch. The furthest says all that the others do.
     in_order = sorted(
         batch.reports,
-        key=lambda one: (one.HasField("exit"), one.HasField("start_time"), one.probe_version),
+        key=lambda one: (
+            one.HasField("exit"),
+            one.HasField("start_time"),
+            one.at_gate,
+            one.probe_version,
+        ),
     )
     reports = {report.attempt_id: report for report in in_order}
     await store.advance(

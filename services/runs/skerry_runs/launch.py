@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from google.protobuf.duration_pb2 import Duration
 
 from skerry.fleets.v1.internal_pb2 import Grant
-from skerry.gateway.v1.internal_pb2 import AttemptLabels, Input, Serving, Start
+from skerry.gateway.v1.internal_pb2 import AttemptLabels, Input, Serving, Start, Watch
 from skerry.runs.v1.spec_pb2 import IfExists, RunSpec, RunType
 from skerry_runs.containers import Images, container_of
 from skerry_runs.model import Task
@@ -18,7 +18,14 @@ STAY_UP = "while :; do sleep 86400 & wait $!; done"
 LOOPBACK = "127.0.0.1"
 
 
-def start_of(task: Task, spec: RunSpec, secrets: Mapping[str, str], images: Images) -> Start:
+def start_of(
+    task: Task,
+    spec: RunSpec,
+    secrets: Mapping[str, str],
+    images: Images,
+    nodes: Sequence[Grant] = (),
+) -> Start:
+    """`nodes` are the grants of all its nodes, if it has several."""
     grant, resolver = Grant.FromString(task.attempt.packed_grant), Resolver(secrets)
     env = {name: resolver.resolve(value) for name, value in spec.env.items()}
     is_service = spec.type == RunType.RUN_TYPE_SERVICE
@@ -29,7 +36,7 @@ def start_of(task: Task, spec: RunSpec, secrets: Mapping[str, str], images: Imag
         ),
         script=_script(spec),
         shell=spec.shell,
-        env=env | _own_variables(task, grant),
+        env=env | _own_variables(task, grant, nodes),
         working_dir=spec.working_dir,
         max_duration=_limit(spec.max_duration) if spec.HasField("max_duration") else None,
         stop_duration=stop_limit(spec),
@@ -41,6 +48,8 @@ def start_of(task: Task, spec: RunSpec, secrets: Mapping[str, str], images: Imag
         python="" if grant.container else spec.python,
         nvcc=spec.nvcc and not grant.container,
         gpus=grant.gpus,
+        gated=bool(nodes),
+        watch=_watch(spec),
         serving=Serving(port=spec.port.container_port, checks=checks_of(spec))
         if is_service
         else None,
@@ -49,6 +58,17 @@ def start_of(task: Task, spec: RunSpec, secrets: Mapping[str, str], images: Imag
 
 def stop_limit(spec: RunSpec) -> Duration | None:
     return _limit(spec.stop_duration) if spec.HasField("stop_duration") else DEFAULT_STOP_DURATION
+
+
+def _watch(spec: RunSpec) -> Watch | None:
+    if not (spec.HasField("metrics") or spec.HasField("utilization_policy")):
+        return None
+    return Watch(
+        metrics_port=spec.metrics.port,
+        metrics_path=spec.metrics.path or "/metrics",
+        idle_percent=spec.utilization_policy.min_gpu_utilization,
+        idle_ms=spec.utilization_policy.time_window.ToMilliseconds(),
+    )
 
 
 def _script(spec: RunSpec) -> str:
@@ -100,16 +120,17 @@ def _limit(duration: Duration) -> Duration | None:
     return None if duration.seconds < 0 else duration
 
 
-def _own_variables(task: Task, grant: Grant) -> dict[str, str]:
+def _own_variables(task: Task, grant: Grant, nodes: Sequence[Grant]) -> dict[str, str]:
+    addresses = [one.address for one in nodes] or [LOOPBACK]
     shared_with_dstack = {
         "RUN_NAME": task.run.name,
         "RUN_ID": task.run.id,
-        "GPUS_NUM": str(len(grant.gpus)),
+        "GPUS_NUM": str(sum(len(one.gpus) for one in nodes or [grant])),
         "GPUS_PER_NODE": str(len(grant.gpus)),
         "NODE_RANK": str(task.job.node),
-        "NODES_NUM": "1",
-        "NODES_IPS": LOOPBACK,
-        "MASTER_NODE_IP": LOOPBACK,
+        "NODES_NUM": str(len(addresses)),
+        "NODES_IPS": "\n".join(addresses),
+        "MASTER_NODE_IP": addresses[0],
     }
     own = {"ATTEMPT": str(task.attempt.number), "REPLICA": str(task.job.replica)}
     return {

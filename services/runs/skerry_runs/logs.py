@@ -14,7 +14,7 @@ from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError
 from skerry_runs import log_store, store
 from skerry_runs.log_chunks import Chunk, cut, join
-from skerry_runs.model import FINISHED, Attempt
+from skerry_runs.model import FINISHED, Attempt, LogState
 
 # How long a reader that does not follow waits for an ended attempt's host to hand more over.
 HAND_OVER_SECONDS = 20
@@ -52,6 +52,7 @@ class Logs:
 
     async def stream(self, attempt: Attempt, offset: int, follow: bool) -> AsyncIterator[LogChunk]:
         """No connection or transaction is held while the reader takes its time."""
+        _refuse_expired(attempt)
         clock = asyncio.get_running_loop().time
         topics = (_topic(attempt.id), store.run_topic(attempt.run_id))
         with self._database.signals.subscribe(*topics) as changes:
@@ -71,6 +72,8 @@ class Logs:
                     continue
                 if not follow and clock() - last_progress >= HAND_OVER_SECONDS:
                     raise _not_handed_over(attempt)
+                if end is not None:
+                    await self._final_size(attempt)  # It may have expired meanwhile.
                 await changes.wait(HAND_OVER_SECONDS)
 
     async def _end_so_far(self, attempt: Attempt) -> int:
@@ -80,7 +83,17 @@ class Logs:
 
     async def _final_size(self, attempt: Attempt) -> int | None:
         (task,) = await store.tasks_of_attempts(self._database, [attempt.id])
+        _refuse_expired(task.attempt)
         return task.attempt.log_size if task.attempt.status in FINISHED else None
+
+
+def _refuse_expired(attempt: Attempt) -> None:
+    if attempt.log_state is not LogState.KEPT:
+        message = (
+            f"The log of attempt {attempt.number} was removed for its age. "
+            "`log_retention` in the server's config.yml says how long logs are kept."
+        )
+        raise ApiError(grpc.StatusCode.NOT_FOUND, "LOG_EXPIRED", message)
 
 
 def _not_handed_over(attempt: Attempt) -> ApiError:

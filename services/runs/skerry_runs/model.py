@@ -35,12 +35,20 @@ class Reason(StrEnum):
     OUTDATED = auto()
     UNHEALTHY = auto()
     RUN_ENDED = auto()
+    NO_CAPACITY = auto()
+    IDLE_GPU = auto()
 
 
 class Rollout(StrEnum):
     ROLLING = auto()
     COMPLETE = auto()
     STALLED = auto()
+
+
+class LogState(StrEnum):
+    KEPT = auto()
+    EXPIRED = auto()  # Its chunks are being removed.
+    REMOVED = auto()
 
 
 class Queue(StrEnum):
@@ -122,6 +130,7 @@ class Run:
     # How a steered run will have ended once its attempts have, and whether they are killed.
     outcome: Status | None = None
     abort: bool = False
+    next_start_time: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -167,7 +176,7 @@ class Attempt:
     # Why and since when Skerry wants it gone. A replica finishes its requests before it is stopped.
     stop_reason: Reason | None = None
     leave_time: datetime | None = None
-    # The rest is for a replica. What its host has said:
+    # For a replica. What its host has said:
     port: int = 0
     probe_version: int = 0
     packed_probes: bytes = b""
@@ -176,6 +185,14 @@ class Attempt:
     # What the gateway has said:
     routed: bool = False
     drained: bool = False
+    # For a node: whether all is in place for its commands, and whether they may begin.
+    at_gate: bool = False
+    released: bool = False
+    shunned_offer: str = ""
+    log_state: LogState = LogState.KEPT
+    # These are its revision's: who applied that, and the prefix and the name of its model.
+    by_admin: bool = False
+    model: str = ""
 
     @property
     def is_active(self) -> bool:
@@ -214,6 +231,26 @@ class Service:
     route_version: int = 0
     route_digest: bytes = b""
     route_problem: str = ""
+    # Of the rules that it should have, and of those that Envoy was last known to go by.
+    rules_digest: bytes = b""
+    live_digest: bytes = b""
+
+    @property
+    def is_in_force(self) -> bool:
+        return self.rules_digest == self.live_digest != b""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How a steered task's present execution has gone. In a round, each node has an attempt."""
+
+    run_id: str
+    rounds: int = 0
+    errors: int = 0
+    # The failures since a round last ran steadily, and when the first of them was.
+    streak: int = 0
+    streak_time: datetime | None = None
+    shunned_offer: str = ""
 
 
 @dataclass(frozen=True)
@@ -250,4 +287,6 @@ class Task:
 
     @property
     def label(self) -> str:
-        return f"Replica {self.job.replica}"
+        if self.attempt.packed_probes:
+            return f"Replica {self.job.replica}"
+        return f"Attempt {self.attempt.number}, node {self.job.node}"

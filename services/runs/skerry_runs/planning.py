@@ -10,7 +10,7 @@ from skerry.gateway.v1.gateway_pb2 import User
 from skerry.runs.v1.runs_pb2 import PlanRunRequest
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis.configuration import spec_of
-from skerry_runs import pictures, revising, scaling
+from skerry_runs import pictures, revising, scaling, schedules
 from skerry_runs.admission import CHECK_SECONDS
 from skerry_runs.applications import new_task
 from skerry_runs.capacity import allocation_request
@@ -33,14 +33,16 @@ class Planner:
         task = new_task(request.project, user, spec)
         if run := await self.updates.active_service(request.project, spec):
             return await self._plan_update(task, await self.updates.specs.of_run(run), spec)
-        return await self._ask(task, spec)
+        plan = await self._ask(task, spec)
+        plan.next_starts.extend(schedules.upcoming(spec.schedule, task.run.create_time))
+        return plan
 
     async def explain(self, picture: Picture) -> Plan:
         for job, (attempt,) in picture.jobs.items():
             if awaits_capacity(attempt):
                 task = Task(picture.run, job, attempt)
                 spec = (await self.updates.specs.of_attempts([task]))[attempt.id]
-                plan = await self._ask(task, spec)
+                plan = await self._ask(task, spec, is_stored=True)
                 # If it was placed meanwhile, the plan has found it in its own way.
                 picture = await pictures.again(self.updates.database, picture.run.id)
                 is_waiting = any(map(awaits_capacity, picture.attempts))
@@ -60,8 +62,8 @@ class Planner:
         plan.changes.extend(revising.differences(old, new))
         return plan
 
-    async def _ask(self, task: Task, spec: RunSpec) -> Plan:
-        request = PlanAllocationRequest(request=allocation_request(task, spec))
+    async def _ask(self, task: Task, spec: RunSpec, *, is_stored: bool = False) -> Plan:
+        request = PlanAllocationRequest(request=allocation_request(task, spec, is_stored=is_stored))
         return await self.fleets.PlanAllocation(request, timeout=CHECK_SECONDS)
 
 

@@ -25,6 +25,11 @@ def model_prefix(spec: RunSpec) -> str:
     return (spec.model.prefix or "/v1").rstrip("/")
 
 
+def model_of(spec: RunSpec) -> str:
+    """Its prefix, which has no space, and its name."""
+    return spec.model.name and f"{model_prefix(spec)} {spec.model.name}"
+
+
 def checks_of(spec: RunSpec) -> list[Check]:
     return [
         Check(
@@ -57,6 +62,14 @@ def untried(spec: RunSpec) -> bytes:
             for probe in _probes_of(spec)
         ]
     )
+
+
+def afresh(attempt: Attempt) -> bytes:
+    """The `packed_probes` of its successor."""
+    probes = statuses(attempt)
+    for probe in probes:
+        probe.passing, probe.passes, probe.failures, probe.last_error = False, 0, 0, ""
+    return _packed(probes)
 
 
 def statuses(attempt: Attempt) -> Sequence[ProbeStatus]:

@@ -48,13 +48,15 @@ _ENDINGS: Final = {
         Reason.INACTIVE,
         "Stopped because it had no SSH session for its inactivity_duration.",
     ),
+    ExitCause.EXIT_CAUSE_IDLE_GPU: (Status.STOPPED, Reason.IDLE_GPU, "Stopped for an idle GPU."),
 }
 # How an attempt ends that Skerry itself stopped.
 _OWN_STOPS: Final = {
     Reason.SCALED_DOWN: (Status.STOPPED, "Stopped because fewer replicas are needed."),
     Reason.OUTDATED: (Status.STOPPED, "Stopped for a replica of another revision."),
     Reason.UNHEALTHY: (Status.FAILED, "Stopped because a probe kept failing."),
-    Reason.RUN_ENDED: (Status.STOPPED, "Stopped because its run ended."),
+    Reason.RUN_ENDED: (Status.STOPPED, "Stopped because another job of its run ended."),
+    Reason.NO_CAPACITY: (Status.FAILED, "It had no capacity within its `retry.duration`."),
 }
 
 
@@ -107,6 +109,7 @@ def host_reported(task: Task, report: AttemptReport, now: datetime) -> Task:
         replace(
             attempt,
             start_time=start,
+            at_gate=attempt.at_gate or report.at_gate,
             working_dir=report.working_dir or attempt.working_dir,
             process_start_time=running_since or attempt.process_start_time,
         ),
@@ -148,7 +151,7 @@ def owed(attempt: Attempt) -> Queue | None:
 
 def newly_owed(before: Attempt, after: Attempt) -> Queue | None:
     def demand(attempt: Attempt) -> object:
-        return attempt.status, attempt.abort, attempt.instance_id
+        return attempt.status, attempt.abort, attempt.instance_id, attempt.released
 
     return owed(after) if demand(before) != demand(after) else None
 
@@ -190,7 +193,10 @@ def _stopped(attempt: Attempt) -> tuple[Status, Reason, str]:
 
 
 def _lost(task: Task, loss: Loss, now: datetime) -> Task:
-    was_stopped = task.attempt.status is Status.STOPPING and not task.attempt.failure
+    attempt = task.attempt
+    # Other nodes often crash from the loss of one's host long before that loss is declared.
+    is_own_wish = not attempt.failure and attempt.stop_reason is not Reason.RUN_ENDED
+    was_stopped = attempt.status is Status.STOPPING and is_own_wish
     status, reason = (
         (Status.STOPPED, task.attempt.stop_reason or Reason.STOPPED_BY_USER)
         if was_stopped
@@ -207,7 +213,7 @@ def _ended(task: Task, exit_: Exit, end: datetime, now: datetime) -> Task:
         status, reason, message = _stopped(task.attempt)
     elif exit_.cause in _ENDINGS:
         status, reason, message = _ENDINGS[exit_.cause]
-        if status is Status.FAILED:
+        if status is Status.FAILED or reason is Reason.IDLE_GPU:
             message = exit_.message or message
     elif code == 0:
         status, reason, message = Status.DONE, Reason.COMPLETED, "Exited with code 0."

@@ -14,6 +14,7 @@ from skerry_runs.crew import Crew
 from skerry_runs.delays import backoff
 from skerry_runs.launch import stop_limit
 from skerry_runs.model import JOB, Job, Reason, Status, Task
+from skerry_runs.retries import first_delay
 from skerry_runs.victims import Replica
 
 FIRST_DELAY: Final = timedelta(seconds=1)
@@ -33,21 +34,22 @@ def census(crew: Crew) -> list[Replica]:
             task.attempt.instance_id if task.attempt.is_active else None,
             Grant.FromString(task.attempt.packed_grant).rented,
             leaving=not task.job.wanted,
+            lacks_room=task.attempt.status is Status.QUEUED and bool(task.attempt.message),
         )
         for task in crew
         if task.job.wanted or task.attempt.is_active
     ]
 
 
-def note_failures(crew: Crew) -> None:
+def note_failures(crew: Crew, spec: RunSpec) -> None:
     for task in crew:
         attempt = task.attempt
         if not task.job.wanted or task.job.status is Status.WAITING:
             continue
-        if attempt.reason is Reason.MAX_DURATION:
+        if attempt.reason in (Reason.MAX_DURATION, Reason.IDLE_GPU):
             crew.end(Status.STOPPED, attempt.message)
         elif not attempt.is_active:
-            _await_restart(crew, task)
+            _await_restart(crew, task, first_delay(spec, FIRST_DELAY))
         elif attempt.stop_reason is Reason.UNHEALTHY and attempt.leave_time:
             crew.stop(task, abort=crew.is_due(attempt.leave_time + UNHEALTHY_PATIENCE))
         elif why := probes.condemnation(attempt):
@@ -57,14 +59,11 @@ def note_failures(crew: Crew) -> None:
 
 def start(crew: Crew, spec: RunSpec, count: int) -> None:
     """Start so many more, and again those whose backoff is over."""
-    untried = probes.untried(spec)
-    due = [
-        task.job
-        for task in crew
-        if task.job.wanted and task.job.restart_time and crew.is_due(task.job.restart_time)
-    ]
-    for job in [*due, *itertools.islice(_vacancies(crew), count)]:
-        crew.try_again(job, untried)
+    for task in crew:
+        if task.job.wanted and task.job.restart_time and crew.is_due(task.job.restart_time):
+            crew.try_again(task.job, probes.afresh(task.attempt), task.attempt.model)
+    for job in itertools.islice(_vacancies(crew), count):
+        crew.try_again(job, probes.untried(spec), probes.model_of(spec))
 
 
 def retire(crew: Crew, task: Task, reason: Reason | None) -> None:
@@ -93,14 +92,14 @@ def stop_the_drained(crew: Crew, spec: RunSpec) -> None:
             crew.stop(task)
 
 
-def _await_restart(crew: Crew, task: Task) -> None:
+def _await_restart(crew: Crew, task: Task, delay: timedelta) -> None:
     attempt, failures = task.attempt, task.job.failures
     since = attempt.first_healthy_time
     if since and (attempt.end_time or crew.now) - since >= STEADY:
         failures = 0
     # The loss of its host says nothing of its revision.
     failures += attempt.reason is not Reason.INTERRUPTED
-    restart_time = crew.now + backoff(FIRST_DELAY, max(1, failures), attempt.id)
+    restart_time = crew.now + backoff(delay, max(1, failures), attempt.id)
     status = JOB.step(task.job.status, Status.WAITING)
     job = replace(task.job, status=status, failures=failures, restart_time=restart_time)
     crew.put(replace(task, job=job))
@@ -111,6 +110,6 @@ def _vacancies(crew: Crew) -> Iterator[Job]:
     tasks = sorted(crew, key=lambda task: task.job.replica)
     for task in tasks:
         if not (task.job.wanted or task.attempt.is_active):
-            yield replace(task.job, failures=0)
+            yield replace(task.job, failures=0, revision=crew.run.revision)
     for number in itertools.count(len(tasks)):
         yield Job(new_id(), crew.run.id, crew.run.revision, replica=number)

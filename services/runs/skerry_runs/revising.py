@@ -13,7 +13,17 @@ from skerry_spec.printing import one_line_values
 
 # No replica is replaced for these, and a rollback leaves them as they are.
 IN_PLACE: Final = frozenset(
-    {"replicas", "scaling", "rollout", "auth", "rate_limits", "strip_prefix", "priority", "tags"}
+    {
+        "replicas",
+        "scaling",
+        "rollout",
+        "auth",
+        "rate_limits",
+        "strip_prefix",
+        "priority",
+        "tags",
+        "retry",
+    }
 )
 _VALUE_LENGTH: Final = 200
 _FIELDS: Final = {key: field.name for key, field in fields_by_key(RunSpec.DESCRIPTOR).items()}
@@ -59,6 +69,7 @@ def with_spec(service: Service, spec: RunSpec) -> Service:
         demand=service.demand if service.scaling_target else service.desired,
         has_model=spec.HasField("model"),
         route_digest=b"",
+        rules_digest=b"",
     )
 
 

@@ -16,6 +16,7 @@ class Goal:
     count: int
     surge: int
     unavailable: int
+    fallback: int | None = None  # The last revision that worked.
 
     @property
     def ready_floor(self) -> int:
@@ -28,12 +29,12 @@ class Step:
     cuts: Sequence[Cut]
 
 
-def goal_of(revision: int, count: int, settings: Rollout) -> Goal:
+def goal_of(revision: int, count: int, settings: Rollout, fallback: int | None = None) -> Goal:
     extra = settings.max_surge if settings.HasField("max_surge") else DEFAULT_SURGE
     surge = extra.count or -(-count * extra.percent // 100)
     unavailable = settings.max_unavailable.count or count * settings.max_unavailable.percent // 100
     # A percentage may be rounded down to nothing, and then no replica could ever be replaced.
-    return Goal(revision, count, surge, unavailable if surge else max(1, unavailable))
+    return Goal(revision, count, surge, unavailable if surge else max(1, unavailable), fallback)
 
 
 def plan(goal: Goal, replicas: Sequence[Replica]) -> Step:
@@ -44,6 +45,13 @@ def plan(goal: Goal, replicas: Sequence[Replica]) -> Step:
         # One that is leaving still holds its GPUs, so it uses up surge.
         starts = min(starts, goal.count + goal.surge - len(replicas))
     lacking = max(0, goal.ready_floor - sum(one.ready for one in new))
-    kept = min(lacking, sum(one.ready for one in old))
-    cuts = [Cut(old, len(old) - kept), Cut(new, len(new) - goal.count)]
+    # One that has worked may recover, and serve if the rollout fails. But it keeps no room from us.
+    spared = None if any(one.lacks_room for one in new) else goal.fallback
+    useful = [one for one in old if one.ready or one.revision == spared]
+    useless = [one for one in old if not one.ready and one.revision != spared]
+    cuts = [
+        Cut(useless, len(useless)),
+        Cut(useful, len(useful) - lacking),
+        Cut(new, len(new) - goal.count),
+    ]
     return Step(max(0, starts), [cut for cut in cuts if cut.count > 0])

@@ -12,6 +12,7 @@ def describe(crew: Crew, service: Service, failure: str) -> tuple[Status, str]:
     wanted = [task for task in crew if task.job.wanted]
     current = [task for task in wanted if task.job.revision == revision]
     old = [task for task in wanted if task.job.revision != revision]
+    old = [task for task in old if task.attempt.is_ready]
     parts = [_summary(crew, service), failure or holdup(current)]
     if old and any(
         task.attempt.status is Status.QUEUED and task.attempt.message for task in current
@@ -22,7 +23,7 @@ def describe(crew: Crew, service: Service, failure: str) -> tuple[Status, str]:
         )
     if service.rollback_cause:
         parts.append(service.rollback_cause)
-    return _status(crew), " ".join(filter(None, [*parts, service.route_problem]))
+    return _status(crew, service), " ".join(filter(None, [*parts, service.route_problem]))
 
 
 def holdup(tasks: Sequence[Task]) -> str:
@@ -50,9 +51,11 @@ def _summary(crew: Crew, service: Service) -> str:
     return f"Rolling out revision {crew.run.revision}: {service.updated_count} {of_all}"
 
 
-def _status(crew: Crew) -> Status:
+def _status(crew: Crew, service: Service) -> Status:
     statuses = {task.attempt.status for task in crew}
     if Status.STOPPING in statuses and crew.run.status is Status.RUNNING:
         return Status.RUNNING  # It still holds capacity.
     furthest = (Status.RUNNING, Status.PROVISIONING, Status.QUEUED)
-    return next((status for status in furthest if status in statuses), Status.WAITING)
+    # Until Envoy knows of it, it would not get the request that it waits for.
+    idle = Status.WAITING if service.live_digest or crew.tasks else Status.PROVISIONING
+    return next((status for status in furthest if status in statuses), idle)

@@ -2,12 +2,12 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Final
 
 from skerry.gateway.v1.routes_pb2 import TrafficReport
 from skerry.runs.v1.spec_pb2 import RunSpec
-from skerry_runs import replicas, rollout, scaling, service_status
+from skerry_runs import replicas, retries, rollout, scaling, service_status
 from skerry_runs.crew import Crew
 from skerry_runs.model import Reason, Rollout, Service, Status, Task
 from skerry_runs.victims import Cut
@@ -21,7 +21,11 @@ PROBATION: Final = timedelta(minutes=2)
 class Serving:
     """The steps come in this order, so that nothing is scaled by a replica that is gone."""
 
-    def __init__(self, crew: Crew, service: Service, spec: RunSpec) -> None:
+    def __init__(
+        self, crew: Crew, service: Service, spec: RunSpec, informed_time: datetime | None = None
+    ) -> None:
+        """Before `informed_time`, what happened while the server was down may be yet to come."""
+        self._informed_time = informed_time
         self.crew = crew
         self.service = service
         self.spec = spec
@@ -33,7 +37,7 @@ class Serving:
         crew = self.crew
         if crew.run.outcome:
             return ""
-        replicas.note_failures(crew)
+        replicas.note_failures(crew, self.spec)
         self._scale()
         self._note_progress()
         crash = self._repeated_crash()
@@ -43,13 +47,17 @@ class Serving:
             return failure
         if crash and not self.service.has_served:
             crew.end(Status.FAILED, f"It never became ready. {crash}")
+        elif not self.service.has_served and self._is_past_capacity_deadline():
+            crew.end(Status.FAILED, "It had no capacity within its `retry.duration`.")
         return ""
 
     def plan(self) -> Sequence[Cut]:
         run = self.crew.run
         if run.outcome:
             return ()
-        goal = rollout.goal_of(run.revision, self.service.desired, self.spec.rollout)
+        goal = rollout.goal_of(
+            run.revision, self.service.desired, self.spec.rollout, self.service.fallback_revision
+        )
         step = rollout.plan(goal, replicas.census(self.crew))
         self._starts = step.starts
         return step.cuts
@@ -90,7 +98,8 @@ class Serving:
         service, current = self.service, self._current()
         ready = sum(task.attempt.is_ready for task in self.crew)
         updated = sum(task.attempt.is_ready for task in current)
-        since = service.awaited_since if updated <= service.best_count else None
+        was_interrupted = any(task.attempt.reason is Reason.INTERRUPTED for task in current)
+        since = None if was_interrupted or updated > service.best_count else service.awaited_since
         is_awaited = updated < len(current) and service.proven_time is None
         self.service = replace(
             service,
@@ -102,18 +111,28 @@ class Serving:
         )
 
     def _repeated_crash(self) -> str:
+        most = self.spec.retry.max_attempts or MOST_CRASHES
         for task in self._current():
-            if task.job.status is Status.WAITING and task.job.failures >= MOST_CRASHES:
+            if task.job.status is Status.WAITING and task.job.failures >= most:
                 return (
                     f"{task.label} ended {task.job.failures} times in a row. {task.attempt.message}"
                 )
         return ""
 
+    def _is_past_capacity_deadline(self) -> bool:
+        attempts = [task.attempt for task in self._current()]
+        if not attempts or not all(one.status is Status.QUEUED and one.message for one in attempts):
+            return False
+        deadline = retries.capacity_deadline(self.spec, attempts[0])
+        return deadline is not None and self.crew.is_due(deadline)
+
     def _missed_deadline(self) -> str:
         settings, since = self.spec.rollout, self.service.awaited_since
         is_stated = settings.HasField("deadline")
         deadline = settings.deadline.ToTimedelta() if is_stated else DEFAULT_DEADLINE
-        if since is None or deadline < timedelta() or not self.crew.is_due(since + deadline):
+        if since is None or deadline < timedelta():
+            return ""
+        if not self.crew.is_due(max(since + deadline, self._informed_time or since)):
             return ""
         return f"It missed its `rollout.deadline`. {service_status.holdup(self._current())}".strip()
 
@@ -144,21 +163,25 @@ class Serving:
 def stop_for_user(crew: Crew, *, user: str, abort: bool) -> None:
     crew.end_for_user(user, abort=abort)
     for task in crew:
-        if task.job.wanted:
+        if crew.service and task.job.wanted:
             replicas.retire(crew, task, None)
 
 
 def with_report(service: Service, report: TrafficReport) -> Service:
-    service = replace(service, route_problem=report.problem)
+    service = replace(
+        service,
+        route_problem=report.problem,
+        live_digest=report.rules_digest or service.live_digest,
+    )
     return scaling.with_load(service, report.load) if report.HasField("load") else service
 
 
 def note_traffic(crew: Crew, report: TrafficReport) -> None:
-    routed, drained = set(report.routed), set(report.drained)
+    routed, unrouted, drained = set(report.routed), set(report.unrouted), set(report.drained)
     for task in crew:
         attempt = task.attempt
-        if attempt.id in routed:
-            attempt = replace(attempt, routed=True)
+        if attempt.id in routed or attempt.id in unrouted:
+            attempt = replace(attempt, routed=attempt.id in routed)
         if attempt.id in drained:
             attempt = replace(attempt, drained=True)
         crew.put(replace(task, attempt=attempt))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import urlsplit
 
+from skerry_chassis.retention import retention_setting
 from skerry_chassis.settings import setting
 from skerry_runs.containers import Images
 from skerry_runs.model import Run
@@ -16,13 +17,19 @@ class Limits:
     log_bytes: int
     upload_bytes: int
     upload_retention: timedelta
+    log_retention: timedelta
+    event_retention: timedelta
 
     @classmethod
     def from_environment(cls) -> "Limits":
         return cls(
             log_bytes=setting("SKERRY_LOG_LIMIT_BYTES", _size, str(256 * MIB)),
             upload_bytes=setting("SKERRY_UPLOAD_LIMIT_BYTES", _size, str(256 * MIB)),
-            upload_retention=setting("SKERRY_UPLOAD_RETENTION_SECONDS", _time, str(24 * 3600)),
+            upload_retention=retention_setting(
+                "SKERRY_UPLOAD_RETENTION_SECONDS", timedelta(days=1)
+            ),
+            log_retention=retention_setting("SKERRY_LOG_RETENTION_SECONDS", timedelta(days=30)),
+            event_retention=retention_setting("SKERRY_EVENT_RETENTION_SECONDS", timedelta(days=90)),
         )
 
 
@@ -62,9 +69,3 @@ def _size(text: str) -> int:
     if int(text) < MIB:
         raise ValueError(f"it must be at least {MIB}")
     return int(text)
-
-
-def _time(text: str) -> timedelta:
-    if int(text) < 1:
-        raise ValueError("it must be at least 1")
-    return timedelta(seconds=int(text))

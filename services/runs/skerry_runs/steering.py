@@ -1,24 +1,35 @@
 """Steering runs: load a batch under its locks, decide, and commit."""
 
+from datetime import datetime, timedelta
+
 from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch
 from skerry_runs import routes, victims
 from skerry_runs.crew_store import Crews
 from skerry_runs.model import FINISHED, Queue
 from skerry_runs.rollbacks import roll_back
+from skerry_runs.rounds import Rounds
 from skerry_runs.serving import Serving
 from skerry_runs.specs import Specs
 
+CATCHING_UP = timedelta(seconds=15)
 
-async def steer(specs: Specs, batch: Batch) -> None:
+
+async def steer(specs: Specs, start_time: datetime, batch: Batch) -> None:
     items = {item.key: item for item in batch.items}
     async with batch.transaction() as tx:
         store = Crews(tx)
         crews = [crew for crew in await store.lock(batch.keys) if crew.run.status not in FINISHED]
         spec_of = await specs.of_runs([crew.run for crew in crews], tx)
-        services = [Serving(one, one.service, spec_of[one.run.id]) for one in crews if one.service]
+        informed = start_time + CATCHING_UP
+        services = [
+            Serving(one, one.service, spec_of[one.run.id], informed) for one in crews if one.service
+        ]
         await _steer_services(tx, store, specs, services)
         for crew in crews:
+            if crew.tally:
+                (rounds := Rounds(crew, crew.tally, spec_of[crew.run.id])).steer()
+                crew.tally = rounds.tally
             store.save(crew)
             if crew.due_time and crew.run.status not in FINISHED:
                 items[crew.run.id].revisit((crew.due_time - crew.now).total_seconds())

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import bindparam, select, union_all
 
+from skerry.fleets.v1.internal_pb2 import Grant
 from skerry_chassis.bulk import among
 from skerry_chassis.database import Database
 from skerry_chassis.statements import Row
@@ -40,6 +41,13 @@ _BY_REQUEST = union_all(
             (run_requests.c.run_id, run_requests.c.digest),
         ]
     )
+)
+
+_GRANTS = (
+    select(jobs.c.run_id, attempts.c.packed_grant)
+    .select_from(jobs.join(attempts, LATEST))
+    .where(among(jobs.c.run_id, "ids"))
+    .order_by(jobs.c.node)
 )
 
 _EVENTS = (
@@ -80,6 +88,16 @@ async def advance(
 
 async def tasks_of_attempts(database: Database, attempt_ids: Sequence[str]) -> list[Task]:
     return [_task(row) for row in await database.execute(_BY_ATTEMPTS, {"ids": attempt_ids})]
+
+
+async def grants_of_nodes(database: Database, run_ids: set[str]) -> dict[str, list[Grant]]:
+    """By run and then by node. One that has yet to be heard of is empty."""
+    grants: dict[str, list[Grant]] = {run_id: [] for run_id in run_ids}
+    for run_id, packed in (
+        await database.execute(_GRANTS, {"ids": list(run_ids)}) if run_ids else []
+    ):
+        grants[run_id].append(Grant.FromString(packed))
+    return grants
 
 
 async def find_request(

@@ -17,11 +17,12 @@ from sqlalchemy import (
 )
 
 from skerry_chassis.tables import Id, Named, Time, required
-from skerry_runs.model import Reason, Rollout, Status
+from skerry_runs.model import LogState, Reason, Rollout, Status
 
 metadata = MetaData()
 
 _ACTIVE = text("finish_time IS NULL")
+_HAS_ENDED_WITH_LOG = text("end_time IS NOT NULL AND log_state <> 'removed'")
 
 runs = Table(
     "runs",
@@ -40,6 +41,7 @@ runs = Table(
     required("steered", Boolean),
     Column("outcome", Named(Status)),
     required("abort", Boolean),
+    Column("next_start_time", Time),
     required("position", BigInteger, Identity()),
     Column("request_id", Text),
     required("request_digest", LargeBinary),
@@ -96,6 +98,19 @@ services = Table(
     required("route_version", BigInteger),
     required("route_digest", LargeBinary),
     required("route_problem", Text),
+    required("rules_digest", LargeBinary),
+    required("live_digest", LargeBinary),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("run_id", Id, ForeignKey("runs.id"), primary_key=True),
+    required("rounds", Integer),
+    required("errors", Integer),
+    required("streak", Integer),
+    Column("streak_time", Time),
+    required("shunned_offer", Text),
 )
 
 jobs = Table(
@@ -147,6 +162,13 @@ attempts = Table(
     Column("first_healthy_time", Time),
     required("routed", Boolean),
     required("drained", Boolean),
+    required("at_gate", Boolean),
+    required("released", Boolean),
+    required("shunned_offer", Text),
+    required("log_state", Named(LogState)),
+    required("by_admin", Boolean),
+    required("model", Text),
+    Index("attempts_with_logs", "log_state", "end_time", postgresql_where=_HAS_ENDED_WITH_LOG),
     Index("attempts_on_host", "instance_id", postgresql_where=text("end_time IS NULL")),
     Index("attempts_of_job", "job_id", "number", unique=True),
 )

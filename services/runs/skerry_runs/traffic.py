@@ -26,6 +26,7 @@ async def record_traffic(database: Database, batch: TrafficReports) -> None:
         service.run_id
         for service in await crew_store.read_services(database, list(reports))
         if (report := reports[service.run_id]).routed
+        or report.unrouted
         or report.drained
         or serving.with_report(service, report) != service
     ]

@@ -14,6 +14,7 @@ class Replica:
     host: str | None = None
     host_is_rented: bool = False
     leaving: bool = False
+    lacks_room: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from skerry.runs.v1.spec_pb2 import RunSpec, RunType
 from skerry_chassis.times import to_duration, to_timestamp
 from skerry_runs import probes
 from skerry_runs.costs import Cost
-from skerry_runs.model import FINISHED, Attempt, Event, Job, Revision, Run, Service, Status
+from skerry_runs.model import FINISHED, Attempt, Event, Job, Revision, Rollout, Run, Service, Status
 from skerry_runs.pictures import Picture
 from skerry_runs.settings import Addresses
 from skerry_spec import redact
@@ -34,6 +34,7 @@ def show_run(
         jobs=[show_job(job, attempts, cost) for job, attempts in picture.jobs.items()],
         create_time=to_timestamp(run.create_time),
         finish_time=to_timestamp(run.finish_time),
+        next_start_time=to_timestamp(run.next_start_time),
     )
     if cost:
         shown.cost_usd = format_usd(cost.run.cost_nanos)
@@ -45,11 +46,13 @@ def show_run(
 
 
 def _show_service(run: Run, service: Service, addresses: Addresses) -> api.ServiceStatus:
+    is_pending = service.rollout is Rollout.COMPLETE and not service.is_in_force
+    rollout = Rollout.ROLLING if is_pending else service.rollout
     return api.ServiceStatus(
         desired_replicas=service.desired,
         ready_replicas=service.ready_count,
         updated_replicas=service.updated_count,
-        rollout=api.RolloutState.Value(f"ROLLOUT_STATE_{service.rollout.name}"),
+        rollout=api.RolloutState.Value(f"ROLLOUT_STATE_{rollout.name}"),
         rollback_cause=service.rollback_cause,
         host_url=addresses.by_host(run),
         model_url=addresses.of_models(run) if service.has_model else "",

@@ -19,6 +19,7 @@ _UPDATES: dict[int, str] = {
 def plan_details(plan: Plan, limit: int, screen: Screen) -> Iterator[str]:
     """`limit` bounds each list of machines. Every rejection is shown."""
     changes = [("" if n else "Changes", change) for n, change in enumerate(plan.changes)]
+    changes += [("" if n else "Next starts", start) for n, start in enumerate(plan.next_starts)]
     outcome = plan.message or word(PlanOutcome, plan.outcome)
     yield from fields(
         [*changes, ("Update", _UPDATES.get(plan.update, "")), ("Plan", outcome)], screen

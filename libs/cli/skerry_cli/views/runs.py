@@ -4,7 +4,15 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from skerry.progress import describe, is_finished
-from skerry.runs.v1.runs_pb2 import Attempt, AttemptStatus, Event, Job, Run, RunStatus
+from skerry.runs.v1.runs_pb2 import (
+    ATTEMPT_REASON_RUN_ENDED,
+    Attempt,
+    AttemptStatus,
+    Event,
+    Job,
+    Run,
+    RunStatus,
+)
 from skerry.runs.v1.spec_pb2 import RunType
 from skerry_cli.output import Screen
 from skerry_cli.views.layout import Row, fields, table
@@ -38,6 +46,10 @@ def run_details(run: Run, now: datetime, screen: Screen) -> Iterator[str]:
             ("User", run.user),
             ("Applied", f"{local_time(run.create_time)} ({age(run.create_time, now)} ago)"),
             ("Finished", finished),
+            (
+                "Next start",
+                local_time(run.next_start_time) if run.HasField("next_start_time") else "",
+            ),
             ("Duration", _duration(run)),
             ("Cost", cost(run.cost_usd)),
             *spec_fields(run.spec),
@@ -78,7 +90,12 @@ def progress_line(run: Run) -> str:
 
 def job_exit_code(run: Run) -> int | None:
     """The first non-zero code among the jobs' latest attempts, else 0 if any has a code."""
-    codes = [each.exit_code for each in _latest_attempts(run) if each.HasField("exit_code")]
+    ended = sorted(_latest_attempts(run), key=lambda one: one.end_time.ToNanoseconds())
+    # Nodes that were stopped, or crashed once their master was done, do not speak for the run.
+    own = [one for one in ended if one.reason != ATTEMPT_REASON_RUN_ENDED]
+    codes = [each.exit_code for each in own if each.HasField("exit_code")]
+    if run.status == RunStatus.RUN_STATUS_DONE:
+        return 0 if codes else None
     return next(filter(None, codes), 0) if codes else None
 
 

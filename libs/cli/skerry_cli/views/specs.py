@@ -33,6 +33,10 @@ def spec_fields(spec: RunSpec) -> list[tuple[str, str]]:
         *_under("Volumes", [_mapping(one.instance_path, one.path) for one in spec.volumes]),
         ("Port", "auto" if spec.port.auto else str(spec.port.container_port or "")),
         ("Replicas", format_range(spec.replicas) if spec.HasField("replicas") else ""),
+        ("Nodes", str(spec.nodes or "")),
+        *_under(
+            "Schedule", [f"{line} {spec.schedule.timezone or 'UTC'}" for line in spec.schedule.cron]
+        ),
         ("Model", spec.model.name),
         ("Fleets", ", ".join(spec.fleets)),
         *_under("Repo", [_repo(repo) for repo in spec.repos]),

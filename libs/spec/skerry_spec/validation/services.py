@@ -13,6 +13,7 @@ from skerry_spec.validation import rules
 from skerry_spec.validation.rules import Check, Quantity, Violations
 
 MAX_PROBES: Final = 16
+MAX_RATE_LIMITS: Final = 16
 _MAX_TEXT: Final = 2048  # Of a probe's URL, body or header value.
 _PROBE_URL: Final = re.compile(r"/[^\x00-\x20\x7f]*")
 _OWN_PROBE_KEYS: Final = {
@@ -126,7 +127,9 @@ def _rollout(path: str, rollout: runs.Rollout) -> Violations:
 
 def _rate_limits(path: str, limits: Sequence[runs.RateLimit]) -> Violations:
     prefixes = set()
-    for index, limit in enumerate(limits):
+    if len(limits) > MAX_RATE_LIMITS:
+        yield path, f"has more than {MAX_RATE_LIMITS} entries; give some paths a common prefix"
+    for index, limit in enumerate(limits[:MAX_RATE_LIMITS]):
         at, prefix = f"{path}[{index}]", limit.prefix or "/"
         yield from rules.required(at, limit, rps="10")
         yield from rules.fields(at, limit, _RATE_LIMIT)

@@ -18,6 +18,7 @@ _HTTP_OPTIONS: Final = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
 class Target(NamedTuple):
     address: Address
     takes_requests: bool
+    model: str = ""
 
 
 def cluster_name(run_id: str) -> str:
@@ -39,6 +40,10 @@ def cluster(run_id: str) -> Json:
         "connect_timeout": "5s",
         "lb_policy": "LEAST_REQUEST",
         "common_lb_config": {"healthy_panic_threshold": {"value": 0}, "update_merge_window": "0s"},
+        "lb_subset_config": {
+            "fallback_policy": "ANY_ENDPOINT",
+            "subset_selectors": [{"keys": ["model"], "fallback_policy": "NO_FALLBACK"}],
+        },
         "circuit_breakers": {"thresholds": [dict.fromkeys(limits, MAX_REQUESTS)]},
         "per_connection_buffer_limit_bytes": 256 << 10,
         # Only broken connections count. What a status means is for the probes to say.
@@ -70,7 +75,16 @@ def endpoint(target: Target) -> Json:
         else {"socket_address": {"address": LOOPBACK, "port_value": address}}
     )
     health = "HEALTHY" if target.takes_requests else "DRAINING"
-    return {"endpoint": {"address": place}, "health_status": health}
+    return {
+        "endpoint": {"address": place},
+        "health_status": health,
+        "metadata": serving(target.model),
+    }
+
+
+def serving(model: str) -> Json:
+    """What marks the endpoints of a model, and what a route picks them by."""
+    return {"filter_metadata": {"envoy.lb": {"model": model}} if model else {}}
 
 
 def without_repeats(targets: Iterable[Target]) -> list[Target]:

@@ -1,10 +1,17 @@
 """One service as the gateway knows it, and what runs has yet to hear of it."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from skerry.gateway.v1.routes_pb2 import Load, Route, TrafficReport
 from skerry_gateway.traffic.holder import Holder
 from skerry_gateway.traffic.load import Window
+
+
+class Standing(Enum):
+    ROUTED = auto()
+    UNROUTED = auto()
+    DRAINED = auto()
 
 
 @dataclass
@@ -14,36 +21,41 @@ class Destination:
     window: Window = field(default_factory=Window)
     load: Load | None = None
     problem: str = ""
-    # Attempts: those that Envoy is to send requests to, that it does, and that it is done with.
+    live_digest: bytes = b""  # Of the rules that Envoy has.
+    # The attempts that Envoy is to send requests to.
     offered: set[str] = field(default_factory=set)
-    routed: set[str] = field(default_factory=set)
-    drained: set[str] = field(default_factory=set)
     # Leaving attempts that had no request at the last look.
     quiet: set[str] = field(default_factory=set)
-    told: set[tuple[str, bool]] = field(default_factory=set)
+    standings: dict[str, Standing] = field(default_factory=dict)
+    _told: dict[str, Standing] = field(default_factory=dict)
 
     def follow(self, route: Route) -> None:
         self.route = route
         present = {one.attempt_id for one in route.endpoints}
-        self.routed &= present
-        self.drained &= present
-        self.told = {one for one in self.told if one[0] in present}
+        self.standings = {key: one for key, one in self.standings.items() if key in present}
+        self.quiet &= present
 
-    @property
-    def untold(self) -> set[tuple[str, bool]]:
-        """Each attempt, and whether the news is that it has drained."""
-        return {
-            *((one, False) for one in self.routed),
-            *((one, True) for one in self.drained),
-        } - self.told
+    def note_in_force(self) -> bool:
+        """Envoy has the route as it now is. Returns whether that is news."""
+        before = dict(self.standings), self.live_digest
+        self.live_digest = self.route.rules.digest
+        for endpoint in self.route.endpoints:
+            if endpoint.ready:
+                is_routed = endpoint.attempt_id in self.offered
+                self.standings[endpoint.attempt_id] = (
+                    Standing.ROUTED if is_routed else Standing.UNROUTED
+                )
+        return before != (self.standings, self.live_digest)
 
     def report(self) -> TrafficReport:
-        news = self.untold
-        self.told |= news
+        news = [pair for pair in self.standings.items() if self._told.get(pair[0]) is not pair[1]]
+        self._told = dict(self.standings)
         return TrafficReport(
             run_id=self.route.run_id,
-            routed=[one for one, has_drained in news if not has_drained],
-            drained=[one for one, has_drained in news if has_drained],
+            routed=[key for key, one in news if one is Standing.ROUTED],
+            unrouted=[key for key, one in news if one is Standing.UNROUTED],
+            drained=[key for key, one in news if one is Standing.DRAINED],
             problem=self.problem,
             load=self.load,
+            rules_digest=self.live_digest,
         )

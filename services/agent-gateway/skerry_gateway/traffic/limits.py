@@ -49,7 +49,9 @@ def actions(run_id: str, limits: Sequence[RouteLimit], outer: str, inner: str) -
     for position, start in starts.items():
         limit = limits[position]
         longer = [
-            starts[other] for other in starts if len(limits[other].prefix) > len(limit.prefix)
+            starts[other]
+            for other in starts
+            if other != position and limits[other].prefix.startswith(limit.prefix)
         ]
         covered = [
             _path_starts(start.removesuffix("/") or "/" if limit.prefix == "/" else start),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 
 from skerry.gateway.v1.internal_pb2 import Policy
-from skerry.gateway.v1.routes_pb2 import Route
+from skerry.gateway.v1.routes_pb2 import Route, RouteModel
 from skerry_chassis.data_plane import ROUTE_TABLE
 from skerry_gateway.traffic import guards, limits, packing
 from skerry_gateway.traffic.ways_in import WaysIn, model_routes
@@ -54,13 +54,14 @@ class RouteTable:
         return self._part(repr(fields), partial(packing.table_part, fields)) + tokens
 
     def _models(self, services: Iterable[WaysIn]) -> Iterator[bytes]:
-        projects: dict[str, dict[str, WaysIn]] = defaultdict(dict)
+        projects: dict[str, dict[str, tuple[WaysIn, RouteModel]]] = defaultdict(dict)
         for one in services:
-            if one.rules.model:
-                projects[one.rules.project][one.rules.model] = one
+            for model in one.rules.models:
+                projects[one.rules.project][model.name] = one, model
         for project, models in projects.items():
-            some = list(models.values())
-            yield self._part(("models", *map(_key, some)), partial(_by_model, project, some))
+            served = list(models.values())
+            key = "models", *(_key(one) for one, _ in served)
+            yield self._part(key, partial(_by_model, project, served))
 
     def _by_host(self, ways: WaysIn) -> bytes:
         hosts = [ways.by_host(self._domain)] if self._domain else []
@@ -75,8 +76,8 @@ def _by_path(ways: WaysIn) -> bytes:
     return packing.routes(ways.by_path())
 
 
-def _by_model(project: str, services: list[WaysIn]) -> bytes:
-    return packing.routes(model_routes(project, services, services[0].members))
+def _by_model(project: str, served: list[tuple[WaysIn, RouteModel]]) -> bytes:
+    return packing.routes(model_routes(project, served, served[0][0].members))
 
 
 def _key(ways: WaysIn) -> Hashable:

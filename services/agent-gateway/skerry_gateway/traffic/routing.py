@@ -45,7 +45,6 @@ class Routing:
         self._is_table_stale = True
         self._table_is_in_force = asyncio.Event()
         self._table_is_in_force.set()
-        self._in_table: set[str] = set()
         self._ended: deque[str] = deque(maxlen=ENDED_REMEMBERED)
         self._updating = asyncio.Lock()
 
@@ -69,6 +68,11 @@ class Routing:
         if self.services:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._table_is_in_force.wait(), POLICY_SECONDS)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether Envoy has taken every route, or said that it will not."""
+        return not self.services or self._table_is_in_force.is_set() or bool(self.xds.refusal)
 
     def is_in_force(self, run_id: str) -> bool:
         """Whether Envoy has the service's endpoints as its route now states them."""
@@ -150,13 +154,23 @@ class Routing:
                 wanted[ENDPOINTS][name] = packing.assignment(run_id, targets)
         self._stale.clear()
         if self._is_table_stale:
-            live = [one.route for one in self.services.values() if not one.route.removed]
-            wanted[FILTERS][SIGNATURE_FILTER] = packing.extension(
-                guards.signature_check(self._policy)
-            )
-            wanted[ROUTES][ROUTE_TABLE] = self._table.packed(live, self._policy)
-            self._is_table_stale = False
+            await self._pack_table()
         self.xds.publish()
+
+    async def _pack_table(self) -> None:
+        from skerry_gateway.traffic import packing
+
+        self._is_table_stale, policy = False, self._policy
+        live = [one.route for one in self.services.values() if not one.route.removed]
+        try:
+            table = await asyncio.to_thread(self._table.packed, live, policy)
+        except BaseException:
+            self._is_table_stale = True
+            raise
+        self.xds.wanted[FILTERS][SIGNATURE_FILTER] = packing.extension(
+            guards.signature_check(policy)
+        )
+        self.xds.wanted[ROUTES][ROUTE_TABLE] = table
 
     def _targets(self, service: Destination) -> Iterator[Target]:
         """A replica stays listed until it is stopped, so that Envoy goes on counting for it."""
@@ -169,6 +183,7 @@ class Routing:
             Target(
                 tunnels.address(e.instance_id, e.attempt_id, e.port),
                 e.attempt_id in service.offered,
+                e.model,
             )
             for e in route.endpoints
         ]
@@ -176,23 +191,24 @@ class Routing:
         if service.holder:
             addresses = [one.address for one in targets if one.takes_requests]
             service.holder.release_to(addresses, keeps_holding=route.holds)
-            yield Target(str(service.holder.path), route.holds and not ready)
+            model = route.rules.models[-1].key if route.rules.models else ""
+            yield Target(str(service.holder.path), route.holds and not ready, model)
 
     async def _take_stock(self) -> None:
         """Note what has come into force."""
-        is_current = self.xds.is_in_force(ROUTES, ROUTE_TABLE)
+        is_current = not self._is_table_stale and self.xds.is_in_force(ROUTES, ROUTE_TABLE)
         if is_current:
-            self._in_table = set(self.services)
             self._table_is_in_force.set()
         refusal = (
             self.xds.refusal and f"Envoy refused an update: {printable(self.xds.refusal, 300)}"
         )
         for run_id, service in self.services.items():
             problem = refusal or self._tunnel_problem(service)
-            is_live = run_id in self._in_table and self.is_in_force(run_id)
-            if problem != service.problem or (is_live and service.offered - service.routed):
+            # A change to the table that is not its own does not hold it up.
+            has_rules = is_current or service.live_digest == service.route.rules.digest
+            is_news = has_rules and self.is_in_force(run_id) and service.note_in_force()
+            if is_news or problem != service.problem:
                 service.problem = problem
-                service.routed |= service.offered if is_live else set()
                 self.unreported.add(run_id)
         self.has_changed.set()
         if is_current and (

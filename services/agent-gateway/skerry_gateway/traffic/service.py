@@ -33,8 +33,9 @@ class RouteServicer(RouteServiceServicer):
     async def UpdateRoutes(
         self, request: UpdateRoutesRequest, context: object
     ) -> UpdateRoutesResponse:
+        was_in_force = self._routing.is_settled
         await self._routing.update(request.routes)
-        return UpdateRoutesResponse()
+        return UpdateRoutesResponse(was_in_force=was_in_force)
 
     def WatchTraffic(
         self, request_iterator: AsyncIterator[Ack], context: object

@@ -8,7 +8,7 @@ from typing import Final, NoReturn
 from skerry.gateway.v1.routes_pb2 import Endpoint
 from skerry_chassis.outages import keep_running
 from skerry_gateway.traffic.clusters import host_name
-from skerry_gateway.traffic.destination import Destination
+from skerry_gateway.traffic.destination import Destination, Standing
 from skerry_gateway.traffic.figures import Figures
 from skerry_gateway.traffic.routing import Routing
 
@@ -66,7 +66,7 @@ class Watcher:
             for run_id, service in self._routing.services.items()
             for endpoint in service.route.endpoints
             if endpoint.leaving
-            and endpoint.attempt_id not in service.drained
+            and service.standings.get(endpoint.attempt_id) is not Standing.DRAINED
             and self._routing.is_in_force(run_id)
         ]
 
@@ -82,7 +82,7 @@ class Watcher:
                 service.quiet.discard(name)
             elif name in service.quiet:
                 service.quiet.discard(name)
-                service.drained.add(name)
+                service.standings[name] = Standing.DRAINED
                 self._routing.unreported.add(run_id)
             else:
                 service.quiet.add(name)

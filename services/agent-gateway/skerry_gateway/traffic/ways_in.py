@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from skerry.gateway.v1.routes_pb2 import RouteRules
+from skerry.gateway.v1.routes_pb2 import RouteModel, RouteRules
 from skerry_chassis.data_plane import MAX_MODEL_REQUEST_BYTES, MODEL_FILTER, MODEL_METADATA
 from skerry_gateway.traffic import guards, limits
-from skerry_gateway.traffic.clusters import Json, cluster_name
+from skerry_gateway.traffic.clusters import Json, cluster_name, serving
 
 RETRIES: Final = 3
 # A larger body is passed on, but not kept for another try.
@@ -50,16 +50,17 @@ class WaysIn:
         routes = _by_method(self._route({"prefix": "/"}, "", "", self.rules.auth))
         return {"name": name, "domains": [name], "routes": routes}
 
-    def by_model(self) -> Json:
-        base, own = _models_path(self.rules.project), self.rules.model_prefix
+    def by_model(self, model: RouteModel) -> Json:
+        base, own = _models_path(self.rules.project), model.prefix
         named = {
             "filter": MODEL_METADATA,
             "path": [{"key": "model"}],
-            "value": {"string_match": {"exact": self.rules.model}},
+            "value": {"string_match": {"exact": model.name}},
         }
         match = {"prefix": f"{base}/", "dynamic_metadata": [named]}
         route = self._route(match, base, own, has_auth=True)
         route["route"]["prefix_rewrite"] = f"{own}/"
+        route["route"]["metadata_match"] = serving(model.key)
         route["request_body_buffer_limit"] = MAX_MODEL_REQUEST_BYTES
         return route
 
@@ -82,17 +83,19 @@ class WaysIn:
         }
 
 
-def model_routes(project: str, services: Sequence[WaysIn], members: Sequence[str]) -> list[Json]:
+def model_routes(
+    project: str, served: Sequence[tuple[WaysIn, RouteModel]], members: Sequence[str]
+) -> list[Json]:
     """A request first meets the last of these, which reads its `model` and has it routed again."""
     base, guard = _models_path(project), guards.for_members(members)
     models = [
         {
-            "id": one.rules.model,
+            "id": model.name,
             "object": "model",
             "created": one.rules.create_time.seconds,
             "owned_by": project,
         }
-        for one in services
+        for one, model in served
     ]
     listing = {
         "match": {"path": f"{base}/models"},
@@ -110,7 +113,7 @@ def model_routes(project: str, services: Sequence[WaysIn], members: Sequence[str
         "request_body_buffer_limit": MAX_MODEL_REQUEST_BYTES,
         "typed_per_filter_config": guard,
     }
-    return [listing, *(one.by_model() for one in services), unknown]
+    return [listing, *(one.by_model(model) for one, model in served), unknown]
 
 
 def _models_path(project: str) -> str:

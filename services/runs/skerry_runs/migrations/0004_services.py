@@ -39,7 +39,11 @@ def upgrade() -> None:
             ADD healthy boolean NOT NULL DEFAULT false,
             ADD first_healthy_time timestamptz,
             ADD routed boolean NOT NULL DEFAULT false,
-            ADD drained boolean NOT NULL DEFAULT false;
+            ADD drained boolean NOT NULL DEFAULT false,
+            ADD by_admin boolean NOT NULL DEFAULT false,
+            ADD model text NOT NULL DEFAULT '';
+        UPDATE attempts SET by_admin = runs.by_admin
+            FROM runs WHERE runs.id = attempts.run_id AND attempts.end_time IS NULL;
         CREATE INDEX attempts_on_host ON attempts (instance_id) WHERE end_time IS NULL;
 
         CREATE TABLE run_requests (
@@ -70,6 +74,8 @@ def upgrade() -> None:
             has_model boolean NOT NULL,
             route_version bigint NOT NULL,
             route_digest bytea NOT NULL,
-            route_problem text NOT NULL
+            route_problem text NOT NULL,
+            rules_digest bytea NOT NULL,
+            live_digest bytea NOT NULL
         );
     """)

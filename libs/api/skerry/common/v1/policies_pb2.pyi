@@ -87,20 +87,21 @@ class Retry(_message.Message):
     MAX_ATTEMPTS_FIELD_NUMBER: _builtins.int
     BACKOFF_FIELD_NUMBER: _builtins.int
     max_attempts: _builtins.int
-    """The most attempts to make, counting the first. By default only `duration` limits them."""
+    """The most attempts to make, counting the first. By default a run ends at its 25th error."""
     @_builtins.property
     def on_events(self) -> _containers.RepeatedScalarFieldContainer[Global___RetryEvent.ValueType]:
         """The events to retry on. By default, all of them."""
 
     @_builtins.property
     def duration(self) -> _duration_pb2.Duration:
-        """How long to keep trying: from submission for `no-capacity`, otherwise from the latest such
-        event. The default is 1h. No limit is `off` in a file and -1s in the API.
+        """How long to keep trying: for `no-capacity` from when an attempt is queued, and otherwise from
+        the first failure since an attempt last ran for 10 minutes. The default is 1h. No limit is
+        `off` in a file and -1s in the API.
         """
 
     @_builtins.property
     def backoff(self) -> _duration_pb2.Duration:
-        """The delay before the first retry; later delays grow from it. By default Skerry chooses."""
+        """The delay before the first retry; later ones double, up to 5m. The default is 5s."""
 
     def __init__(
         self,

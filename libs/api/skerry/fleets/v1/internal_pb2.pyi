@@ -74,6 +74,9 @@ class AllocationRequest(_message.Message):
     TAGS_FIELD_NUMBER: _builtins.int
     PORT_FIELD_NUMBER: _builtins.int
     SPREAD_KEY_FIELD_NUMBER: _builtins.int
+    NODE_COUNT_FIELD_NUMBER: _builtins.int
+    GANG_ID_FIELD_NUMBER: _builtins.int
+    SHUNNED_OFFER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The allocation's ID, which is its attempt's."""
     project: _builtins.str
@@ -106,6 +109,12 @@ class AllocationRequest(_message.Message):
     """A port that it needs to itself where it runs as a plain process, or 0."""
     spread_key: _builtins.str
     """Requests with one key, which is not empty, prefer different hosts."""
+    node_count: _builtins.int
+    """How many nodes get capacity together, on as many hosts, or not at all. 0 means 1."""
+    gang_id: _builtins.str
+    """What the requests of those nodes have in common. A plan, which has one request, leaves it out."""
+    shunned_offer: _builtins.str
+    """The `offer_key` of a machine that has just failed the job. Another is rented if there is one."""
     @_builtins.property
     def resources(self) -> _resources_pb2.Resources:
         """What it needs."""
@@ -175,10 +184,13 @@ class AllocationRequest(_message.Message):
         tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         port: _builtins.int = ...,
         spread_key: _builtins.str = ...,
+        node_count: _builtins.int = ...,
+        gang_id: _builtins.str = ...,
+        shunned_offer: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "idle_duration", b"idle_duration", "resources", b"resources"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability_zones", b"availability_zones", "backends", b"backends", "by_admin", b"by_admin", "container_key", b"container_key", "create_time", b"create_time", "fleets", b"fleets", "id", b"id", "idle_duration", b"idle_duration", "instance_types", b"instance_types", "instances", b"instances", "max_price_usd", b"max_price_usd", "nvcc", b"nvcc", "port", b"port", "priority", b"priority", "project", b"project", "python", b"python", "regions", b"regions", "resources", b"resources", "reuse_only", b"reuse_only", "run_id", b"run_id", "run_name", b"run_name", "shuns_local", b"shuns_local", "spot_policy", b"spot_policy", "spread_key", b"spread_key", "tags", b"tags", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability_zones", b"availability_zones", "backends", b"backends", "by_admin", b"by_admin", "container_key", b"container_key", "create_time", b"create_time", "fleets", b"fleets", "gang_id", b"gang_id", "id", b"id", "idle_duration", b"idle_duration", "instance_types", b"instance_types", "instances", b"instances", "max_price_usd", b"max_price_usd", "node_count", b"node_count", "nvcc", b"nvcc", "port", b"port", "priority", b"priority", "project", b"project", "python", b"python", "regions", b"regions", "resources", b"resources", "reuse_only", b"reuse_only", "run_id", b"run_id", "run_name", b"run_name", "shunned_offer", b"shunned_offer", "shuns_local", b"shuns_local", "spot_policy", b"spot_policy", "spread_key", b"spread_key", "tags", b"tags", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -484,6 +496,8 @@ class Grant(_message.Message):
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     RENTED_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    OFFER_KEY_FIELD_NUMBER: _builtins.int
     fleet: _builtins.str
     """The fleet's name."""
     instance_id: _builtins.str
@@ -500,6 +514,10 @@ class Grant(_message.Message):
     """The memory that it holds."""
     rented: _builtins.bool
     """Whether the host is rented, and so can be given back once it is empty."""
+    address: _builtins.str
+    """Where the other hosts of its fleet reach this one."""
+    offer_key: _builtins.str
+    """For a rented host: what it was rented as."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it began to be held."""
@@ -521,10 +539,12 @@ class Grant(_message.Message):
         memory_bytes: _builtins.int = ...,
         gpus: _abc.Iterable[_builtins.str] | None = ...,
         rented: _builtins.bool = ...,
+        address: _builtins.str = ...,
+        offer_key: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "cpu_milli", b"cpu_milli", "fleet", b"fleet", "gpus", b"gpus", "instance", b"instance", "instance_id", b"instance_id", "memory_bytes", b"memory_bytes", "rented", b"rented", "start_time", b"start_time", "whole_host", b"whole_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "container", b"container", "cpu_milli", b"cpu_milli", "fleet", b"fleet", "gpus", b"gpus", "instance", b"instance", "instance_id", b"instance_id", "memory_bytes", b"memory_bytes", "offer_key", b"offer_key", "rented", b"rented", "start_time", b"start_time", "whole_host", b"whole_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -104,6 +104,7 @@ class Plan(_message.Message):
     RELEASE_COUNT_FIELD_NUMBER: _builtins.int
     UPDATE_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
+    NEXT_STARTS_FIELD_NUMBER: _builtins.int
     fleet: _builtins.str
     """The fleet that would take it, now or after a wait. Empty if none ever could."""
     total_offers: _builtins.int
@@ -146,6 +147,10 @@ class Plan(_message.Message):
     def changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For a service that is active: each key that differs, and how."""
 
+    @_builtins.property
+    def next_starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a run with a `schedule`: its next three starts, each with its weekday and time zone."""
+
     def __init__(
         self,
         *,
@@ -163,10 +168,11 @@ class Plan(_message.Message):
         release_count: _builtins.int = ...,
         update: Global___ServiceUpdate.ValueType = ...,
         changes: _abc.Iterable[_builtins.str] | None = ...,
+        next_starts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "catalogs", b"catalogs", "changes", b"changes", "fleet", b"fleet", "launch_count", b"launch_count", "message", b"message", "offers", b"offers", "outcome", b"outcome", "outside_offers", b"outside_offers", "rejections", b"rejections", "release_count", b"release_count", "suggested_fleet", b"suggested_fleet", "total_offers", b"total_offers", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "catalogs", b"catalogs", "changes", b"changes", "fleet", b"fleet", "launch_count", b"launch_count", "message", b"message", "next_starts", b"next_starts", "offers", b"offers", "outcome", b"outcome", "outside_offers", b"outside_offers", "rejections", b"rejections", "release_count", b"release_count", "suggested_fleet", b"suggested_fleet", "total_offers", b"total_offers", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -49,6 +49,8 @@ class _ExitCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ExitCause.V
     """The kernel killed it at its memory limit."""
     EXIT_CAUSE_INACTIVE: _ExitCause.ValueType  # 9
     """It had no SSH session for too long."""
+    EXIT_CAUSE_IDLE_GPU: _ExitCause.ValueType  # 10
+    """One of its GPUs was idle for too long."""
 
 class ExitCause(_ExitCause, metaclass=_ExitCauseEnumTypeWrapper):
     """Why a host says that an attempt ended."""
@@ -73,6 +75,8 @@ EXIT_CAUSE_OUT_OF_MEMORY: ExitCause.ValueType  # 8
 """The kernel killed it at its memory limit."""
 EXIT_CAUSE_INACTIVE: ExitCause.ValueType  # 9
 """It had no SSH session for too long."""
+EXIT_CAUSE_IDLE_GPU: ExitCause.ValueType  # 10
+"""One of its GPUs was idle for too long."""
 Global___ExitCause: _TypeAlias = ExitCause  # noqa: Y015
 
 @_typing.final
@@ -321,10 +325,13 @@ class Command(_message.Message):
     ATTEMPT_ID_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """The host's instance."""
     attempt_id: _builtins.str
     """The attempt that it concerns."""
+    release: _builtins.bool
+    """Let a gated attempt begin its commands."""
     @_builtins.property
     def start(self) -> Global___Start:
         """Start the attempt."""
@@ -340,12 +347,13 @@ class Command(_message.Message):
         attempt_id: _builtins.str = ...,
         start: Global___Start | None = ...,
         stop: Global___Stop | None = ...,
+        release: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "start", b"start", "stop", b"stop"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "release", b"release", "start", b"start", "stop", b"stop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "attempt_id", b"attempt_id", "instance_id", b"instance_id", "start", b"start", "stop", b"stop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "attempt_id", b"attempt_id", "instance_id", b"instance_id", "release", b"release", "start", b"start", "stop", b"stop"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["start", "stop"]  # noqa: Y015
+    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["start", "stop", "release"]  # noqa: Y015
     _WhichOneofArgType_action: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_action) -> _WhichOneofReturnType_action | None: ...
 
@@ -393,6 +401,8 @@ class Start(_message.Message):
     GPUS_FIELD_NUMBER: _builtins.int
     INACTIVITY_DURATION_FIELD_NUMBER: _builtins.int
     SERVING_FIELD_NUMBER: _builtins.int
+    GATED_FIELD_NUMBER: _builtins.int
+    WATCH_FIELD_NUMBER: _builtins.int
     script: _builtins.str
     """The shell script."""
     working_dir: _builtins.str
@@ -407,6 +417,8 @@ class Start(_message.Message):
     """For a plain process: the version of the host's Python to make a virtual environment from."""
     nvcc: _builtins.bool
     """For a plain process: whether to put the host's `nvcc` on the PATH."""
+    gated: _builtins.bool
+    """Whether it waits for a release once its image and inputs are in place."""
     @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The environment."""
@@ -443,6 +455,10 @@ class Start(_message.Message):
     def serving(self) -> Global___Serving:
         """For a replica: its port and probes."""
 
+    @_builtins.property
+    def watch(self) -> Global___Watch:
+        """What to look at besides its use of the host."""
+
     def __init__(
         self,
         *,
@@ -462,14 +478,50 @@ class Start(_message.Message):
         gpus: _abc.Iterable[_builtins.str] | None = ...,
         inactivity_duration: _duration_pb2.Duration | None = ...,
         serving: Global___Serving | None = ...,
+        gated: _builtins.bool = ...,
+        watch: Global___Watch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "inactivity_duration", b"inactivity_duration", "labels", b"labels", "max_duration", b"max_duration", "serving", b"serving", "stop_duration", b"stop_duration"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "inactivity_duration", b"inactivity_duration", "labels", b"labels", "max_duration", b"max_duration", "serving", b"serving", "stop_duration", b"stop_duration", "watch", b"watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "env", b"env", "gpus", b"gpus", "inactivity_duration", b"inactivity_duration", "inputs", b"inputs", "labels", b"labels", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "nvcc", b"nvcc", "python", b"python", "script", b"script", "serving", b"serving", "shell", b"shell", "stop_duration", b"stop_duration", "unpack_limit_bytes", b"unpack_limit_bytes", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "env", b"env", "gated", b"gated", "gpus", b"gpus", "inactivity_duration", b"inactivity_duration", "inputs", b"inputs", "labels", b"labels", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "nvcc", b"nvcc", "python", b"python", "script", b"script", "serving", b"serving", "shell", b"shell", "stop_duration", b"stop_duration", "unpack_limit_bytes", b"unpack_limit_bytes", "watch", b"watch", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Start: _TypeAlias = Start  # noqa: Y015
+
+@_typing.final
+class Watch(_message.Message):
+    """What a host watches of a running attempt."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METRICS_PORT_FIELD_NUMBER: _builtins.int
+    METRICS_PATH_FIELD_NUMBER: _builtins.int
+    IDLE_PERCENT_FIELD_NUMBER: _builtins.int
+    IDLE_MS_FIELD_NUMBER: _builtins.int
+    metrics_port: _builtins.int
+    """The port of its own Prometheus endpoint, or 0."""
+    metrics_path: _builtins.str
+    """That endpoint's path."""
+    idle_percent: _builtins.int
+    """It is stopped when a GPU stays below this percentage for `idle_ms`. 0 means never."""
+    idle_ms: _builtins.int
+    """See `idle_percent`."""
+    def __init__(
+        self,
+        *,
+        metrics_port: _builtins.int = ...,
+        metrics_path: _builtins.str = ...,
+        idle_percent: _builtins.int = ...,
+        idle_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["idle_ms", b"idle_ms", "idle_percent", b"idle_percent", "metrics_path", b"metrics_path", "metrics_port", b"metrics_port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Watch: _TypeAlias = Watch  # noqa: Y015
 
 @_typing.final
 class Serving(_message.Message):
@@ -943,6 +995,7 @@ class AttemptReport(_message.Message):
     PORT_FIELD_NUMBER: _builtins.int
     PROBES_FIELD_NUMBER: _builtins.int
     PROBE_VERSION_FIELD_NUMBER: _builtins.int
+    AT_GATE_FIELD_NUMBER: _builtins.int
     attempt_id: _builtins.str
     """The attempt's ID, which is also its allocation's."""
     instance_id: _builtins.str
@@ -955,6 +1008,8 @@ class AttemptReport(_message.Message):
     """For a replica: its port on the host's loopback."""
     probe_version: _builtins.int
     """Grows with each change of `probes`."""
+    at_gate: _builtins.bool
+    """Whether it waits for its release."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When its commands began to run. Unset if they never did."""
@@ -984,10 +1039,11 @@ class AttemptReport(_message.Message):
         port: _builtins.int = ...,
         probes: _abc.Iterable[Global___ProbeStreak] | None = ...,
         probe_version: _builtins.int = ...,
+        at_gate: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit", "receive_time", b"receive_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "exit", b"exit", "instance_id", b"instance_id", "port", b"port", "probe_version", b"probe_version", "probes", b"probes", "progress", b"progress", "receive_time", b"receive_time", "start_time", b"start_time", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_gate", b"at_gate", "attempt_id", b"attempt_id", "exit", b"exit", "instance_id", b"instance_id", "port", b"port", "probe_version", b"probe_version", "probes", b"probes", "progress", b"progress", "receive_time", b"receive_time", "start_time", b"start_time", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1190,6 +1246,7 @@ class HostFacts(_message.Message):
     DOCKER_PROBLEM_FIELD_NUMBER: _builtins.int
     PYTHONS_FIELD_NUMBER: _builtins.int
     NVCC_FIELD_NUMBER: _builtins.int
+    ADDRESSES_FIELD_NUMBER: _builtins.int
     hostname: _builtins.str
     """The name that it gives itself."""
     cpu_arch: _resources_pb2.CpuArch.ValueType
@@ -1216,6 +1273,10 @@ class HostFacts(_message.Message):
     def pythons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The versions of Python that it can make virtual environments from, such as `3.11`."""
 
+    @_builtins.property
+    def addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its IPv4 addresses, but for loopback's and those of container bridges."""
+
     def __init__(
         self,
         *,
@@ -1230,10 +1291,11 @@ class HostFacts(_message.Message):
         docker_problem: _builtins.str = ...,
         pythons: _abc.Iterable[_builtins.str] | None = ...,
         nvcc: _builtins.bool = ...,
+        addresses: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_arch", b"cpu_arch", "cpus", b"cpus", "disk_bytes", b"disk_bytes", "docker_problem", b"docker_problem", "gpu_problem", b"gpu_problem", "gpus", b"gpus", "host_id", b"host_id", "hostname", b"hostname", "memory_bytes", b"memory_bytes", "nvcc", b"nvcc", "pythons", b"pythons"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "cpu_arch", b"cpu_arch", "cpus", b"cpus", "disk_bytes", b"disk_bytes", "docker_problem", b"docker_problem", "gpu_problem", b"gpu_problem", "gpus", b"gpus", "host_id", b"host_id", "hostname", b"hostname", "memory_bytes", b"memory_bytes", "nvcc", b"nvcc", "pythons", b"pythons"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from skerry.common.v1 import samples_pb2 as skerry_dot_common_dot_v1_dot_samples__pb2
 from skerry.common.v1 import stream_pb2 as skerry_dot_common_dot_v1_dot_stream__pb2
 from skerry.gateway.v1 import internal_pb2 as skerry_dot_gateway_dot_v1_dot_internal__pb2
 
@@ -66,6 +67,11 @@ class HostServiceStub:
                 request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
                 response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.HostReports.FromString,
                 _registered_method=True)
+        self.WatchReadings = channel.stream_stream(
+                '/skerry.gateway.v1.HostService/WatchReadings',
+                request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+                response_deserializer=skerry_dot_common_dot_v1_dot_samples__pb2.Readings.FromString,
+                _registered_method=True)
 
 
 class HostServiceServicer:
@@ -115,6 +121,13 @@ class HostServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchReadings(self, request_iterator, context):
+        """Sends what running attempts use, for fleets. A sample that is not taken is not made up for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_HostServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -147,6 +160,11 @@ def add_HostServiceServicer_to_server(servicer, server):
                     servicer.WatchHosts,
                     request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
                     response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.HostReports.SerializeToString,
+            ),
+            'WatchReadings': grpc.stream_stream_rpc_method_handler(
+                    servicer.WatchReadings,
+                    request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
+                    response_serializer=skerry_dot_common_dot_v1_dot_samples__pb2.Readings.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -312,6 +330,33 @@ class HostService:
             '/skerry.gateway.v1.HostService/WatchHosts',
             skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
             skerry_dot_gateway_dot_v1_dot_internal__pb2.HostReports.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchReadings(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/skerry.gateway.v1.HostService/WatchReadings',
+            skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+            skerry_dot_common_dot_v1_dot_samples__pb2.Readings.FromString,
             options,
             channel_credentials,
             insecure,

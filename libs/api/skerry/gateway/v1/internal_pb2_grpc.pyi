@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from skerry.common.v1 import samples_pb2 as _samples_pb2
 from skerry.common.v1 import stream_pb2 as _stream_pb2
 from skerry.gateway.v1 import internal_pb2 as _internal_pb2
 import abc as _abc_1
@@ -48,6 +49,8 @@ class HostServiceStub:
     """Sends attempts' output, for runs."""
     WatchHosts: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.HostReports]
     """Sends hosts' states and confirmed stops, for fleets."""
+    WatchReadings: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _samples_pb2.Readings]
+    """Sends what running attempts use, for fleets. A sample that is not taken is not made up for."""
 
 @_typing.type_check_only
 class HostServiceAsyncStub(HostServiceStub):
@@ -68,6 +71,8 @@ class HostServiceAsyncStub(HostServiceStub):
     """Sends attempts' output, for runs."""
     WatchHosts: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.HostReports]  # type: ignore[assignment]
     """Sends hosts' states and confirmed stops, for fleets."""
+    WatchReadings: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _samples_pb2.Readings]  # type: ignore[assignment]
+    """Sends what running attempts use, for fleets. A sample that is not taken is not made up for."""
 
 class HostServiceServicer(metaclass=_abc_1.ABCMeta):
     """Reaches hosts for runs and fleets. Internal: the front door does not route it."""
@@ -121,6 +126,14 @@ class HostServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_internal_pb2.HostReports], _abc.AsyncIterator[_internal_pb2.HostReports]]:
         """Sends hosts' states and confirmed stops, for fleets."""
+
+    @_abc_1.abstractmethod
+    def WatchReadings(
+        self,
+        request_iterator: _MaybeAsyncIterator[_stream_pb2.Ack],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_samples_pb2.Readings], _abc.AsyncIterator[_samples_pb2.Readings]]:
+        """Sends what running attempts use, for fleets. A sample that is not taken is not made up for."""
 
 def add_HostServiceServicer_to_server(servicer: HostServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -49,12 +49,17 @@ class UpdateRoutesResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    WAS_IN_FORCE_FIELD_NUMBER: _builtins.int
+    was_in_force: _builtins.bool
+    """Whether Envoy had all the routes that were stored before the call."""
     def __init__(
         self,
+        *,
+        was_in_force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["was_in_force", b"was_in_force"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -122,8 +127,8 @@ class RouteRules(_message.Message):
     AUTH_FIELD_NUMBER: _builtins.int
     STRIP_PREFIX_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
-    MODEL_FIELD_NUMBER: _builtins.int
-    MODEL_PREFIX_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The run's project."""
     name: _builtins.str
@@ -132,10 +137,8 @@ class RouteRules(_message.Message):
     """Whether a request needs a token."""
     strip_prefix: _builtins.bool
     """Whether `/services/PROJECT/NAME` is removed from the path."""
-    model: _builtins.str
-    """The model that it serves, if any."""
-    model_prefix: _builtins.str
-    """The path under which it has the model's API."""
+    digest: _builtins.bytes
+    """Differs between rules that differ."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was applied. Of two with one name or model, the newer gets the requests."""
@@ -143,6 +146,10 @@ class RouteRules(_message.Message):
     @_builtins.property
     def limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___RouteLimit]:
         """Its rate limits."""
+
+    @_builtins.property
+    def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___RouteModel]:
+        """The models that it serves: more than one only during a rollout. The last is its present one."""
 
     def __init__(
         self,
@@ -153,16 +160,46 @@ class RouteRules(_message.Message):
         auth: _builtins.bool = ...,
         strip_prefix: _builtins.bool = ...,
         limits: _abc.Iterable[Global___RouteLimit] | None = ...,
-        model: _builtins.str = ...,
-        model_prefix: _builtins.str = ...,
+        models: _abc.Iterable[Global___RouteModel] | None = ...,
+        digest: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["auth", b"auth", "create_time", b"create_time", "limits", b"limits", "model", b"model", "model_prefix", b"model_prefix", "name", b"name", "project", b"project", "strip_prefix", b"strip_prefix"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["auth", b"auth", "create_time", b"create_time", "digest", b"digest", "limits", b"limits", "models", b"models", "name", b"name", "project", b"project", "strip_prefix", b"strip_prefix"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RouteRules: _TypeAlias = RouteRules  # noqa: Y015
+
+@_typing.final
+class RouteModel(_message.Message):
+    """A model that some replicas serve."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name."""
+    prefix: _builtins.str
+    """The path under which they have its API."""
+    key: _builtins.str
+    """The `model` of their endpoints."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        prefix: _builtins.str = ...,
+        key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "name", b"name", "prefix", b"prefix"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RouteModel: _TypeAlias = RouteModel  # noqa: Y015
 
 @_typing.final
 class RouteLimit(_message.Message):
@@ -209,6 +246,7 @@ class Endpoint(_message.Message):
     PORT_FIELD_NUMBER: _builtins.int
     READY_FIELD_NUMBER: _builtins.int
     LEAVING_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     attempt_id: _builtins.str
     """Its attempt."""
     instance_id: _builtins.str
@@ -219,6 +257,8 @@ class Endpoint(_message.Message):
     """Whether it is to get new requests."""
     leaving: _builtins.bool
     """Whether it is to be reported once it has none left."""
+    model: _builtins.str
+    """The `key` of the model that it serves, if any."""
     def __init__(
         self,
         *,
@@ -227,10 +267,11 @@ class Endpoint(_message.Message):
         port: _builtins.int = ...,
         ready: _builtins.bool = ...,
         leaving: _builtins.bool = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "instance_id", b"instance_id", "leaving", b"leaving", "port", b"port", "ready", b"ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "instance_id", b"instance_id", "leaving", b"leaving", "model", b"model", "port", b"port", "ready", b"ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -271,10 +312,14 @@ class TrafficReport(_message.Message):
     DRAINED_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     LOAD_FIELD_NUMBER: _builtins.int
+    UNROUTED_FIELD_NUMBER: _builtins.int
+    RULES_DIGEST_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The service's run."""
     problem: _builtins.str
     """Why some of the route is not in force. Empty if nothing stands in the way."""
+    rules_digest: _builtins.bytes
+    """The digest of the rules that Envoy goes by, if that is known."""
     @_builtins.property
     def routed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The attempts that Envoy has begun to send requests to, since the last report."""
@@ -287,6 +332,10 @@ class TrafficReport(_message.Message):
     def load(self) -> Global___Load:
         """Its load, if the route asks for that."""
 
+    @_builtins.property
+    def unrouted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ready attempts that Envoy cannot reach, since the last report."""
+
     def __init__(
         self,
         *,
@@ -295,10 +344,12 @@ class TrafficReport(_message.Message):
         drained: _abc.Iterable[_builtins.str] | None = ...,
         problem: _builtins.str = ...,
         load: Global___Load | None = ...,
+        unrouted: _abc.Iterable[_builtins.str] | None = ...,
+        rules_digest: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["load", b"load"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drained", b"drained", "load", b"load", "problem", b"problem", "routed", b"routed", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drained", b"drained", "load", b"load", "problem", b"problem", "routed", b"routed", "rules_digest", b"rules_digest", "run_id", b"run_id", "unrouted", b"unrouted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -143,3 +143,79 @@ class LedgerService:
             timeout,
             metadata,
             _registered_method=True)
+
+
+class ReadingServiceStub:
+    """Takes in what attempts use, from fleets. Internal: the front door does not route it.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.RecordReadings = channel.unary_unary(
+                '/skerry.metering.v1.ReadingService/RecordReadings',
+                request_serializer=skerry_dot_metering_dot_v1_dot_internal__pb2.RecordReadingsRequest.SerializeToString,
+                response_deserializer=skerry_dot_metering_dot_v1_dot_internal__pb2.RecordReadingsResponse.FromString,
+                _registered_method=True)
+
+
+class ReadingServiceServicer:
+    """Takes in what attempts use, from fleets. Internal: the front door does not route it.
+    """
+
+    def RecordReadings(self, request, context):
+        """Stores readings. A repeat changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_ReadingServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'RecordReadings': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordReadings,
+                    request_deserializer=skerry_dot_metering_dot_v1_dot_internal__pb2.RecordReadingsRequest.FromString,
+                    response_serializer=skerry_dot_metering_dot_v1_dot_internal__pb2.RecordReadingsResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'skerry.metering.v1.ReadingService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('skerry.metering.v1.ReadingService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class ReadingService:
+    """Takes in what attempts use, from fleets. Internal: the front door does not route it.
+    """
+
+    @staticmethod
+    def RecordReadings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.metering.v1.ReadingService/RecordReadings',
+            skerry_dot_metering_dot_v1_dot_internal__pb2.RecordReadingsRequest.SerializeToString,
+            skerry_dot_metering_dot_v1_dot_internal__pb2.RecordReadingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

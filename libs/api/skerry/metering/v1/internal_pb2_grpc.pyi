@@ -68,3 +68,34 @@ class LedgerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Reads runs' totals and single spans, all as of one instant."""
 
 def add_LedgerServiceServicer_to_server(servicer: LedgerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class ReadingServiceStub:
+    """Takes in what attempts use, from fleets. Internal: the front door does not route it."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> ReadingServiceAsyncStub: ...
+    RecordReadings: _grpc.UnaryUnaryMultiCallable[_internal_pb2.RecordReadingsRequest, _internal_pb2.RecordReadingsResponse]
+    """Stores readings. A repeat changes nothing."""
+
+@_typing.type_check_only
+class ReadingServiceAsyncStub(ReadingServiceStub):
+    """Takes in what attempts use, from fleets. Internal: the front door does not route it."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    RecordReadings: _aio.UnaryUnaryMultiCallable[_internal_pb2.RecordReadingsRequest, _internal_pb2.RecordReadingsResponse]  # type: ignore[assignment]
+    """Stores readings. A repeat changes nothing."""
+
+class ReadingServiceServicer(metaclass=_abc_1.ABCMeta):
+    """Takes in what attempts use, from fleets. Internal: the front door does not route it."""
+
+    @_abc_1.abstractmethod
+    def RecordReadings(
+        self,
+        request: _internal_pb2.RecordReadingsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_internal_pb2.RecordReadingsResponse, _abc.Awaitable[_internal_pb2.RecordReadingsResponse]]:
+        """Stores readings. A repeat changes nothing."""
+
+def add_ReadingServiceServicer_to_server(servicer: ReadingServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -126,6 +126,8 @@ class _RejectionReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Rejec
     """Its hosts are unreachable or unhealthy, or it is being deleted."""
     REJECTION_REASON_NO_CATALOG: _RejectionReason.ValueType  # 22
     """Prices are not to be had now, so it is not known whether it could hold the run."""
+    REJECTION_REASON_NODES: _RejectionReason.ValueType  # 23
+    """It is not a cluster, or has too few hosts for the run's `nodes`."""
 
 class RejectionReason(_RejectionReason, metaclass=_RejectionReasonEnumTypeWrapper):
     """The constraint that ruled out a fleet, or every offer."""
@@ -176,6 +178,8 @@ REJECTION_REASON_OUT_OF_SERVICE: RejectionReason.ValueType  # 21
 """Its hosts are unreachable or unhealthy, or it is being deleted."""
 REJECTION_REASON_NO_CATALOG: RejectionReason.ValueType  # 22
 """Prices are not to be had now, so it is not known whether it could hold the run."""
+REJECTION_REASON_NODES: RejectionReason.ValueType  # 23
+"""It is not a cluster, or has too few hosts for the run's `nodes`."""
 Global___RejectionReason: _TypeAlias = RejectionReason  # noqa: Y015
 
 class _OfferGrouping:

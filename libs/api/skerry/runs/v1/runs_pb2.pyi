@@ -45,7 +45,7 @@ class _RunStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunStatus.V
     RUN_STATUS_STOPPED: _RunStatus.ValueType  # 7
     """Finished: a user or a limit stopped it."""
     RUN_STATUS_WAITING: _RunStatus.ValueType  # 8
-    """It holds no capacity, and waits for a retry or a first request."""
+    """It holds no capacity, and waits for a retry, its schedule or a first request."""
 
 class RunStatus(_RunStatus, metaclass=_RunStatusEnumTypeWrapper):
     """The stages of a run's life."""
@@ -67,7 +67,7 @@ RUN_STATUS_FAILED: RunStatus.ValueType  # 6
 RUN_STATUS_STOPPED: RunStatus.ValueType  # 7
 """Finished: a user or a limit stopped it."""
 RUN_STATUS_WAITING: RunStatus.ValueType  # 8
-"""It holds no capacity, and waits for a retry or a first request."""
+"""It holds no capacity, and waits for a retry, its schedule or a first request."""
 Global___RunStatus: _TypeAlias = RunStatus  # noqa: Y015
 
 class _JobStatus:
@@ -197,7 +197,11 @@ class _AttemptReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Attempt
     ATTEMPT_REASON_UNHEALTHY: _AttemptReason.ValueType  # 13
     """A probe failed `restart_after` times in a row."""
     ATTEMPT_REASON_RUN_ENDED: _AttemptReason.ValueType  # 14
-    """Its run ended because of another job."""
+    """Another job of its run ended, and took it along."""
+    ATTEMPT_REASON_NO_CAPACITY: _AttemptReason.ValueType  # 15
+    """It had no capacity within its `retry.duration`."""
+    ATTEMPT_REASON_IDLE_GPU: _AttemptReason.ValueType  # 16
+    """One of its GPUs stayed below its `utilization_policy`."""
 
 class AttemptReason(_AttemptReason, metaclass=_AttemptReasonEnumTypeWrapper):
     """Why an attempt ended."""
@@ -231,7 +235,11 @@ ATTEMPT_REASON_OUTDATED: AttemptReason.ValueType  # 12
 ATTEMPT_REASON_UNHEALTHY: AttemptReason.ValueType  # 13
 """A probe failed `restart_after` times in a row."""
 ATTEMPT_REASON_RUN_ENDED: AttemptReason.ValueType  # 14
-"""Its run ended because of another job."""
+"""Another job of its run ended, and took it along."""
+ATTEMPT_REASON_NO_CAPACITY: AttemptReason.ValueType  # 15
+"""It had no capacity within its `retry.duration`."""
+ATTEMPT_REASON_IDLE_GPU: AttemptReason.ValueType  # 16
+"""One of its GPUs stayed below its `utilization_policy`."""
 Global___AttemptReason: _TypeAlias = AttemptReason  # noqa: Y015
 
 class _RolloutState:
@@ -243,7 +251,7 @@ class _RolloutStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RolloutS
     ROLLOUT_STATE_UNSPECIFIED: _RolloutState.ValueType  # 0
     """Never sent."""
     ROLLOUT_STATE_ROLLING: _RolloutState.ValueType  # 1
-    """Replicas are being started or replaced."""
+    """Replicas are being started or replaced, or Envoy has yet to take its settings."""
     ROLLOUT_STATE_COMPLETE: _RolloutState.ValueType  # 2
     """All the replicas that it needed became ready, and those of other revisions are gone."""
     ROLLOUT_STATE_STALLED: _RolloutState.ValueType  # 3
@@ -255,7 +263,7 @@ class RolloutState(_RolloutState, metaclass=_RolloutStateEnumTypeWrapper):
 ROLLOUT_STATE_UNSPECIFIED: RolloutState.ValueType  # 0
 """Never sent."""
 ROLLOUT_STATE_ROLLING: RolloutState.ValueType  # 1
-"""Replicas are being started or replaced."""
+"""Replicas are being started or replaced, or Envoy has yet to take its settings."""
 ROLLOUT_STATE_COMPLETE: RolloutState.ValueType  # 2
 """All the replicas that it needed became ready, and those of other revisions are gone."""
 ROLLOUT_STATE_STALLED: RolloutState.ValueType  # 3
@@ -284,6 +292,7 @@ class Run(_message.Message):
     DURATION_FIELD_NUMBER: _builtins.int
     URL_FIELD_NUMBER: _builtins.int
     SERVICE_FIELD_NUMBER: _builtins.int
+    NEXT_START_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for all time."""
     name: _builtins.str
@@ -328,6 +337,10 @@ class Run(_message.Message):
     def service(self) -> Global___ServiceStatus:
         """For a service: how its replicas and its rollout stand."""
 
+    @_builtins.property
+    def next_start_time(self) -> _timestamp_pb2.Timestamp:
+        """When its schedule or its retry next starts it. Unset unless it is waiting for that."""
+
     def __init__(
         self,
         *,
@@ -347,10 +360,11 @@ class Run(_message.Message):
         duration: _duration_pb2.Duration | None = ...,
         url: _builtins.str = ...,
         service: Global___ServiceStatus | None = ...,
+        next_start_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "duration", b"duration", "finish_time", b"finish_time", "service", b"service", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "duration", b"duration", "finish_time", b"finish_time", "next_start_time", b"next_start_time", "service", b"service", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost_usd", b"cost_usd", "create_time", b"create_time", "duration", b"duration", "finish_time", b"finish_time", "id", b"id", "jobs", b"jobs", "message", b"message", "name", b"name", "project", b"project", "revision", b"revision", "service", b"service", "spec", b"spec", "status", b"status", "type", b"type", "url", b"url", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost_usd", b"cost_usd", "create_time", b"create_time", "duration", b"duration", "finish_time", b"finish_time", "id", b"id", "jobs", b"jobs", "message", b"message", "name", b"name", "next_start_time", b"next_start_time", "project", b"project", "revision", b"revision", "service", b"service", "spec", b"spec", "status", b"status", "type", b"type", "url", b"url", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -634,7 +634,7 @@ class RunSpec(_message.Message):
 
     @_builtins.property
     def rate_limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___RateLimit]:
-        """Limits on requests. The one with the longest matching prefix applies. By default, none."""
+        """Up to 16 limits on requests. The one with the longest matching prefix applies. By default, none."""
 
     @_builtins.property
     def init(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
