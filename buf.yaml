@@ -15,3 +15,4 @@ lint:
       - proto/skerry/fleets/v1/internal.proto
       - proto/skerry/gateway/v1/internal.proto
       - proto/skerry/gateway/v1/routes.proto
+      - proto/skerry/metering/v1/internal.proto

@@ -69,7 +69,7 @@ def _shared_keys() -> str:
     lead = (
         f"These keys are for every type of run: {kinds}. The last column says whether `apply` acts "
         'on a key. With "in part" it accepts just the values that change nothing, '
-        "such as `nodes: 1`."
+        "such as `single_branch: false`."
     )
     return f"## Every run\n\n{lead}\n\n{_keys(message_of('task'), _shared(), '')}"
 
@@ -80,10 +80,10 @@ def _type(kind: str) -> str:
         lead += " It has the keys of [every run](#every-run), and these."
         keys -= _shared()
     if kind == "service":
-        lead += " `apply` does not act on this type yet."
+        lead += " `apply` acts on all of them, and refuses `schedule`."
     if kind == "fleet":
         lead += " `apply` acts on all of these keys but `retry`."
-    table = _keys(message_of(kind), keys, None if kind in ("service", "fleet") else "")
+    table = _keys(message_of(kind), keys, None if kind in ("service", "fleet", "budget") else "")
     return f"## `type: {kind}`\n\n{lead}\n\n{table}"
 
 

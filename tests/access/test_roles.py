@@ -22,13 +22,24 @@ OUTSIDER = {
 VIEWER = OUTSIDER | {
     *("GetRun", "ListRuns", "WatchRun", "ListJobs", "ListAttempts", "StreamLogs", "ListEvents"),
     *("ListSecrets", "GetFleet", "ListFleets", "WatchFleet", "BatchGetRunCosts", "ListMembers"),
-    *("PlanRun", "ExplainRun", "PlanFleet", "ListOffers", "ListRevisions", "ListJobMetrics"),
+    *(
+        "PlanRun",
+        "ExplainRun",
+        "PlanFleet",
+        "ListOffers",
+        "ListRevisions",
+        "ListJobMetrics",
+        "GetCostReport",
+        "ExportCosts",
+        "ListBudgets",
+    ),
 }
 MEMBER = VIEWER | {
     *("ApplyRun", "StopRun", "SetSecret", "DeleteSecret", "GetUploadLimits", "WriteUpload"),
-    "RollbackRun",
+    *("RollbackRun", "VerifyCosts"),
 }
 ADMIN = MEMBER | {"ApplyFleet", "DeleteFleet", "SetMember", "RemoveMember"}
+ADMIN |= {"ApplyBudget", "DeleteBudget"}
 
 
 def public_methods():

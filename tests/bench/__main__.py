@@ -9,6 +9,7 @@ import pytest
 
 from tests.bench import (
     containers,
+    costs,
     elastic,
     footprint,
     long_work,
@@ -30,6 +31,7 @@ BENCHMARKS = {
     "elastic": elastic.measure,
     "services": services.measure,
     "long_work": long_work.measure,
+    "costs": costs.measure,
 }
 
 

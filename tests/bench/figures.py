@@ -17,7 +17,7 @@ class Figure:
         return self.value < self.target if self.at_least else self.value > self.target
 
     def __str__(self):
-        measured = f"{self.value:.3g} {self.unit}"
+        measured = f"{self.value:{',.0f' if self.value >= 1000 else '.3g'}} {self.unit}"
         target = f"{'>=' if self.at_least else '<='} {self.target:g} {self.unit}"
         verdict = "MISSED" if self.missed else "met"
         return f"{self.work:<44}{measured:>12}{target:>12}  {verdict:<7} {self.note}"

@@ -1,44 +1,49 @@
 import asyncio
 import random
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from skerry.money import format_usd, parse_usd
+from skerry_chassis.charging import MICROSECOND
 from skerry_chassis.ids import new_id
 from skerry_metering import store
-from skerry_metering.ledger import Amount, Span
-
-NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
-HOUR = timedelta(hours=1)
-
-
-def span(run_id=None, **fields):
-    opened = Span(
-        new_id(),
-        1,
-        NOON,
-        None,
-        False,
-        8 * 10**9,
-        125_000_000,
-        "main",
-        "admin",
-        "local",
-        new_id(),
-        run_id,
-        "name",
-    )
-    return replace(opened, **fields)
+from skerry_metering.ledger import Amount
+from tests.metering.spans import HOUR, NOON, host, span
 
 
 def test_an_eighth_of_an_eight_dollar_host_costs_a_dollar_an_hour():
     assert span().accrued(NOON + HOUR) == Amount(10**9, 3_600_000_000)
     assert span(end_time=NOON + HOUR).accrued(NOON + 9 * HOUR).cost_nanos == 10**9
     assert span().accrued(NOON - HOUR) == Amount(0, 0)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "minimum", "step", "billed"),
+    [(0, 60, 1, 60), (59.5, 60, 1, 60), (60.1, 60, 1, 61), (61, 0, 60, 120), (120, 0, 60, 120)],
+)
+def test_a_host_is_billed_its_minimum_and_in_whole_steps(seconds, minimum, step, billed):
+    rules = {"minimum_micros": minimum * 10**6, "step_micros": step * 10**6}
+    closed = host(rate_nanos=3600 * 10**9, end_time=NOON + timedelta(seconds=seconds), **rules)
+
+    assert closed.accrued(NOON).cost_nanos == billed * 10**9
+    assert [part.cost_nanos for part in closed.slices(None, NOON + HOUR)] == [billed * 10**9]
+
+
+@given(st.integers(0, 10**12), st.lists(st.integers(0, 10**12), max_size=5), st.integers(0, 10**11))
+def test_slices_add_up_wherever_the_cuts_fall(micros, cuts, rate):
+    closed = host(rate_nanos=rate, end_time=NOON + micros * MICROSECOND, step_micros=60 * 10**6)
+    edges = [NOON + at * MICROSECOND for at in sorted({-1, *cuts, micros, 10**13})]
+
+    parts = [part for start, end in pairwise(edges) for part in closed.slices(start, end)]
+
+    whole = Amount(sum(part.cost_nanos for part in parts), sum(part.micros for part in parts))
+    assert whole == closed.accrued(NOON)
+    assert all(part.start_time.date() == part.day for part in parts)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,12 @@ def whole_host(system):
     return Resources(cpu=Cpu(count=CoreRange(min=instance.total.cpus)))
 
 
+def at_full_price(system):
+    """Resources whose share of the local host is all of it."""
+    (instance,) = system.client.get_fleet("local").instances
+    return Resources(cpu=whole_host(system).cpu, memory={"min_gb": instance.total.memory_gb})
+
+
 def is_alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

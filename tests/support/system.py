@@ -186,9 +186,9 @@ class System:
         until(whole_again, f"{part} to be restarted")
 
     @contextlib.contextmanager
-    def frozen(self, part):
+    def frozen(self, part, pid=None):
         """Keep a part from answering, without the supervisor replacing it."""
-        pid = self.pid(part)
+        pid = pid or self.pid(part)
         os.kill(pid, signal.SIGSTOP)
         try:
             yield pid

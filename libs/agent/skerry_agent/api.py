@@ -101,6 +101,10 @@ class Api:
                 errors[attempt_id] = f"The host could not record the command: {reason}."
                 unforeseen = None if isinstance(error, OSError) else error
                 note(f"{attempt_id}: {errors[attempt_id]}", unforeseen)
+        for order in commands.get("deadlines", []):
+            attempt = self._roster.attempts.get(order["attempt_id"])
+            if attempt and not attempt.move_deadline(order["deadline_us"]):
+                errors[attempt.id] = "The host has yet to reach the job's runner."
         return {"errors": errors, "lacking_uploads": lacking}
 
     async def _store(self, piece: requests.Piece) -> tuple[HTTPStatus, str, list[bytes]]:

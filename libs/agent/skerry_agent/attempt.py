@@ -103,6 +103,11 @@ class Attempt:
         """It is not journaled: the caller repeats it until the attempt runs."""
         link.tell(self._link, link.RELEASE)
 
+    def move_deadline(self, deadline_us: int) -> bool:
+        """Returns whether that is settled, as it is for one that has ended."""
+        link.tell(self._link, link.DEADLINE, deadline_us)
+        return self._link is not None or self.ending is not None
+
     def end_for_idleness(self, why: str) -> None:
         link.tell(self._link, link.IDLE, why)
 

@@ -17,6 +17,7 @@ START: Final = "start"  # with the Start and the Anchor
 STOP: Final = "stop"  # with whether to abort
 INTERRUPT: Final = "interrupt"
 RELEASE: Final = "release"
+DEADLINE: Final = "deadline"  # with the time
 IDLE: Final = "idle"  # with why the job is to end
 WATCH: Final = "watch"  # with a size: say GREW, once, when the output is longer
 

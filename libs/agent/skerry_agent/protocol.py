@@ -56,6 +56,7 @@ Cause = Literal[
     "out_of_memory",
     "inactive",
     "idle_gpu",
+    "max_cost",
 ]
 
 
@@ -212,6 +213,8 @@ class _OptionalInStart(TypedDict, total=False):
     serving: Serving | None
     watch: Watch | None
     gated: bool
+    # When it is ended for its run's cost.
+    deadline_us: int | None
 
 
 class Start(_OptionalInStart):
@@ -229,9 +232,15 @@ class Stop(TypedDict):
     abort: bool
 
 
+class Deadline(TypedDict):
+    attempt_id: str
+    deadline_us: int
+
+
 class _OptionalInCommands(TypedDict, total=False):
     # Gated attempts that may begin.
     releases: list[str]
+    deadlines: list[Deadline]
 
 
 class Commands(_OptionalInCommands):

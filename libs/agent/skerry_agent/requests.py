@@ -140,6 +140,7 @@ _WATCH = _object(
 _OPTIONAL_IN_START = {
     "watch": _or_null(_WATCH),
     "gated": _FLAG,
+    "deadline_us": _or_null(_COUNT),
     "serving": _or_null(_object({"port": _PORT, "checks": _list(_CHECK, 16)})),
     "inputs": _list(_INPUT, protocol.MAX_INPUTS),
     "unpack_limit_bytes": _COUNT,
@@ -172,8 +173,11 @@ _COMMANDS = _object(
         "starts": _list(_START, protocol.MAX_COMMANDS),
         "stops": _list(_object({"attempt_id": _ID, "abort": _FLAG}), protocol.MAX_COMMANDS),
         "releases": _list(_ID, protocol.MAX_COMMANDS),
+        "deadlines": _list(
+            _object({"attempt_id": _ID, "deadline_us": _COUNT}), protocol.MAX_COMMANDS
+        ),
     },
-    optional=["releases"],
+    optional=["releases", "deadlines"],
 )
 _READ = _object({"attempt_id": _ID, "offset": _COUNT})
 _LOGS = _object({"max_bytes": _COUNT, "reads": _list(_READ, protocol.MAX_ATTEMPTS_PER_REQUEST)})

@@ -218,7 +218,14 @@ class Runner:
                 if self._replica and job.cause is None:
                     self._replica.keep_probing()
             inactive_at = self._sessions.inactive_at if job.cause is None else math.inf
-            self._handle(job, self._wait(job, min(next_heartbeat, job.next_deadline, inactive_at)))
+            spent_at = (
+                clock.boottime() + self._seconds_paid_for() if job.cause is None else math.inf
+            )
+            wake_at = min(next_heartbeat, job.next_deadline, inactive_at, spent_at)
+            self._handle(job, self._wait(job, wake_at))
+            if job.cause is None and self._seconds_paid_for() <= 0:
+                job.order = "max_cost"
+                job.wind_up("max_cost")
             if job.exit_code is not None:
                 self._sessions.close()
             elif clock.boottime() >= self._sessions.inactive_at:
@@ -229,6 +236,10 @@ class Runner:
             if self._log.stored_end > self._watched_size:
                 self._watched_size = math.inf
                 self._line.tell(link.GREW, self._log.stored_end)
+
+    def _seconds_paid_for(self) -> float:
+        deadline = self._start.get("deadline_us")
+        return math.inf if deadline is None else (deadline - clock.now_us(self._anchor)) / 1e6
 
     def _wait(self, job: Job, deadline: float) -> list[Any]:
         ours = (self._signals, self._line.listener, self._line.connection, self._sessions.listener)
@@ -274,6 +285,8 @@ class Runner:
                 job.interrupt()
             elif name == link.RELEASE and isinstance(job, Gate):
                 job.open()
+            elif name == link.DEADLINE:
+                self._start["deadline_us"] = arguments[0]
             elif name == link.IDLE and job.cause is None:
                 job.message = arguments[0]
                 job.wind_up("idle_gpu")

@@ -12,6 +12,7 @@ import grpc
 
 from skerry.access_calls import AccessCalls
 from skerry.connection import Connection
+from skerry.cost_calls import CostCalls
 from skerry.errors import NeverRanError, UnavailableError, WaitTimeoutError
 from skerry.fleets.v1 import fleets_pb2
 from skerry.fleets.v1.fleets_pb2_grpc import FleetServiceStub
@@ -35,7 +36,7 @@ _MOST_PER_CALL = 1000
 _LONGEST_TIMEOUT = 365 * 24 * 3600
 
 
-class Client(AccessCalls, PlanCalls):
+class Client(AccessCalls, CostCalls, PlanCalls):
     """Talks to one project of one server, and may be shared between threads.
 
     What is not given comes from SKERRY_ADDRESS, SKERRY_TOKEN and SKERRY_PROJECT, and then from the

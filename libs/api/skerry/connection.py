@@ -84,11 +84,16 @@ class Connection:
         method: "Callable[[grpc.Channel], grpc.UnaryUnaryMultiCallable[Request, Reply]]",
         request: Request,
         patience: float | None = None,
+        *,
+        seconds: float | None = None,
     ) -> Reply:
-        """Make a call that is safe to repeat, for up to `patience` seconds of failures."""
+        """Make a call that is safe to repeat, for up to `patience` seconds of failures.
+
+        `seconds` is how long one try may take, for a call that is known to be slow.
+        """
         outage = _Outage(CALL_PATIENCE if patience is None else patience)
         # A caller in a hurry is not kept long by a server that hangs.
-        timeout = min(CALL_DEADLINE, outage.patience + 2 * _CONNECT_TIMEOUT)
+        timeout = seconds or min(CALL_DEADLINE, outage.patience + 2 * _CONNECT_TIMEOUT)
         while True:
             channel, used = self._open()
             try:

@@ -42,6 +42,9 @@ class BackendSettings:
     regions: Sequence[str] = ()
     # The keys that only this type has. They may hold credentials.
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    # A machine is paid for at least this long, and in whole steps of this long.
+    billing_minimum_seconds: int = 0
+    billing_step_seconds: int = 0
 
     @property
     def launches(self) -> bool:

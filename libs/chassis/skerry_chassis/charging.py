@@ -1,4 +1,4 @@
-"""When an attempt is charged for. Runs and fleets both work this out, and must agree."""
+"""When an attempt is charged for, and how much. The services that work this out must agree."""
 
 from datetime import datetime, timedelta
 
@@ -6,6 +6,9 @@ from skerry.gateway.v1.internal_pb2 import AttemptReport
 from skerry_chassis.times import from_timestamp
 
 LONGEST_CHARGED_DISPATCH = timedelta(seconds=2)
+MICROSECOND = timedelta(microseconds=1)
+MICROS_PER_HOUR = 3_600_000_000
+WHOLE_PPB = 10**9
 
 
 def charged_from(held_since: datetime, report: AttemptReport) -> datetime:
@@ -17,3 +20,8 @@ def charged_from(held_since: datetime, report: AttemptReport) -> datetime:
 def charged_until(start: datetime, report: AttemptReport) -> datetime:
     """Fleets and the gateway have clocks of their own, so an end may seem to precede its start."""
     return max(start, from_timestamp(report.exit.time))
+
+
+def cost_nanos(rate_nanos: int, share_ppb: int, micros: int) -> int:
+    """A running total, rounded down. A slice is the difference of two, so slices always add up."""
+    return rate_nanos * share_ppb * micros // (WHOLE_PPB * MICROS_PER_HOUR)

@@ -8,19 +8,21 @@ import grpc
 
 from skerry.fleets.v1.fleets_pb2 import ApplyFleetRequest, PlanFleetRequest
 from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry.metering.v1.budgets_pb2 import ApplyBudgetRequest, BudgetSpec
 from skerry.runs.v1.runs_pb2 import ApplyRunRequest, PlanRunRequest
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis.errors import ApiError, Violation, invalid
 from skerry_spec import Problem, Spec, SpecError, check_applicable, read_text, validate
+from skerry_spec.kinds import noun_of
 from skerry_spec.logins import logins
 
-Kind = TypeVar("Kind", RunSpec, FleetSpec)
+Kind = TypeVar("Kind", RunSpec, FleetSpec, BudgetSpec)
 
 MAX_REQUEST_ID = 128
 # Larger ones are read in a thread, so that other calls are served meanwhile.
 INLINE_BYTES = 8 * 2**10
 
-Application = ApplyRunRequest | ApplyFleetRequest
+Application = ApplyRunRequest | ApplyFleetRequest | ApplyBudgetRequest
 Request = Application | PlanRunRequest | PlanFleetRequest
 
 
@@ -42,8 +44,8 @@ async def spec_of(request: Request, kind: type[Kind]) -> Kind:
             grpc.StatusCode.INVALID_ARGUMENT, "INVALID_SPEC", str(error), violations
         ) from None
     if not isinstance(spec, kind):
-        noun = "Fleet" if isinstance(spec, FleetSpec) else "Run"
-        verb = "Apply" if isinstance(request, Application) else "Plan"
+        noun = noun_of(spec).capitalize()
+        verb = "Apply" if isinstance(request, Application) or noun == "Budget" else "Plan"
         raise invalid("type", f"is not for this call; send it to {noun}Service/{verb}{noun}")
     return spec
 
@@ -80,7 +82,7 @@ def _unsent(spec: Spec) -> Iterator[Problem]:
             for index, entry in enumerate(getattr(spec, key)):
                 if entry.local_path and not entry.upload:
                     yield Problem(f"{key}[{index}]", f"{cause}; {remedy} send it with WriteUpload")
-    else:
+    elif isinstance(spec, FleetSpec):
         for path, login in logins(spec):
             if login.identity_file and not login.ssh_key.private:
                 yield Problem(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import skerry_spec
 from skerry.errors import InputError
+from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_cli.identity_files import with_keys
 from skerry_spec import Problem
@@ -50,9 +51,9 @@ def unapplied(document: "Document") -> list[Problem]:
 
 def _bad_inputs(spec: "Spec", base: Path) -> list[Problem]:
     try:
-        if not isinstance(spec, RunSpec):
+        if isinstance(spec, FleetSpec):
             with_keys(spec, base)
-        elif spec.files or spec.repos:
+        elif isinstance(spec, RunSpec) and (spec.files or spec.repos):
             from skerry.inputs import check_inputs
 
             check_inputs(spec, base)

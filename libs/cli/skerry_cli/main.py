@@ -35,6 +35,8 @@ COMMANDS = {
     "rollback": "rollback",
     "revisions": "rollback",
     "fleet": "fleet",
+    "cost": "cost",
+    "budget": "budget",
     "secret": "secret",
     "user": "user",
     "project": "project",

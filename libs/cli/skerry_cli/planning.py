@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 import skerry_spec
-from skerry.fleets.v1.plan_pb2 import Plan
+from skerry.fleets.v1.plan_pb2 import PLAN_OUTCOME_SETTLED, Plan
 from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry.metering.v1.budgets_pb2 import BudgetSpec
 from skerry.offers.v1.offers_pb2 import CatalogStatus
-from skerry.runs.v1.spec_pb2 import RunType
+from skerry.runs.v1.spec_pb2 import RunSpec, RunType
 from skerry_cli import output
 from skerry_cli.arguments import FILE
 from skerry_cli.output import Screen
 from skerry_cli.text import printable
+from skerry_cli.views.costs import budget_fields
 from skerry_cli.views.layout import fields
 from skerry_cli.views.offers import catalog_failures
 from skerry_cli.views.specs import fleet_spec_fields, spec_fields
@@ -60,18 +62,24 @@ def file_options(command: Command) -> Command:
 
 
 def plan_of(client: "Client", spec: "Spec") -> Plan:
+    if isinstance(spec, BudgetSpec):
+        old = [one for one in client.list_budgets() if one.name == spec.name]
+        message = "It would replace the budget of that name." if old else "It would be made."
+        return Plan(outcome=PLAN_OUTCOME_SETTLED, message=message, budgets=old)
     return client.plan_fleet(spec) if isinstance(spec, FleetSpec) else client.plan_run(spec)
 
 
 def follows_a_fleet(documents: "Sequence[Document]", position: int) -> bool:
     """Whether it is a run whose plan may change once the documents before it are applied."""
     is_fleet = [isinstance(one.spec, FleetSpec) for one in documents[: position + 1]]
-    return any(is_fleet) and not is_fleet[position]
+    return any(is_fleet) and isinstance(documents[position].spec, RunSpec)
 
 
 def summary(spec: "Spec", screen: Screen) -> Iterator[str]:
     shown = skerry_spec.redact(spec)
-    if isinstance(shown, FleetSpec):
+    if isinstance(shown, BudgetSpec):
+        kind, details = "Budget", budget_fields(shown)
+    elif isinstance(shown, FleetSpec):
         kind, details = "Fleet", fleet_spec_fields(shown)
     else:
         kind, details = word(RunType, shown.type).capitalize(), spec_fields(shown)

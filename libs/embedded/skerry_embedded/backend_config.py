@@ -109,7 +109,15 @@ def _backend(
     if type_name is None:
         return None
     kind = TYPES[type_name]
-    known = ["name", "type", "catalog", "regions", *kind.keys]
+    known = [
+        "name",
+        "type",
+        "catalog",
+        "regions",
+        "billing_minimum",
+        "billing_granularity",
+        *kind.keys,
+    ]
     entry = Entry(report, path, node, entries(report, node, path, known), home)
     if "catalog" not in entry.values and not kind.default_catalog:
         entry.refuse("catalog", "this is missing; name a CSV file, a URL or a provider like `aws`")
@@ -122,6 +130,8 @@ def _backend(
         catalog=entry.value("catalog", partial(_catalog, home)) or kind.default_catalog,
         regions=tuple(entry.many("regions", _region)),
         options=kind.read_options(entry),
+        billing_minimum_seconds=entry.value("billing_minimum", parse_seconds) or 0,
+        billing_step_seconds=entry.value("billing_granularity", parse_seconds) or 0,
     )
 
 

@@ -54,7 +54,7 @@ def service_environment(home: Home, plan: Plan, name: str) -> dict[str, str]:
         "SKERRY_LOCAL_FLEET": plan.local_fleet_price or "off",
         "SKERRY_LOCAL_AGENT_DIR": str(home.local_agent),
     }
-    if name in ("fleets", "offers"):
+    if name in ("fleets", "offers", "metering"):
         environment["SKERRY_BACKENDS_FILE"] = str(home.backends)
     if name == "offers":
         environment["SKERRY_CATALOG_DIR"] = str(home.catalogs)

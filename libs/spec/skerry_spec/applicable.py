@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
+from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.runs.v1 import spec_pb2 as runs
 from skerry_spec.keys import key_of
 from skerry_spec.kinds import Spec
@@ -20,7 +21,7 @@ _ACTED_ON: Final = """
     version init inactivity_duration placement blocks runtime ssh_config price backends regions
     availability_zones instance_types spot_policy max_price creation_policy idle_duration priority
     tags port model replicas scaling probes rollout auth strip_prefix rate_limits nodes retry
-    schedule startup_order stop_criteria utilization_policy metrics
+    schedule startup_order stop_criteria utilization_policy metrics max_cost limit period action
 """
 
 # The keys of runs and fleets that are applied, each with a test of its value. A key that is not
@@ -36,7 +37,7 @@ def check_applicable(spec: Spec) -> list[Problem]:
     if not isinstance(spec, runs.RunSpec) and (fields := secret_names(spec)):
         message = "a fleet cannot refer to a secret; put the variable in a run's `env`"
         return [Problem(field, message) for field in fields.values()]
-    if not isinstance(spec, runs.RunSpec) and spec.HasField("retry"):
+    if isinstance(spec, FleetSpec) and spec.HasField("retry"):
         return [
             Problem("retry", "a fleet always replaces machines up to its minimum; remove `retry`")
         ]

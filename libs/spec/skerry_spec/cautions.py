@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Set
 from typing import Final
 
+from skerry.metering.v1.budgets_pb2 import BudgetSpec
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_spec.cron import cron_fields
 from skerry_spec.inputs import destination
@@ -26,6 +27,8 @@ Cautions = Iterator[tuple[str, str]]  # Each is a field's path and a message.
 
 def cautions(spec: Spec, inherited: Set[str]) -> Cautions:
     """`inherited` names the env values that were copied from the environment, not written."""
+    if isinstance(spec, BudgetSpec):
+        return
     for name in sorted(spec.env.keys() - inherited):
         yield from _lookalike(key_path("env", name), spec.env[name])
     for name in sorted(OWN_VARIABLES.intersection(spec.env)):

@@ -7,7 +7,6 @@ _NO: Final = frozenset({"false", "no", "off"})
 
 # Each with its message.
 REFUSED_TYPES: Final = {
-    "budget": "this version of Skerry does not support `type: budget`; remove the document",
     "gateway": (
         "Skerry does not support dstack's type `gateway`; it serves every service itself, "
         "so remove the document"

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import yaml
 
-from skerry.fleets.v1.spec_pb2 import FLEET_TYPE_FLEET, FleetSpec
+from skerry.metering.v1.budgets_pb2 import BudgetSpec
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_spec.cautions import cautions
 from skerry_spec.documents import Document
 from skerry_spec.dstack import REFUSED_TYPES
 from skerry_spec.expansion import Expansion
 from skerry_spec.keys import closest, listing
-from skerry_spec.kinds import KEYS_BY_TYPE, Spec
+from skerry_spec.kinds import KEYS_BY_TYPE, Spec, blank, noun_of
 from skerry_spec.nodes import compose_into, is_null, line_of
 from skerry_spec.overrides import ARGS_FLAG, Flags, Overrides
 from skerry_spec.problems import MAX_PROBLEMS, Problem, Report, quote
@@ -49,16 +49,20 @@ def read_text(
     expansion = Expansion(flags.args)
 
     kinds = [_kind(node, report) for node in nodes]
-    only_fleets = set(kinds) == {"fleet"}
+    only_fleets = set(kinds) - {"budget"} == {"fleet"}
+    if set(kinds) == {"budget"} and (flags.name or flags.gpu or flags.env):
+        report.include(
+            Problem("", "`--name`, `--gpu` and `-e` do not change a budget; edit its file")
+        )
     documents = []
     for node, kind in zip(nodes, kinds, strict=True):
         # Judging another type's keys as a task's would only bury the one problem that matters.
         if kind not in REFUSED_TYPES:
-            spec = FleetSpec(type=FLEET_TYPE_FLEET) if kind == "fleet" else RunSpec()
+            spec = blank(kind)
             reader = DocumentReader(spec, report, environ, kind, flags.env)
             reader.read(node)
             inherited = reader.inherited
-            if only_fleets or kind != "fleet":
+            if not isinstance(spec, BudgetSpec) and (only_fleets or kind != "fleet"):
                 flags.apply(spec, reader.places)
                 inherited = (inherited - flags.env.keys()) | flags.inherited
             documents.append(_finish(spec, reader, expansion, inherited))
@@ -74,7 +78,7 @@ def read_text(
 def _refuse_repeated_names(documents: list[Document], report: Report) -> None:
     first: dict[tuple[str, str], Document] = {}
     for document in documents:
-        kind, name = "run" if isinstance(document.spec, RunSpec) else "fleet", document.spec.name
+        kind, name = noun_of(document.spec), document.spec.name
         earlier = first.setdefault((kind, name), document)
         # With no line it came from `--name`, which is refused already.
         if name and earlier is not document and (line := earlier.locate("name", "").line):

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Final, TypeAlias
 
-from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry.fleets.v1.spec_pb2 import FLEET_TYPE_FLEET, FleetSpec
+from skerry.metering.v1.budgets_pb2 import BUDGET_TYPE_BUDGET, BudgetSpec
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_spec.keys import fields_by_key
 
-Spec: TypeAlias = RunSpec | FleetSpec
+Spec: TypeAlias = RunSpec | FleetSpec | BudgetSpec
 
 _SERVICE_KEYS: Final = "port model replicas scaling probes rollout auth strip_prefix rate_limits"
 _OWN_KEYS: Final = {
@@ -24,6 +25,7 @@ KEYS_BY_RUN_TYPE: Final[Mapping[str, frozenset[str]]] = {
 KEYS_BY_TYPE: Final[Mapping[str, frozenset[str]]] = {
     **KEYS_BY_RUN_TYPE,
     "fleet": frozenset(fields_by_key(FleetSpec.DESCRIPTOR)),
+    "budget": frozenset(fields_by_key(BudgetSpec.DESCRIPTOR)),
 }
 
 # A fleet has the keys of one of these, and those that are in neither.
@@ -34,6 +36,17 @@ CLOUD_FLEET_KEYS: Final = frozenset(
 )
 
 _COUNTERPARTS: Final = {"commands": "init", "init": "commands", "port": "ports", "ports": "port"}
+
+
+def blank(kind: str | None) -> Spec:
+    """The message that a document of this `type` is read into."""
+    if kind == "budget":
+        return BudgetSpec(type=BUDGET_TYPE_BUDGET)
+    return FleetSpec(type=FLEET_TYPE_FLEET) if kind == "fleet" else RunSpec()
+
+
+def noun_of(spec: Spec) -> str:
+    return spec.DESCRIPTOR.name.removesuffix("Spec").lower()
 
 
 def wrong_type(key: str, kind: str) -> str:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from skerry.common.v1.resources_pb2 import Gpu
+from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_spec.gpu_requests import parse_gpu
-from skerry_spec.kinds import Spec
 from skerry_spec.places import Places
 from skerry_spec.problems import Problem, Report, SpecError, key_path
 from skerry_spec.validation.env import ENV_NAME
@@ -41,7 +42,7 @@ class Flags:
         for entry in overrides.env:
             self._variable(entry, environ)
 
-    def apply(self, spec: Spec, places: Places) -> None:
+    def apply(self, spec: RunSpec | FleetSpec, places: Places) -> None:
         if self.name is not None:
             spec.name, places.flags["name"] = self.name, "--name"
         if self.gpu is not None:

@@ -7,12 +7,12 @@ from typing import Any, Final
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
 
-from skerry.fleets.v1.spec_pb2 import FLEET_TYPE_FLEET, BlockMode
+from skerry.fleets.v1.spec_pb2 import BlockMode
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_spec import formats
 from skerry_spec.expansion import command_places, request_places
 from skerry_spec.keys import MONEY_SUFFIX, SIZE_SUFFIX, fields_by_key, is_map, key_of
-from skerry_spec.kinds import Spec
+from skerry_spec.kinds import Spec, blank, noun_of
 from skerry_spec.references import OPENING, escape
 from skerry_spec.scalars import BOOLEANS, enum_words, word_of
 from skerry_spec.shorthands import SHORTHANDS
@@ -67,7 +67,7 @@ def to_yaml(spec: Spec) -> str:
         for entry in (*copy.files, *copy.repos):
             entry.ClearField("upload")
     else:
-        copy.type = FLEET_TYPE_FLEET
+        copy.type = blank(noun_of(spec)).type
     return "".join(f"{line}\n" for line in _block(_mapping(copy)))
 
 

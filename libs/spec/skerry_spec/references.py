@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
+from skerry.metering.v1.budgets_pb2 import BudgetSpec
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_spec.kinds import Spec
 from skerry_spec.problems import key_path
@@ -47,6 +48,8 @@ def escape(text: str) -> str:
 
 def templates(spec: Spec) -> Iterator[tuple[str, str]]:
     """The path and the text of each template that holds a `${{`."""
+    if isinstance(spec, BudgetSpec):
+        return
     for name in sorted(name for name, value in spec.env.items() if OPENING in value):
         yield key_path("env", name), spec.env[name]
     if isinstance(spec, RunSpec) and spec.HasField("registry_auth"):

@@ -11,11 +11,9 @@ from typing import Any, Final
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
 from skerry.descriptors import public_api
-from skerry.fleets.v1.spec_pb2 import FleetSpec
-from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_spec.dstack import DSTACK_KEYS, DstackKey
 from skerry_spec.keys import HOLDER_PREFIX, fields_by_key, is_map
-from skerry_spec.kinds import KEYS_BY_RUN_TYPE, KEYS_BY_TYPE
+from skerry_spec.kinds import KEYS_BY_TYPE, blank
 from skerry_spec.scalars import BOOLEANS, ENUM_SYNONYMS, enum_words
 from skerry_spec.shorthands import MAIN_FIELDS, SHORTHANDS
 
@@ -48,7 +46,7 @@ def json_schema() -> Schema:
 
 def message_of(kind: str) -> Descriptor:
     """The message for a document's `type`."""
-    return (RunSpec if kind in KEYS_BY_RUN_TYPE else FleetSpec).DESCRIPTOR
+    return blank(kind).DESCRIPTOR
 
 
 def meanings_of_types() -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Gives one spelling to the texts that a file may write in several."""
 
+from skerry.metering.v1.budgets_pb2 import BudgetSpec
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_spec.cron import zone_named
 from skerry_spec.gpu_requests import normalise_names
@@ -8,6 +9,9 @@ from skerry_spec.kinds import Spec
 
 def normalise(spec: Spec) -> None:
     spec.name = spec.name.lower()
+    if isinstance(spec, BudgetSpec):
+        spec.user = spec.user.lower()
+        return
     spec.backends[:] = [backend.lower() for backend in spec.backends]
     if spec.resources.gpu.name:
         normalise_names(spec.resources.gpu)

@@ -17,8 +17,8 @@ MAX_REQUESTS = 16
 OUTCOME_KEPT_SECONDS = 60
 SLOW = "The host has not confirmed the command yet."
 
-# The attempt, the action, and whether a stop is an abort.
-Key = tuple[str, str | None, bool]
+# The attempt, the action, whether a stop is an abort, and a deadline.
+Key = tuple[str, str | None, bool, int]
 Request = asyncio.Task[SendCommandsResponse]
 
 
@@ -84,4 +84,9 @@ class Courier:
 
 
 def _key(command: Command) -> Key:
-    return command.attempt_id, command.WhichOneof("action"), command.stop.abort
+    return (
+        command.attempt_id,
+        command.WhichOneof("action"),
+        command.stop.abort,
+        command.deadline.ToMicroseconds(),
+    )

@@ -85,6 +85,11 @@ class Shim:
                 if command.HasField("stop")
             ],
             "releases": [command.attempt_id for command in commands if command.release],
+            "deadlines": [
+                {"attempt_id": command.attempt_id, "deadline_us": command.deadline.ToMicroseconds()}
+                for command in commands
+                if command.HasField("deadline")
+            ],
         }
         reply = json.loads(await self._http.call("/v1/commands", request))
         return SendCommandsResponse(

@@ -13,9 +13,11 @@ from skerry_chassis.feed import Feed
 from skerry_chassis.reflection import reflect_own_services
 from skerry_chassis.service import Service, run_service
 from skerry_chassis.settings import setting
+from skerry_chassis.verdicts import BudgetFollower
 from skerry_chassis.work import Worker
 from skerry_fleets import queues
 from skerry_fleets.allocation_servicer import AllocationServicer
+from skerry_fleets.budget_turns import note_verdicts, take_turn
 from skerry_fleets.fleet_servicer import FleetServicer
 from skerry_fleets.host_reports import record_host_reports
 from skerry_fleets.machine_workers import machine_workers
@@ -27,7 +29,9 @@ from skerry_fleets.reaper import reap
 from skerry_fleets.reconciler import Reconciler
 from skerry_fleets.registry import Registry
 from skerry_fleets.scheduler import Scheduler
+from skerry_fleets.tables import verdicts
 from skerry_fleets.vault import Vault
+from skerry_fleets.verification import Verifier
 
 
 def _local_rate(text: str) -> int | None:
@@ -38,19 +42,23 @@ async def assemble(service: Service) -> None:
     database = service.database
     gateway = service.peer("SKERRY_GATEWAY_ADDRESS")
     hosts = HostServiceStub(gateway.channel)
-    metering = service.peer("SKERRY_METERING_ADDRESS").channel
-    ledger, readings = LedgerServiceStub(metering), ReadingServiceStub(metering)
+    metering = service.peer("SKERRY_METERING_ADDRESS")
+    ledger, readings = LedgerServiceStub(metering.channel), ReadingServiceStub(metering.channel)
+    budgets = BudgetFollower(database, verdicts, note_verdicts)
+    await budgets.restore()
     offers = MatchServiceStub(service.peer("SKERRY_OFFERS_ADDRESS").channel)
     updates: Feed[AllocationUpdates] = Feed()
 
     market = Market(offers)
-    planner, scheduler = Planner(database, market), Scheduler(database, market)
+    planner = Planner(database, market, budgets.current)
+    scheduler = Scheduler(database, market, budgets.current)
     vault = Vault(database, service.sealer)
     registry = Registry(database, vault)
     await registry.configure_local(setting("SKERRY_LOCAL_FLEET", _local_rate, "off"))
 
     add_FleetServiceServicer_to_server(
-        FleetServicer(database, vault, registry, planner), service.server
+        FleetServicer(database, vault, registry, planner, Verifier(database, ledger)),
+        service.server,
     )
     add_AllocationServiceServicer_to_server(
         AllocationServicer(database, updates, planner), service.server
@@ -69,7 +77,9 @@ async def assemble(service: Service) -> None:
         gateway.consume(
             "readings", hosts.WatchReadings, partial(relay_readings, database, readings)
         ),
-        Worker(database, queues.REAPER, reap).run(),
+        Worker(database, queues.REAPER, partial(reap, budgets=budgets.current)).run(),
+        Worker(database, queues.BUDGETS, partial(take_turn, budgets.current)).run(),
+        budgets.follow(metering),
     )
     for worker in await machine_workers(database, vault, configured_backends(), offers):
         service.background(worker.run())

@@ -11,7 +11,7 @@ from skerry_fleets.decisions import Place, Wait
 from skerry_fleets.demands import held_port
 from skerry_fleets.model import Allocation, AllocationPhase
 from skerry_fleets.quotes import offer_key
-from skerry_fleets.usage import share_ppb
+from skerry_fleets.usage import gpu_model, share_ppb
 
 
 def booked(waiting: Allocation, place: Place, now: datetime) -> Allocation:
@@ -27,6 +27,12 @@ def booked(waiting: Allocation, place: Place, now: datetime) -> Allocation:
         memory_bytes=size.memory_bytes,
         gpus=place.share.visible_gpus,
         rented=instance.is_rented,
+        rate_nanos=instance.rate_nanos,
+        share_ppb=share_ppb(size, instance.size),
+        backend=instance.offer.backend if instance.offer else "",
+        region=instance.offer.region if instance.offer else "",
+        gpu_model=gpu_model(instance),
+        held_gpu_count=size.gpus,
         address=instance.peer_address,
         offer_key=offer_key(instance.offer) if instance.offer else "",
     )
@@ -37,7 +43,7 @@ def booked(waiting: Allocation, place: Place, now: datetime) -> Allocation:
         cpu_milli=size.cpu_milli,
         memory_bytes=size.memory_bytes,
         rate_nanos=instance.rate_nanos,
-        share_ppb=share_ppb(size, instance.size),
+        share_ppb=grant.share_ppb,
         start_time=now,
         span_version=1,
         port=held_port(place.request, place.container),

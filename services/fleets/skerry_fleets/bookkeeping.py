@@ -87,7 +87,9 @@ def commit_instance(
     gone = new.phase is InstancePhase.TERMINATED
     # A span's rate is frozen, so a new rate begins a new span.
     if old and old.span_id and (gone or new.rate_nanos != old.rate_nanos):
-        tell_metering(tx, instance_span(fleet, old, end_time=now))
+        # A machine that nobody gave back went some time before we saw that.
+        is_estimated = gone and old.phase not in LEAVING
+        tell_metering(tx, instance_span(fleet, old, now, is_estimated=is_estimated))
         new = replace(new, span_id=None, span_start=None)
     if (new.has_enrolled or new.span_start) and not new.span_id and not gone:
         new = replace(new, span_id=new_id(), span_start=new.span_start or now)

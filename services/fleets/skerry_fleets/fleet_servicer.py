@@ -8,6 +8,7 @@ from skerry.fleets.v1 import fleets_pb2 as api
 from skerry.fleets.v1.fleets_pb2_grpc import FleetServiceServicer
 from skerry.fleets.v1.plan_pb2 import Plan
 from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry.metering.v1.metering_pb2 import CostAudit
 from skerry_chassis.access import current_user
 from skerry_chassis.configuration import spec_of
 from skerry_chassis.database import Database
@@ -19,13 +20,20 @@ from skerry_fleets.planner import Planner
 from skerry_fleets.queues import fleet_topic
 from skerry_fleets.registry import Registry
 from skerry_fleets.vault import Vault
+from skerry_fleets.verification import Verifier
 from skerry_fleets.views import show_fleet
 
 
 class FleetServicer(FleetServiceServicer):
     def __init__(
-        self, database: Database, vault: Vault, registry: Registry, planner: Planner
+        self,
+        database: Database,
+        vault: Vault,
+        registry: Registry,
+        planner: Planner,
+        verifier: Verifier,
     ) -> None:
+        self._verifier = verifier
         self._planner = planner
         self._database = database
         self._vault = vault
@@ -69,6 +77,9 @@ class FleetServicer(FleetServiceServicer):
         hosts = await store.hosts_of_fleets(self._database, [fleet.id for fleet in fleets])
         shown = [show_fleet(fleet, hosts) for fleet in fleets]
         return api.ListFleetsResponse(fleets=shown, next_page_token=token)
+
+    async def VerifyCosts(self, request: api.VerifyCostsRequest, context: object) -> CostAudit:
+        return await self._verifier.verify(request.project)
 
     async def _find(self, project: str, name: str) -> Fleet:
         if fleet := await store.find_fleet(self._database, project, name.lower()):

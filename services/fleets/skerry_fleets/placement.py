@@ -8,6 +8,7 @@ from datetime import datetime
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.money import parse_usd
 from skerry.offers.v1.offers_pb2 import Offer
+from skerry_chassis.budgets import Budgets
 from skerry_fleets import fairness, gangs, reasons
 from skerry_fleets.capacity import Capacity, Slot, Tier
 from skerry_fleets.decisions import Decision, Launch, Place, Undecided, Wait
@@ -30,6 +31,7 @@ class Snapshot:
     wasted: Sequence[Host] = ()
     # By spread key and instance.
     replica_counts: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    budgets: Budgets = field(default_factory=Budgets)
 
 
 class Pass:
@@ -45,6 +47,7 @@ class Pass:
         self._spreading = Spreading(self.capacity, snapshot.replica_counts)
         self.quotes = quotes
         self.launches: list[Launch] = []
+        self.seats: list[tuple[Slot, Share]] = []
         self.changed_fleets: list[Fleet] = []
         # Empty machines to give up, so that their fleets can rent what a request needs.
         self.replaced: list[Host] = []
@@ -83,6 +86,10 @@ class Pass:
         return [self.decide(request) for request in fairness.in_line(self._snapshot.waiting)]
 
     def decide(self, request: AllocationRequest) -> Decision:
+        if spent := self._snapshot.budgets.obstacle(
+            request.project, request.user, self._snapshot.now
+        ):
+            return Wait(request, f"Waiting for money. {spent}", self.call(request).shuns_local)
         if request.node_count > 1:
             if request.id not in self._decided:
                 self._decided |= {one.request.id: one for one in self._decide_gang(request)}
@@ -113,6 +120,7 @@ class Pass:
     ) -> Decision:
         """It is booked if `last`, the latest of the hosts that it needs, is ready."""
         slot, share = seat
+        self.seats.append(seat)
         self.capacity.take(slot, share, demand)
         if last.tier is Tier.READY:
             return Place(request, slot.host, share, slot.fit(demand).container)
@@ -165,8 +173,9 @@ class Pass:
         staying = sum(slot.host.instance.phase not in LEAVING for slot in slots)
         owed = max(0, min(fleet.owed, fleet.template.nodes.target - staying))
         wanted = min(max(owed, fleet.min_nodes - staying), headroom(fleet, len(slots)))
-        message = ""
-        if wanted > 0:
+        spent = self._snapshot.budgets.obstacle(fleet.project, "", self._snapshot.now)
+        message = spent if wanted > 0 else ""
+        if wanted > 0 and not spent:
             self._asked[OWN_MACHINES][fleet.id] = fleet
             quote = self.quotes.of(OWN_MACHINES, fleet)
             offer = first_available(quote)
@@ -298,6 +307,7 @@ class Pass:
             self._snapshot.now,
             blocks=blocks_of(fleet.template.blocks),
             runtime=fleet.template.runtime,
+            rate_nanos=parse_usd(launch.offer.price_usd),
             packed_offer=launch.offer.SerializeToString(deterministic=True),
         )
         return Host(fleet, instance)

@@ -1,11 +1,12 @@
 """Making plans: load what placement would load, ask for prices, and commit nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.fleets.v1.plan_pb2 import Plan
 from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry_chassis.budgets import Budgets, as_of
 from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
 from skerry_fleets import fleet_plans, reasons, store
@@ -20,6 +21,7 @@ from skerry_fleets.run_plans import plan_run
 class Planner:
     database: Database
     market: Market
+    budgets: Callable[[], Budgets] = Budgets
 
     async def plan_run(self, request: AllocationRequest) -> Plan:
         waiting = [
@@ -28,8 +30,11 @@ class Planner:
         ]
         line = [one for one in waiting if one.project == request.project]
         wasted = await store.wasted_hosts(self.database) if line else []
-        snapshot = replace(await self._load({request.project}), waiting=line, wasted=wasted)
-        return await plan_run(snapshot, request, self.market.quote)
+        snapshot = replace(
+            await self._load({request.project}), waiting=line, wasted=wasted, budgets=self.budgets()
+        )
+        plan = await plan_run(snapshot, request, self.market.quote)
+        return self._with_budgets(plan, request.project, request.user)
 
     async def refusals(self, requests: Sequence[AllocationRequest]) -> list[str]:
         """For each request, why no fleet could ever hold it, or nothing if one could."""
@@ -62,7 +67,12 @@ class Planner:
         snapshot = fleet_plans.as_applied(project, spec, known, hosts, utc_now())
         quotes = Quotes()
         await self.market.quote([fleet_plans.question(snapshot)], quotes)
-        return fleet_plans.plan_rented(snapshot, hosts, quotes)
+        plan = fleet_plans.plan_rented(replace(snapshot, budgets=self.budgets()), hosts, quotes)
+        return self._with_budgets(plan, project, "")
+
+    def _with_budgets(self, plan: Plan, project: str, user: str) -> Plan:
+        plan.budgets.extend(as_of(one, utc_now()) for one in self.budgets().covering(project, user))
+        return plan
 
     async def _load(self, projects: set[str]) -> Snapshot:
         fleets = await store.fleets_of_projects(self.database, projects)

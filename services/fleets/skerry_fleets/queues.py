@@ -9,6 +9,7 @@ RENTING = "renting"  # The same, for the passes that wait for prices.
 INSTANCES = "instances"
 REAPER = "reaper"  # By fleet.
 SWEEPS = "sweeps"  # By backend.
+BUDGETS = "budgets"  # It has one key.
 UPDATES = "updates"  # The outbox to runs.
 USAGE = "usage"  # The outbox to metering.
 

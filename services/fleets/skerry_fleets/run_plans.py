@@ -8,8 +8,10 @@ from skerry.fleets.v1 import plan_pb2
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.fleets.v1.plan_pb2 import Alternative, Plan, Rejection
 from skerry.fleets.v1.spec_pb2 import BLOCK_MODE_SHARED, PLACEMENT_CLUSTER, FleetNodes, FleetSpec
+from skerry.money import format_usd
 from skerry.offers.v1 import offers_pb2 as offers
 from skerry.offers.v1.offers_pb2 import Constraints, Offer
+from skerry_chassis.charging import WHOLE_PPB
 from skerry_chassis.ids import is_name
 from skerry_fleets import fairness, reasons
 from skerry_fleets.capacity import Slot
@@ -19,6 +21,7 @@ from skerry_fleets.model import LOCAL
 from skerry_fleets.placement import Pass, Snapshot, cheapest_first
 from skerry_fleets.prospects import Prospect
 from skerry_fleets.quotes import Question, Quotes
+from skerry_fleets.usage import share_ppb
 from skerry_spec.fitting import machine_of, unrentable
 from skerry_spec.printing import to_yaml
 
@@ -147,8 +150,11 @@ class Turn:
 
     def _foretell(self, plan: Plan) -> None:
         """The outcome is placement's own decision, not a second opinion."""
-        launched = len(self._pass.launches)
+        launched, seated = len(self._pass.launches), len(self._pass.seats)
         decision = self._pass.decide(self._request)
+        if seats := [(slot.host.instance, share.size) for slot, share in self._pass.seats[seated:]]:
+            hourly = sum(host.rate_nanos * share_ppb(size, host.size) for host, size in seats)
+            plan.hourly_usd = format_usd(hourly // WHOLE_PPB)
         if isinstance(decision, Place):
             plan.outcome = plan_pb2.PLAN_OUTCOME_REUSE
             plan.fleet, count = decision.host.fleet.name, self._demand.node_count

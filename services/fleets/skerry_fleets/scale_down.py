@@ -55,6 +55,12 @@ def releases(fleet: Fleet, hosts: Sequence[Host], *, any_waiting: bool = False) 
     return [*unhealthy, *idle[: max(0, working - fleet.min_nodes)]]
 
 
+def all_unused(hosts: Sequence[Host], now: datetime, why: str) -> list[Release]:
+    """Also those of the minimum, and those that are on their way."""
+    unused = [host for host in staying(hosts) if host.instance.is_rented and not host.job_count]
+    return [Release(host, now, why) for host in unused]
+
+
 def _assembly_time(hosts: Sequence[Host]) -> datetime | None:
     """A task's first machines are idle only because its last has yet to come."""
     return max(

@@ -16,6 +16,7 @@ from sqlalchemy import (
 )
 
 from skerry_chassis.tables import Id, Named, Time, required
+from skerry_chassis.verdicts import verdicts_table
 from skerry_fleets.model import AllocationPhase, InstancePhase
 
 metadata = MetaData()
@@ -148,3 +149,5 @@ gpu_holds = Table(
     required("allocation_id", Id),
     Index("gpu_holds_of_allocation", "allocation_id"),
 )
+
+verdicts = verdicts_table(metadata)

@@ -5,11 +5,11 @@ from fractions import Fraction
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, Grant
 from skerry.metering.v1.internal_pb2 import Span
+from skerry_chassis.charging import WHOLE_PPB
 from skerry_chassis.times import to_timestamp
 from skerry_fleets.model import Allocation, Fleet, Instance
 from skerry_spec.fitting import Size
 
-WHOLE_PPB = 10**9
 OPENED, CLOSED = 1, 2
 
 
@@ -43,10 +43,23 @@ def allocation_span(allocation: Allocation) -> Span:
         instance_id=grant.instance_id,
         run_id=request.run_id,
         run_name=request.run_name,
+        backend=grant.backend,
+        region=grant.region,
+        instance=grant.instance,
+        gpu_model=grant.gpu_model,
+        gpu_count=grant.held_gpu_count,
+        tags=request.tags,
     )
 
 
-def instance_span(fleet: Fleet, instance: Instance, end_time: datetime | None = None) -> Span:
+def instance_span(
+    fleet: Fleet,
+    instance: Instance,
+    end_time: datetime | None = None,
+    *,
+    is_estimated: bool = False,
+) -> Span:
+    offer = instance.offer
     return Span(
         id=instance.span_id or "",
         version=CLOSED if end_time else OPENED,
@@ -58,4 +71,15 @@ def instance_span(fleet: Fleet, instance: Instance, end_time: datetime | None = 
         user=fleet.user_name,
         fleet=fleet.name,
         instance_id=instance.id,
+        end_estimated=is_estimated,
+        backend=offer.backend if offer else "",
+        region=offer.region if offer else "",
+        instance=instance.name,
+        gpu_model=gpu_model(instance),
     )
+
+
+def gpu_model(instance: Instance) -> str:
+    if offer := instance.offer:
+        return offer.gpu_name
+    return "+".join(sorted({gpu.name for gpu in instance.facts.gpus}))[:200]

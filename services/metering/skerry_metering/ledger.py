@@ -1,12 +1,13 @@
-"""The arithmetic of the ledger: what a span costs, and how new versions move runs' totals."""
+"""The arithmetic of the ledger: what a span costs, in all and day by day."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
 
-MICROS_PER_HOUR = 3_600_000_000
-WHOLE_PPB = 10**9
+from skerry_chassis.charging import MICROSECOND, WHOLE_PPB, cost_nanos
+
+DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,19 @@ class Amount:
 
     def __sub__(self, other: "Amount") -> "Amount":
         return Amount(self.cost_nanos - other.cost_nanos, self.micros - other.micros)
+
+
+class Slice(NamedTuple):
+    """The part of a span that lies in one day."""
+
+    day: date
+    start_time: datetime
+    end_time: datetime
+    cost_nanos: int
+
+    @property
+    def micros(self) -> int:
+        return (self.end_time - self.start_time) // MICROSECOND
 
 
 @dataclass(frozen=True)
@@ -36,12 +50,52 @@ class Span:
     instance_id: str
     run_id: str | None
     run_name: str
+    backend: str = ""
+    region: str = ""
+    instance: str = ""
+    gpu_model: str = ""
+    gpu_count: int = 0
+    tags: str = ""  # As JSON with sorted keys, or empty.
+    # An instance is paid for at least this long, and in whole steps of this long.
+    minimum_micros: int = 0
+    step_micros: int = 0
+
+    @property
+    def hourly_nanos(self) -> int:
+        return self.rate_nanos * self.share_ppb // WHOLE_PPB
 
     def accrued(self, now: datetime) -> Amount:
         """All of a closed span; of an open one, the floored running total at `now`."""
-        micros = max(0, ((self.end_time or now) - self.start_time) // timedelta(microseconds=1))
-        cost = self.rate_nanos * self.share_ppb * micros // (WHOLE_PPB * MICROS_PER_HOUR)
-        return Amount(cost, micros)
+        micros = max(0, ((self.end_time or now) - self.start_time) // MICROSECOND)
+        billed = max(micros, self.minimum_micros) if self.end_time else micros
+        if self.end_time and self.step_micros:
+            billed += -billed % self.step_micros
+        return Amount(cost_nanos(self.rate_nanos, self.share_ppb, billed), micros)
+
+    def slices(self, start: datetime | None, end: datetime) -> Iterator[Slice]:
+        """Its parts in a period. What billing adds to an instance falls in its last moment."""
+        first = max(self.start_time, start or self.start_time)
+        last = min(max(self.start_time, self.end_time or end), end)
+        is_a_moment = self.end_time is not None and self.end_time <= self.start_time == first < end
+        if first >= last and not is_a_moment:
+            return
+        before = self._running_total(first)
+        while True:
+            day = first.astimezone(UTC).date()
+            edge = min(last, midnight(day) + DAY)
+            is_its_end = self.end_time is not None and edge >= self.end_time
+            total = self.accrued(edge).cost_nanos if is_its_end else self._running_total(edge)
+            yield Slice(day, first, edge, total - before)
+            if edge >= last:
+                return
+            first, before = edge, total
+
+    def _running_total(self, at: datetime) -> int:
+        return cost_nanos(self.rate_nanos, self.share_ppb, (at - self.start_time) // MICROSECOND)
+
+
+def midnight(day: date) -> datetime:
+    return datetime.combine(day, time(), UTC)
 
 
 def newer_versions(stored: Mapping[str, Span], arriving: Iterable[Span]) -> list[Span]:
@@ -52,17 +106,3 @@ def newer_versions(stored: Mapping[str, Span], arriving: Iterable[Span]) -> list
         if known is None or span.version > known.version:
             newest[span.id] = span
     return list(newest.values())
-
-
-def total_changes(
-    stored: Mapping[str, Span], newer: Iterable[Span]
-) -> dict[tuple[str, str], Amount]:
-    """How totals move, by run and project. Totals hold closed spans; open ones accrue when read."""
-    changes: dict[tuple[str, str], Amount] = defaultdict(Amount)
-    for span in newer:
-        old = stored.get(span.id)
-        if old and old.run_id and old.end_time:
-            changes[old.run_id, old.project] -= old.accrued(old.end_time)
-        if span.run_id and span.end_time:
-            changes[span.run_id, span.project] += span.accrued(span.end_time)
-    return changes

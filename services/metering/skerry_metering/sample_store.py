@@ -6,13 +6,19 @@ from datetime import datetime
 from sqlalchemy import text
 
 from skerry.common.v1.samples_pb2 import Reading, Sample
+from skerry_chassis.bulk import Shape, insert_unknown
 from skerry_chassis.database import Database
 from skerry_chassis.times import from_timestamp
+from skerry_chassis.transaction import Transaction
+from skerry_metering import store
+from skerry_metering.rollups import Changes
 from skerry_metering.tables import latest_readings, samples
 
 _NODES = 10_000
 _BATCH = 5000
 
+_SAMPLES = Shape("new", samples, tuple(samples.c.keys()))
+_ADD_NEW = insert_unknown(_SAMPLES).returning(samples.c.attempt_id)
 _OF_RUN = text("""
     SELECT position, packed_reading, ARRAY(
         SELECT packed_sample FROM samples WHERE attempt_id = latest_readings.attempt_id
@@ -44,8 +50,19 @@ _REMOVE = text("""
 async def record(database: Database, readings: Sequence[Reading]) -> None:
     latest = {(one.run_id, one.replica * _NODES + one.node): one for one in readings}
     async with database.transaction() as tx:
-        tx.insert_unknown(samples, [_sample_row(one) for one in readings])
+        stored = await tx.execute(_ADD_NEW, _SAMPLES.values([_sample_row(one) for one in readings]))
+        new = {attempt_id for (attempt_id,) in stored}  # A repeat must not count twice.
+        if with_gpus := [one for one in readings if one.sample.gpus and one.attempt_id in new]:
+            await _add_gpu_use(tx, with_gpus)
         tx.upsert(latest_readings, [_job_row(*key, latest[key]) for key in sorted(latest)])
+
+
+async def _add_gpu_use(tx: Transaction, readings: Sequence[Reading]) -> None:
+    spans, changes = await store.take_turn(tx, [one.attempt_id for one in readings]), Changes()
+    for reading in readings:
+        if span := spans.get(reading.attempt_id):
+            changes.add_reading(span, reading)
+    store.add_changes(tx, changes)
 
 
 async def of_run(

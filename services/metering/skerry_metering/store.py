@@ -1,28 +1,35 @@
 """The ledger's SQL."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import starmap
 
-from sqlalchemy import bindparam, func, null, select, union_all
+from sqlalchemy import Table, bindparam, func, null, select, union_all
+from sqlalchemy.sql.dml import UpdateBase
 
 from skerry_chassis.bulk import Shape, among, insert_all
 from skerry_chassis.database import Database
 from skerry_chassis.statements import Statement
-from skerry_metering.ledger import Amount, Span, newer_versions, total_changes
-from skerry_metering.tables import run_totals, spans
+from skerry_chassis.transaction import Transaction
+from skerry_metering.ledger import Amount, Span, newer_versions
+from skerry_metering.rollups import Changes
+from skerry_metering.tables import SUMS, project_days, run_days, run_totals, spans
 
 # A span that is not stored yet has no row to lock, so writers take turns.
 _TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtext("skerry:ledger")))
 _STORED = select(spans).where(among(spans.c.id, "ids"))
-_CHANGES = Shape("add", run_totals, ("run_id", "project", "cost_nanos", "micros"))
-_NEW_TOTALS = insert_all(_CHANGES)
-_ADD_TO_TOTALS = _NEW_TOTALS.on_conflict_do_update(
-    index_elements=["run_id"],
-    set_={
-        name: run_totals.c[name] + _NEW_TOTALS.excluded[name] for name in ("cost_nanos", "micros")
-    },
-)
+TOPIC = "ledger"
+
+
+def _adding(table: Table, summed: Sequence[str]) -> tuple[UpdateBase, Shape]:
+    shape = Shape("add", table, tuple(table.c.keys()))
+    new = insert_all(shape)
+    sums = {name: table.c[name] + new.excluded[name] for name in summed}
+    return new.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums), shape
+
+
+_ADD_TO_RUNS = _adding(run_totals, ("cost_nanos", "micros"))
+_ADD_TO_PROJECT_DAYS, _ADD_TO_RUN_DAYS = _adding(project_days, SUMS), _adding(run_days, SUMS)
 
 # One statement, so that a span which closes meanwhile is counted exactly once.
 _READ: Statement = union_all(
@@ -45,17 +52,40 @@ class Reading:
 
 async def record(database: Database, arriving: Sequence[Span]) -> None:
     async with database.transaction() as tx:
-        await tx.execute(_TAKE_TURN)
-        rows = await tx.execute(_STORED, {"ids": [span.id for span in arriving]})
-        stored = {span.id: span for span in starmap(Span, rows)}
-        newer = newer_versions(stored, arriving)
+        stored = await take_turn(tx, [span.id for span in arriving])
+        newer = [_as_first_billed(span, stored) for span in newer_versions(stored, arriving)]
         tx.insert(spans, [vars(span) for span in newer if span.id not in stored])
         tx.update(spans, [vars(span) for span in newer if span.id in stored])
-        changes = [
-            {"run_id": run_id, "project": project, **vars(amount)}
-            for (run_id, project), amount in total_changes(stored, newer).items()
-        ]
-        tx.hold(_ADD_TO_TOTALS, _CHANGES, changes)
+        (changes := Changes()).replace_spans(stored, newer)
+        add_changes(tx, changes)
+        tx.announce([TOPIC] if newer else [])
+
+
+async def take_turn(tx: Transaction, span_ids: Sequence[str]) -> dict[str, Span]:
+    """Every writer of totals begins with this. Returns those of the spans that are stored."""
+    await tx.execute(_TAKE_TURN)
+    return {span.id: span for span in starmap(Span, await tx.execute(_STORED, {"ids": span_ids}))}
+
+
+def add_changes(tx: Transaction, changes: Changes) -> None:
+    totals = [
+        {"run_id": run_id, "project": project, **vars(amount)}
+        for (run_id, project), amount in changes.run_totals.items()
+    ]
+    tx.hold(*_ADD_TO_RUNS, totals)
+    tx.hold(*_ADD_TO_PROJECT_DAYS, [k._asdict() | vars(v) for k, v in changes.project_days.items()])
+    tx.hold(*_ADD_TO_RUN_DAYS, [k._asdict() | vars(v) for k, v in changes.run_days.items()])
+
+
+def _as_first_billed(span: Span, stored: dict[str, Span]) -> Span:
+    """Like its rate, the rules that a span began under stay."""
+    old = stored.get(span.id)
+    if old is None or (old.minimum_micros, old.step_micros) == (
+        span.minimum_micros,
+        span.step_micros,
+    ):
+        return span
+    return replace(span, minimum_micros=old.minimum_micros, step_micros=old.step_micros)
 
 
 async def read(

@@ -12,8 +12,10 @@ from skerry_chassis.reflection import reflect_public_api
 from skerry_chassis.retention import expire
 from skerry_chassis.service import Service, run_service
 from skerry_chassis.times import utc_now
+from skerry_chassis.verdicts import BudgetFollower
 from skerry_chassis.work import Worker
 from skerry_runs.admission import Admission
+from skerry_runs.budget_stops import note_verdicts, stop_the_spent
 from skerry_runs.capacity import ask_for_capacity, record_allocation_updates
 from skerry_runs.costs import Costs
 from skerry_runs.dispatch import Dispatcher, record_attempt_reports
@@ -28,6 +30,7 @@ from skerry_runs.servicer import RunServicer
 from skerry_runs.settings import Addresses, Limits, images_from_environment
 from skerry_runs.specs import Specs
 from skerry_runs.steering import steer
+from skerry_runs.tables import verdicts
 from skerry_runs.traffic import ROUTES_PER_CALL, record_traffic, send_routes
 from skerry_runs.transfers import AT_ONCE, Transfers
 from skerry_runs.updates import Updates
@@ -39,7 +42,10 @@ async def assemble(service: Service) -> None:
     database = service.database
     fleets, gateway = service.peer("SKERRY_FLEETS_ADDRESS"), service.peer("SKERRY_GATEWAY_ADDRESS")
     allocations, hosts = AllocationServiceStub(fleets.channel), HostServiceStub(gateway.channel)
-    costs = Costs(LedgerServiceStub(service.peer("SKERRY_METERING_ADDRESS").channel))
+    metering = service.peer("SKERRY_METERING_ADDRESS")
+    costs = Costs(LedgerServiceStub(metering.channel))
+    budgets = BudgetFollower(database, verdicts, note_verdicts)
+    await budgets.restore()
     limits = Limits.from_environment()
     bulk = database.separate_pool(connections=3)
 
@@ -66,6 +72,8 @@ async def assemble(service: Service) -> None:
     service.follow_policy()
     service.background(
         admission.run(),
+        budgets.follow(metering),
+        Worker(database, Queue.BUDGETS, partial(stop_the_spent, database, budgets.current)).run(),
         expire("logs", limits.log_retention, partial(remove_logs, database)),
         expire("events", limits.event_retention, partial(remove_events, database)),
         Worker(
@@ -88,7 +96,7 @@ async def assemble(service: Service) -> None:
         fleets.consume(
             "allocation updates",
             allocations.WatchAllocations,
-            partial(record_allocation_updates, database),
+            partial(record_allocation_updates, database, budgets.current),
         ),
         gateway.consume(
             "attempt reports", hosts.WatchAttempts, partial(record_attempt_reports, database)

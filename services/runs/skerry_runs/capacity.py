@@ -1,5 +1,6 @@
 """Asking fleets for attempts' capacity, and hearing what came of that."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from google.protobuf.duration_pb2 import Duration
@@ -12,10 +13,12 @@ from skerry.fleets.v1.internal_pb2 import (
     ReleaseAllocationsRequest,
 )
 from skerry.runs.v1.spec_pb2 import CREATION_POLICY_REUSE, InstanceSelector, RunSpec
+from skerry_chassis.budgets import Budgets
 from skerry_chassis.database import Database
 from skerry_chassis.times import to_timestamp
 from skerry_chassis.work import Batch
 from skerry_runs import progress, store
+from skerry_runs.budget_stops import recheck
 from skerry_runs.containers import container_key
 from skerry_runs.model import Queue, Status, Task
 from skerry_runs.specs import Specs
@@ -88,10 +91,13 @@ async def ask_for_capacity(
         await fleets.CreateAllocations(CreateAllocationsRequest(requests=requests))
 
 
-async def record_allocation_updates(database: Database, batch: AllocationUpdates) -> None:
+async def record_allocation_updates(
+    database: Database, budgets: Callable[[], Budgets], batch: AllocationUpdates
+) -> None:
     updates = {update.id: update for update in batch.updates}
     await store.advance(
         database,
         list(updates),
         lambda task, now: progress.allocation_changed(task, updates[task.attempt.id], now),
     )
+    await recheck(database, budgets())

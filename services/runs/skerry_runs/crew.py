@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from skerry.fleets.v1.internal_pb2 import Grant
+from skerry_chassis.charging import MICROSECOND, cost_nanos
 from skerry_chassis.ids import new_id
 from skerry_runs import progress
 from skerry_runs.model import (
@@ -21,6 +22,14 @@ from skerry_runs.model import (
     Tally,
     Task,
 )
+
+
+def cost_of(attempt: Attempt) -> int:
+    """Of one that has ended. It is the ledger's sum, worked out here so as not to need metering."""
+    if not (attempt.start_time and attempt.end_time):
+        return 0
+    grant, held = Grant.FromString(attempt.packed_grant), attempt.end_time - attempt.start_time
+    return cost_nanos(grant.rate_nanos, grant.share_ppb, max(0, held // MICROSECOND))
 
 
 @dataclass
@@ -69,12 +78,21 @@ class Crew:
         )
         status = JOB.step(job.status, Status.QUEUED)
         job = replace(
-            job, status=status, attempt_number=attempt.number, wanted=True, restart_time=None
+            job,
+            status=status,
+            attempt_number=attempt.number,
+            wanted=True,
+            restart_time=None,
+            spent_nanos=job.spent_nanos + (cost_of(last) if last else 0),
         )
         return self.put(Task(run, job, attempt))
 
     def stop(self, task: Task, *, abort: bool = False) -> Task:
         return self.put(progress.stop(task, self.now, user="", abort=abort))
+
+    def stop_all(self, reason: Reason, why: str = "") -> None:
+        for task in self:
+            self.put(progress.stop_for(task, self.now, reason=reason, why=why))
 
     def note(self, message: str, user: str = "") -> None:
         run = self.run

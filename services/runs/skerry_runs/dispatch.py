@@ -25,6 +25,7 @@ from skerry_runs.resolution import CannotStart
 from skerry_runs.secret_store import SecretStore
 from skerry_runs.settings import Limits
 from skerry_runs.specs import Specs
+from skerry_runs.spending import NEVER
 from skerry_spec.references import secret_names
 
 if TYPE_CHECKING:
@@ -56,11 +57,12 @@ class Dispatcher:
         for item in batch.items:
             if item.key in reply.errors or item.key in unsent:
                 item.retry()
-            elif item.key in tasks:
+            elif item.key in tasks and tasks[item.key].attempt.status in HOST_DEADLINES:
                 item.revisit(HOST_DEADLINES[tasks[item.key].attempt.status].total_seconds())
         async with self.database.transaction() as tx:
             for attempt_id in reply.lacking_uploads:
                 tx.wake(Queue.TRANSFER, attempt_id)
+        await self._note_deadlines([task for key, task in tasks.items() if key not in reply.errors])
         # One failure is usually an agent being restarted, which is not worth a word.
         if stuck := [one.key for one in batch.items if one.key in reply.errors and one.failures]:
             await store.advance(
@@ -71,12 +73,26 @@ class Dispatcher:
                 ),
             )
 
+    async def _note_deadlines(self, reached: Sequence[Task]) -> None:
+        told = {
+            one.id: one.deadline
+            for task in reached
+            if (one := task.attempt).status is Status.RUNNING
+        }
+        if told:
+            await store.advance(
+                self.database,
+                list(told),
+                lambda task, _: progress.deadline_told(task, told[task.attempt.id]),
+            )
+
     async def _commands(self, tasks: Sequence[Task]) -> list[Command]:
         placed = [task for task in tasks if task.attempt.status is Status.PROVISIONING]
         starting = [task for task in placed if not task.attempt.released]
         stopping = [task for task in tasks if task.attempt.status is Status.STOPPING]
         commands = [_command(task, stop=Stop(abort=task.attempt.abort)) for task in stopping]
         commands += [_command(task, release=True) for task in placed if task.attempt.released]
+        commands += [_deadline(task) for task in tasks if task.attempt.status is Status.RUNNING]
         spec_of = await self.specs.of_attempts(starting)
         secrets = await self._secrets_by_project(starting, spec_of)
         gangs = {task.run.id for task in starting if spec_of[task.attempt.id].nodes > 1}
@@ -85,6 +101,8 @@ class Dispatcher:
             nodes = grants.get(task.run.id, [])
             if not all(grant.instance_id for grant in nodes):
                 continue  # Its variables need every node's address.
+            if spec_of[task.attempt.id].max_cost_usd and task.attempt.deadline is None:
+                continue  # Steering is about to give it one.
             try:
                 start = start_of(
                     task, spec_of[task.attempt.id], secrets[task.run.project], self.images, nodes
@@ -116,6 +134,12 @@ def _command(
     command = Command(instance_id=instance_id, attempt_id=task.attempt.id, start=start, stop=stop)
     if release:
         command.release = True
+    return command
+
+
+def _deadline(task: Task) -> Command:
+    command = _command(task)
+    command.deadline.FromDatetime(task.attempt.deadline or NEVER)
     return command
 
 

@@ -7,6 +7,7 @@ from google.protobuf.duration_pb2 import Duration
 from skerry.fleets.v1.internal_pb2 import Grant
 from skerry.gateway.v1.internal_pb2 import AttemptLabels, Input, Serving, Start, Watch
 from skerry.runs.v1.spec_pb2 import IfExists, RunSpec, RunType
+from skerry_chassis.times import to_timestamp
 from skerry_runs.containers import Images, container_of
 from skerry_runs.model import Task
 from skerry_runs.probes import checks_of
@@ -49,6 +50,7 @@ def start_of(
         nvcc=spec.nvcc and not grant.container,
         gpus=grant.gpus,
         gated=bool(nodes),
+        deadline=to_timestamp(task.attempt.deadline),
         watch=_watch(spec),
         serving=Serving(port=spec.port.container_port, checks=checks_of(spec))
         if is_service

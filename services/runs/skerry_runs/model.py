@@ -37,6 +37,8 @@ class Reason(StrEnum):
     RUN_ENDED = auto()
     NO_CAPACITY = auto()
     IDLE_GPU = auto()
+    MAX_COST = auto()
+    BUDGET = auto()
 
 
 class Rollout(StrEnum):
@@ -61,6 +63,8 @@ class Queue(StrEnum):
     # Keyed by run.
     STEER = auto()
     ROUTE = auto()
+    # With one key.
+    BUDGETS = auto()
     # Keyed by upload.
     COLLECT = auto()
 
@@ -146,6 +150,7 @@ class Job:
     wanted: bool = True
     failures: int = 0  # In a row.
     restart_time: datetime | None = None
+    spent_nanos: int = 0  # By its attempts before the latest.
 
 
 @dataclass(frozen=True)
@@ -193,6 +198,9 @@ class Attempt:
     # These are its revision's: who applied that, and the prefix and the name of its model.
     by_admin: bool = False
     model: str = ""
+    # When its run will have cost its `max_cost`, and what its runner has been told of that.
+    deadline: datetime | None = None
+    told_deadline: datetime | None = None
 
     @property
     def is_active(self) -> bool:
@@ -268,10 +276,10 @@ class Revision:
 class Event:
     time: datetime
     project: str
-    run_id: str
+    run_id: str | None  # A budget's has none.
     run_name: str
     attempt_id: str | None
-    status: Status
+    status: Status | None
     message: str
     user_name: str
 

@@ -7,6 +7,7 @@ from skerry.fleets.v1 import plan_pb2 as plans
 from skerry.fleets.v1.internal_pb2 import PlanAllocationRequest
 from skerry.fleets.v1.plan_pb2 import PLAN_OUTCOME_SETTLED, Plan
 from skerry.gateway.v1.gateway_pb2 import User
+from skerry.money import format_usd, parse_usd
 from skerry.runs.v1.runs_pb2 import PlanRunRequest
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis.configuration import spec_of
@@ -64,7 +65,12 @@ class Planner:
 
     async def _ask(self, task: Task, spec: RunSpec, *, is_stored: bool = False) -> Plan:
         request = PlanAllocationRequest(request=allocation_request(task, spec, is_stored=is_stored))
-        return await self.fleets.PlanAllocation(request, timeout=CHECK_SECONDS)
+        plan = await self.fleets.PlanAllocation(request, timeout=CHECK_SECONDS)
+        if plan.hourly_usd:  # Fleets has planned one replica.
+            plan.hourly_usd = format_usd(
+                parse_usd(plan.hourly_usd) * (scaling.bounds(spec)[0] or 1)
+            )
+        return plan
 
 
 def _settled(picture: Picture) -> Plan:

@@ -23,6 +23,7 @@ from skerry_runs.model import (
     Task,
 )
 
+AT_MAX_COST: Final = "Stopped because the run reached its max_cost."
 _ENDINGS: Final = {
     ExitCause.EXIT_CAUSE_STOPPED: (Status.STOPPED, Reason.STOPPED_BY_USER, "Stopped by a user."),
     ExitCause.EXIT_CAUSE_ABORTED: (Status.STOPPED, Reason.ABORTED, "Aborted by a user."),
@@ -48,6 +49,7 @@ _ENDINGS: Final = {
         Reason.INACTIVE,
         "Stopped because it had no SSH session for its inactivity_duration.",
     ),
+    ExitCause.EXIT_CAUSE_MAX_COST: (Status.STOPPED, Reason.MAX_COST, AT_MAX_COST),
     ExitCause.EXIT_CAUSE_IDLE_GPU: (Status.STOPPED, Reason.IDLE_GPU, "Stopped for an idle GPU."),
 }
 # How an attempt ends that Skerry itself stopped.
@@ -56,6 +58,8 @@ _OWN_STOPS: Final = {
     Reason.OUTDATED: (Status.STOPPED, "Stopped for a replica of another revision."),
     Reason.UNHEALTHY: (Status.FAILED, "Stopped because a probe kept failing."),
     Reason.RUN_ENDED: (Status.STOPPED, "Stopped because another job of its run ended."),
+    Reason.MAX_COST: (Status.STOPPED, AT_MAX_COST),
+    Reason.BUDGET: (Status.STOPPED, "Stopped because a budget is spent."),
     Reason.NO_CAPACITY: (Status.FAILED, "It had no capacity within its `retry.duration`."),
 }
 
@@ -71,6 +75,18 @@ def stop(task: Task, now: datetime, *, user: str, abort: bool) -> Task:
         return task
     task = _with_attempt(task, replace(attempt, abort=abort))
     return _step(task, Status.STOPPING, "Aborting." if abort else "Stopping.", now, user)
+
+
+def stop_for(task: Task, now: datetime, *, reason: Reason, why: str = "") -> Task:
+    """Skerry's own stop, unless one is under way."""
+    if not task.attempt.is_active or task.attempt.status is Status.STOPPING:
+        return task
+    doomed = replace(task.attempt, stop_reason=reason, failure=why)
+    return stop(replace(task, attempt=doomed), now, user="", abort=False)
+
+
+def deadline_told(task: Task, deadline: datetime | None) -> Task:
+    return _with_attempt(task, replace(task.attempt, told_deadline=deadline))
 
 
 def allocation_changed(task: Task, update: AllocationUpdate, now: datetime) -> Task:
@@ -132,7 +148,7 @@ def cannot_start(task: Task, now: datetime, *, why: str) -> Task:
 
 
 def host_not_reached(task: Task, now: datetime, *, error: str) -> Task:
-    if owed(task.attempt) is not Queue.DISPATCH:
+    if owed(task.attempt) is not Queue.DISPATCH or task.attempt.status is Status.RUNNING:
         return task
     return _explain(task, f"Waiting for instance {task.attempt.instance}. {error}", now)
 
@@ -145,13 +161,21 @@ def awaits_capacity(attempt: Attempt) -> bool:
 def owed(attempt: Attempt) -> Queue | None:
     """The queue of the call that an attempt in this state needs."""
     if attempt.instance_id:
-        return Queue.DISPATCH if attempt.status in (Status.PROVISIONING, Status.STOPPING) else None
+        has_news = attempt.status is Status.RUNNING and attempt.deadline != attempt.told_deadline
+        is_awaited = attempt.status in (Status.PROVISIONING, Status.STOPPING)
+        return Queue.DISPATCH if is_awaited or has_news else None
     return Queue.CAPACITY if attempt.status in (Status.QUEUED, Status.STOPPING) else None
 
 
 def newly_owed(before: Attempt, after: Attempt) -> Queue | None:
     def demand(attempt: Attempt) -> object:
-        return attempt.status, attempt.abort, attempt.instance_id, attempt.released
+        return (
+            attempt.status,
+            attempt.abort,
+            attempt.instance_id,
+            attempt.released,
+            attempt.deadline,
+        )
 
     return owed(after) if demand(before) != demand(after) else None
 

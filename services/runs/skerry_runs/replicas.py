@@ -97,8 +97,8 @@ def _await_restart(crew: Crew, task: Task, delay: timedelta) -> None:
     since = attempt.first_healthy_time
     if since and (attempt.end_time or crew.now) - since >= STEADY:
         failures = 0
-    # The loss of its host says nothing of its revision.
-    failures += attempt.reason is not Reason.INTERRUPTED
+    # These say nothing of its revision.
+    failures += attempt.reason not in (Reason.INTERRUPTED, Reason.BUDGET)
     restart_time = crew.now + backoff(delay, max(1, failures), attempt.id)
     status = JOB.step(task.job.status, Status.WAITING)
     job = replace(task.job, status=status, failures=failures, restart_time=restart_time)

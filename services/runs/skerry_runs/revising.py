@@ -23,6 +23,7 @@ IN_PLACE: Final = frozenset(
         "priority",
         "tags",
         "retry",
+        "max_cost",
     }
 )
 _VALUE_LENGTH: Final = 200

@@ -1,4 +1,4 @@
-"""Steering a task that has retries, a schedule or several nodes, round by round."""
+"""Steering a task that has retries, a schedule, a `max_cost` or several nodes, round by round."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -11,7 +11,12 @@ from skerry_runs.model import JOB, Job, Reason, Status, Tally, Task
 
 
 def has_rounds(spec: RunSpec) -> bool:
-    return spec.nodes > 1 or spec.HasField("retry") or spec.HasField("schedule")
+    return (
+        spec.nodes > 1
+        or spec.HasField("retry")
+        or spec.HasField("schedule")
+        or bool(spec.max_cost_usd)
+    )
 
 
 def awaiting_schedule(spec: RunSpec, time: datetime) -> str:
@@ -51,10 +56,10 @@ class Rounds:
     def _tend(self) -> None:
         crew, tasks = self._crew, list(self._crew)
         if nodes.is_decided(self._spec, tasks):
-            self._stop_all(Reason.RUN_ENDED)
+            crew.stop_all(Reason.RUN_ENDED)
         elif self._has_waited_too_long(tasks):
             why = f"It had no capacity within its `retry.duration`. {tasks[0].attempt.message}"
-            self._stop_all(Reason.NO_CAPACITY, why.strip())
+            crew.stop_all(Reason.NO_CAPACITY, why.strip())
         elif len(tasks) > 1:
             for task in nodes.may_begin(self._spec, tasks):
                 crew.put(replace(task, attempt=replace(task.attempt, released=True)))
@@ -66,12 +71,6 @@ class Rounds:
         is_waiting = all(one.status is Status.QUEUED and one.message for one in attempts)
         deadline = retries.capacity_deadline(self._spec, attempts[0])
         return is_waiting and deadline is not None and self._crew.is_due(deadline)
-
-    def _stop_all(self, reason: Reason, failure: str = "") -> None:
-        for task in self._crew:
-            if task.attempt.is_active and task.attempt.status is not Status.STOPPING:
-                doomed = replace(task.attempt, stop_reason=reason, failure=failure)
-                self._crew.stop(replace(task, attempt=doomed))
 
     def _show(self) -> None:
         """As its hindmost node stands. It is STOPPING only when it is sure to end."""

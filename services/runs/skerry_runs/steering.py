@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch
-from skerry_runs import routes, victims
+from skerry_runs import routes, spending, victims
 from skerry_runs.crew_store import Crews
 from skerry_runs.model import FINISHED, Queue
 from skerry_runs.rollbacks import roll_back
@@ -21,6 +21,8 @@ async def steer(specs: Specs, start_time: datetime, batch: Batch) -> None:
         store = Crews(tx)
         crews = [crew for crew in await store.lock(batch.keys) if crew.run.status not in FINISHED]
         spec_of = await specs.of_runs([crew.run for crew in crews], tx)
+        for crew in crews:
+            spending.enforce(crew, spec_of[crew.run.id])
         informed = start_time + CATCHING_UP
         services = [
             Serving(one, one.service, spec_of[one.run.id], informed) for one in crews if one.service

@@ -17,6 +17,7 @@ from sqlalchemy import (
 )
 
 from skerry_chassis.tables import Id, Named, Time, required
+from skerry_chassis.verdicts import verdicts_table
 from skerry_runs.model import LogState, Reason, Rollout, Status
 
 metadata = MetaData()
@@ -126,6 +127,7 @@ jobs = Table(
     required("wanted", Boolean),
     required("failures", Integer),
     Column("restart_time", Time),
+    required("spent_nanos", BigInteger),
     Index("jobs_of_run", "run_id", "replica", "node"),
 )
 
@@ -168,6 +170,8 @@ attempts = Table(
     required("log_state", Named(LogState)),
     required("by_admin", Boolean),
     required("model", Text),
+    Column("deadline", Time),
+    Column("told_deadline", Time),
     Index("attempts_with_logs", "log_state", "end_time", postgresql_where=_HAS_ENDED_WITH_LOG),
     Index("attempts_on_host", "instance_id", postgresql_where=text("end_time IS NULL")),
     Index("attempts_of_job", "job_id", "number", unique=True),
@@ -178,10 +182,10 @@ events = Table(
     metadata,
     required("time", Time),
     required("project", Text),
-    required("run_id", Id),
+    Column("run_id", Id),
     required("run_name", Text),
     Column("attempt_id", Id),
-    required("status", Named(Status)),
+    Column("status", Named(Status)),
     required("message", Text),
     required("user_name", Text),
     Column("position", BigInteger, Identity(), primary_key=True),
@@ -237,3 +241,5 @@ upload_uses = Table(
     Column("digest", Text, primary_key=True),
     Column("run_id", Id, primary_key=True),
 )
+
+verdicts = verdicts_table(metadata)

@@ -106,15 +106,18 @@ def show_attempt(attempt: Attempt, cost: Cost | None) -> api.Attempt:
         gpus=Grant.FromString(attempt.packed_grant).gpus,
         working_dir=attempt.working_dir,
         revision=attempt.revision,
+        cost_estimated=cost is not None and cost.spans.get(attempt.id, Usage()).estimated,
     )
 
 
 def show_event(event: Event) -> api.Event:
     return api.Event(
         time=to_timestamp(event.time),
-        run_id=event.run_id,
+        run_id=event.run_id or "",
         run_name=event.run_name,
-        status=api.RunStatus.Value(f"RUN_STATUS_{event.status.name}"),
+        status=api.RunStatus.Value(
+            f"RUN_STATUS_{event.status.name if event.status else 'UNSPECIFIED'}"
+        ),
         message=event.message,
         user=event.user_name,
         attempt_id=event.attempt_id or "",

@@ -13,6 +13,7 @@ from skerry.errors import FailedPreconditionError, InputError, SkerryError
 from skerry.fleets.v1.fleets_pb2 import Fleet
 from skerry.fleets.v1.plan_pb2 import PLAN_OUTCOME_REFUSE, Plan
 from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry.metering.v1.budgets_pb2 import Budget, BudgetSpec
 from skerry.runs.v1.runs_pb2 import Run
 from skerry.runs.v1.spec_pb2 import RunSpec, RunType
 from skerry_cli import configuration, output
@@ -32,6 +33,7 @@ from skerry_cli.planning import (
 )
 from skerry_cli.session import connect
 from skerry_cli.upload_progress import UploadProgress
+from skerry_cli.views.costs import budget_left
 from skerry_cli.views.plans import plan_details
 from skerry_cli.views.values import counted
 from skerry_spec import SpecError
@@ -60,7 +62,7 @@ def apply(
     as_json: bool,
     args: tuple[str, ...],
 ) -> None:
-    """Plan and apply the runs and fleets in a file.
+    """Plan and apply the runs, fleets and budgets in a file.
 
     Follows a job's output and exits with its code, a service until it has rolled out, and a fleet
     until its hosts have enrolled. Ctrl-C detaches and leaves the work going.
@@ -83,6 +85,9 @@ def apply(
         fleets_work = True
         specs = [_complete(client, document, base) for document in documents]
         for position, spec in enumerate(specs):
+            if isinstance(spec, BudgetSpec):
+                _apply_budget(client, spec, detach, as_json)
+                continue
             if isinstance(spec, FleetSpec):
                 fleets_work &= _apply_fleet(client, spec, detach, as_json)
                 continue
@@ -149,6 +154,8 @@ def _show_plan(plan: Plan) -> None:
 
 def _complete(client: "Client", document: "Document", base: Path) -> "Spec":
     """The spec, with all that it names on this machine."""
+    if isinstance(document.spec, BudgetSpec):
+        return document.spec
     try:
         if isinstance(document.spec, FleetSpec):
             return with_keys(document.spec, base)
@@ -192,6 +199,13 @@ def _apply_fleet(client: "Client", spec: FleetSpec, detach: bool, as_json: bool)
     return detach or _is_whole(fleet)
 
 
+def _apply_budget(client: "Client", spec: BudgetSpec, detach: bool, as_json: bool) -> None:
+    budget = client.apply_budget(spec)
+    output.note(f"{budget.name}: applied. {budget_left(budget)}.")
+    if detach or as_json:
+        _print(budget, as_json)
+
+
 def _is_whole(fleet: Fleet) -> bool:
     """If it is not, this says what it lacks."""
     if fleet.pending_count:
@@ -213,7 +227,7 @@ def _is_whole(fleet: Fleet) -> bool:
     return False
 
 
-def _print(applied: Run | Fleet, as_json: bool) -> None:
+def _print(applied: Run | Fleet | Budget, as_json: bool) -> None:
     # A reader that has gone is no reason to leave the rest of the file unapplied.
     with contextlib.suppress(BrokenPipeError):
         if as_json:

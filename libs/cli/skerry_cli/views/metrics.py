@@ -8,11 +8,10 @@ from skerry.common.v1.samples_pb2 import GpuSample
 from skerry.metering.v1.metrics_pb2 import JobMetrics
 from skerry_cli.output import Screen
 from skerry_cli.text import printable
+from skerry_cli.views.charts import sparkline
 from skerry_cli.views.layout import Row, table
 from skerry_cli.views.values import ABSENT, age, byte_count
 
-_BARS = "▁▂▃▄▅▆▇█"
-_PLAIN_BARS = "_.:-=+*#"
 _OTHER_COLUMNS = 44
 
 Figure = tuple[str, str, Callable[[Any], str], float]
@@ -51,11 +50,7 @@ def _row(figure: Figure, owner: str, samples: Sequence[Any], screen: Screen) -> 
     title, field, write, least_top = figure
     values = [getattr(one, field) if one.HasField(field) else None for one in samples]
     peak = max((value for value in values if value is not None), default=None)
-    bars = _BARS if printable(_BARS, screen.encoding) == _BARS else _PLAIN_BARS
-    top = max(peak or 0, least_top)
-    drawn = "".join(
-        " " if one is None else bars[round(one / top * (len(bars) - 1))] for one in values
-    )
+    drawn = sparkline(values, max(peak or 0, least_top), screen)
     width = max(8, screen.columns - _OTHER_COLUMNS) if screen.columns else len(drawn)
     latest, most = (ABSENT if one is None else write(one) for one in (values[-1], peak))
     return Row([owner + title, latest, most, drawn[-width:]])

@@ -6,9 +6,10 @@ from skerry.fleets.v1.plan_pb2 import Plan, PlanOutcome, ServiceUpdate
 from skerry.offers.v1.offers_pb2 import Offer, RejectionReason
 from skerry_cli.output import Screen
 from skerry_cli.text import printable
+from skerry_cli.views.costs import budget_left
 from skerry_cli.views.layout import Cell, Row, fields, table
 from skerry_cli.views.offers import offers_table, price, rented_as
-from skerry_cli.views.values import ABSENT, word
+from skerry_cli.views.values import ABSENT, cost, word
 
 _UPDATES: dict[int, str] = {
     ServiceUpdate.SERVICE_UPDATE_IN_PLACE: "In place: no replica is replaced.",
@@ -20,6 +21,8 @@ def plan_details(plan: Plan, limit: int, screen: Screen) -> Iterator[str]:
     """`limit` bounds each list of machines. Every rejection is shown."""
     changes = [("" if n else "Changes", change) for n, change in enumerate(plan.changes)]
     changes += [("" if n else "Next starts", start) for n, start in enumerate(plan.next_starts)]
+    changes.append(("Cost", plan.hourly_usd and f"{cost(plan.hourly_usd)} an hour"))
+    changes += [("" if n else "Budget", budget_left(one)) for n, one in enumerate(plan.budgets)]
     outcome = plan.message or word(PlanOutcome, plan.outcome)
     yield from fields(
         [*changes, ("Update", _UPDATES.get(plan.update, "")), ("Plan", outcome)], screen

@@ -68,9 +68,9 @@ def events_table(events: Sequence[Event], screen: Screen, *, name_runs: bool) ->
     rows = [
         Row(
             [
-                *([event.run_name] if name_runs else []),
+                *([event.run_name or ABSENT] if name_runs else []),
                 local_time(event.time),
-                status(RunStatus, event.status),
+                status(RunStatus, event.status) if event.status else ABSENT,
             ],
             f"{event.message.removesuffix('.')} (by {event.user})."
             if event.user
@@ -137,7 +137,7 @@ def _attempt_row(run: Run, job: Job, attempt: Attempt, now: datetime) -> Row:
             str(attempt.exit_code) if attempt.HasField("exit_code") else ABSENT,
             attempt.instance or ABSENT,
             elapsed(end - attempt.start_time.ToDatetime(UTC)) if started else ABSENT,
-            cost(attempt.cost_usd),
+            cost(attempt.cost_usd) + " (estimate)" * attempt.cost_estimated,
         ],
         _attempt_note(run, job, attempt),
     )

@@ -47,6 +47,7 @@ def spec_fields(spec: RunSpec) -> list[tuple[str, str]]:
         *_rental_fields(spec),
         ("Creation", _choice(CreationPolicy, spec.creation_policy)),
         ("Priority", str(spec.priority or "")),
+        ("Max cost", spec.max_cost_usd and f"${spec.max_cost_usd}"),
         ("Max duration", _limit(spec.max_duration) if spec.HasField("max_duration") else ""),
         ("Stop duration", _limit(spec.stop_duration) if spec.HasField("stop_duration") else ""),
     ]

@@ -55,6 +55,8 @@ def cost(usd: str) -> str:
     """Cents from a dollar up, and three significant digits below: `$12.40`, `$0.000417`."""
     if not usd:
         return UNKNOWN
+    if usd.startswith("-"):
+        return f"-{cost(usd[1:])}"
     amount = Decimal(usd)
     if amount == 0 or amount >= 1:
         return f"${amount:,.2f}"

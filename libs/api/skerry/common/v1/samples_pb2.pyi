@@ -135,6 +135,7 @@ class Reading(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     RUN_NAME_FIELD_NUMBER: _builtins.int
+    INTERVAL_MS_FIELD_NUMBER: _builtins.int
     attempt_id: _builtins.str
     """The attempt."""
     instance_id: _builtins.str
@@ -155,6 +156,8 @@ class Reading(_message.Message):
     """Its run's ID."""
     run_name: _builtins.str
     """Its run's name."""
+    interval_ms: _builtins.int
+    """How long it stands for."""
     @_builtins.property
     def sample(self) -> Global___Sample:
         """What it used."""
@@ -178,10 +181,11 @@ class Reading(_message.Message):
         project: _builtins.str = ...,
         run_id: _builtins.str = ...,
         run_name: _builtins.str = ...,
+        interval_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sample", b"sample", "stale_time", b"stale_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "instance_id", b"instance_id", "is_scraped", b"is_scraped", "node", b"node", "packed_scrape", b"packed_scrape", "project", b"project", "replica", b"replica", "run_id", b"run_id", "run_name", b"run_name", "sample", b"sample", "scrape_error", b"scrape_error", "stale_time", b"stale_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "instance_id", b"instance_id", "interval_ms", b"interval_ms", "is_scraped", b"is_scraped", "node", b"node", "packed_scrape", b"packed_scrape", "project", b"project", "replica", b"replica", "run_id", b"run_id", "run_name", b"run_name", "sample", b"sample", "scrape_error", b"scrape_error", "stale_time", b"stale_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

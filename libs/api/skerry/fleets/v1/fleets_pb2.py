@@ -27,10 +27,11 @@ from skerry.common.v1 import access_pb2 as skerry_dot_common_dot_v1_dot_access__
 from skerry.common.v1 import resources_pb2 as skerry_dot_common_dot_v1_dot_resources__pb2
 from skerry.fleets.v1 import plan_pb2 as skerry_dot_fleets_dot_v1_dot_plan__pb2
 from skerry.fleets.v1 import spec_pb2 as skerry_dot_fleets_dot_v1_dot_spec__pb2
+from skerry.metering.v1 import metering_pb2 as skerry_dot_metering_dot_v1_dot_metering__pb2
 from skerry.offers.v1 import offers_pb2 as skerry_dot_offers_dot_v1_dot_offers__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dskerry/fleets/v1/fleets.proto\x12\x10skerry.fleets.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a skerry/common/v1/resources.proto\x1a\x1bskerry/fleets/v1/plan.proto\x1a\x1bskerry/fleets/v1/spec.proto\x1a\x1dskerry/offers/v1/offers.proto\"\xe3\x02\n\x05\x46leet\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tinstances\x18\x06 \x03(\x0b\x32\x1a.skerry.fleets.v1.Instance\x12)\n\x04spec\x18\x07 \x01(\x0b\x32\x1b.skerry.fleets.v1.FleetSpec\x12\x10\n\x08\x64\x65leting\x18\x08 \x01(\x08\x12/\n\x0b\x64\x65lete_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x05nodes\x18\n \x01(\x0b\x32\x1c.skerry.fleets.v1.FleetNodes\x12\x0f\n\x07message\x18\x0b \x01(\t\x12\x15\n\rpending_count\x18\x0c \x01(\x05\"\xfb\x03\n\x08Instance\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x30\n\x06status\x18\x03 \x01(\x0e\x32 .skerry.fleets.v1.InstanceStatus\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x11\n\tprice_usd\x18\x05 \x01(\t\x12\x10\n\x08hostname\x18\x06 \x01(\t\x12+\n\x08\x63pu_arch\x18\x07 \x01(\x0e\x32\x19.skerry.common.v1.CpuArch\x12)\n\x05total\x18\x08 \x01(\x0b\x32\x1a.skerry.fleets.v1.Capacity\x12-\n\tallocated\x18\t \x01(\x0b\x32\x1a.skerry.fleets.v1.Capacity\x12\x11\n\tjob_count\x18\n \x01(\x05\x12\x0f\n\x07\x61\x64\x64ress\x18\x0b \x01(\t\x12)\n\x04gpus\x18\x0c \x03(\x0b\x32\x1b.skerry.common.v1.GpuDevice\x12*\n\x07runtime\x18\r \x01(\x0e\x32\x19.skerry.fleets.v1.Runtime\x12\x11\n\treachable\x18\x0e \x01(\x08\x12&\n\x05offer\x18\x0f \x01(\x0b\x32\x17.skerry.offers.v1.Offer\x12\x30\n\x0crelease_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"9\n\x08\x43\x61pacity\x12\x0c\n\x04\x63pus\x18\x01 \x01(\x01\x12\x11\n\tmemory_gb\x18\x02 \x01(\x01\x12\x0c\n\x04gpus\x18\x03 \x01(\x05\"\x86\x01\n\x11\x41pplyFleetRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12+\n\x04spec\x18\x03 \x01(\x0b\x32\x1b.skerry.fleets.v1.FleetSpecH\x00\x12\x0e\n\x04yaml\x18\x04 \x01(\tH\x00\x42\x0f\n\rconfiguration\"q\n\x10PlanFleetRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12+\n\x04spec\x18\x03 \x01(\x0b\x32\x1b.skerry.fleets.v1.FleetSpecH\x00\x12\x0e\n\x04yaml\x18\x04 \x01(\tH\x00\x42\x0f\n\rconfiguration\"2\n\x11WatchFleetRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"T\n\x12\x44\x65leteFleetRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08instance\x18\x03 \x01(\t\x12\r\n\x05\x66orce\x18\x04 \x01(\x08\"0\n\x0fGetFleetRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"K\n\x11ListFleetsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"V\n\x12ListFleetsResponse\x12\'\n\x06\x66leets\x18\x01 \x03(\x0b\x32\x17.skerry.fleets.v1.Fleet\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*\xe1\x02\n\x0eInstanceStatus\x12\x1f\n\x1bINSTANCE_STATUS_UNSPECIFIED\x10\x00\x12\x1d\n\x19INSTANCE_STATUS_ENROLLING\x10\x01\x12\x18\n\x14INSTANCE_STATUS_IDLE\x10\x02\x12\x18\n\x14INSTANCE_STATUS_BUSY\x10\x03\x12\x1f\n\x1bINSTANCE_STATUS_UNREACHABLE\x10\x04\x12\x1c\n\x18INSTANCE_STATUS_DRAINING\x10\x05\x12\x1e\n\x1aINSTANCE_STATUS_TERMINATED\x10\x06\x12\x1d\n\x19INSTANCE_STATUS_UNHEALTHY\x10\x07\x12\x1f\n\x1bINSTANCE_STATUS_TERMINATING\x10\x08\x12\x1d\n\x19INSTANCE_STATUS_REQUESTED\x10\t\x12\x1d\n\x19INSTANCE_STATUS_LAUNCHING\x10\n2\x90\x04\n\x0c\x46leetService\x12R\n\nApplyFleet\x12#.skerry.fleets.v1.ApplyFleetRequest\x1a\x17.skerry.fleets.v1.Fleet\"\x06\xc2\x9d$\x02\x08\x03\x12O\n\tPlanFleet\x12\".skerry.fleets.v1.PlanFleetRequest\x1a\x16.skerry.fleets.v1.Plan\"\x06\xc2\x9d$\x02\x08\x01\x12T\n\nWatchFleet\x12#.skerry.fleets.v1.WatchFleetRequest\x1a\x17.skerry.fleets.v1.Fleet\"\x06\xc2\x9d$\x02\x08\x01\x30\x01\x12T\n\x0b\x44\x65leteFleet\x12$.skerry.fleets.v1.DeleteFleetRequest\x1a\x17.skerry.fleets.v1.Fleet\"\x06\xc2\x9d$\x02\x08\x03\x12N\n\x08GetFleet\x12!.skerry.fleets.v1.GetFleetRequest\x1a\x17.skerry.fleets.v1.Fleet\"\x06\xc2\x9d$\x02\x08\x01\x12_\n\nListFleets\x12#.skerry.fleets.v1.ListFleetsRequest\x1a$.skerry.fleets.v1.ListFleetsResponse\"\x06\xc2\x9d$\x02\x08\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dskerry/fleets/v1/fleets.proto\x12\x10skerry.fleets.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a skerry/common/v1/resources.proto\x1a\x1bskerry/fleets/v1/plan.proto\x1a\x1bskerry/fleets/v1/spec.proto\x1a!skerry/metering/v1/metering.proto\x1a\x1dskerry/offers/v1/offers.proto\"\xe3\x02\n\x05\x46leet\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tinstances\x18\x06 \x03(\x0b\x32\x1a.skerry.fleets.v1.Instance\x12)\n\x04spec\x18\x07 \x01(\x0b\x32\x1b.skerry.fleets.v1.FleetSpec\x12\x10\n\x08\x64\x65leting\x18\x08 \x01(\x08\x12/\n\x0b\x64\x65lete_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x05nodes\x18\n \x01(\x0b\x32\x1c.skerry.fleets.v1.FleetNodes\x12\x0f\n\x07message\x18\x0b \x01(\t\x12\x15\n\rpending_count\x18\x0c \x01(\x05\"\xfb\x03\n\x08Instance\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x30\n\x06status\x18\x03 \x01(\x0e\x32 .skerry.fleets.v1.InstanceStatus\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x11\n\tprice_usd\x18\x05 \x01(\t\x12\x10\n\x08hostname\x18\x06 \x01(\t\x12+\n\x08\x63pu_arch\x18\x07 \x01(\x0e\x32\x19.skerry.common.v1.CpuArch\x12)\n\x05total\x18\x08 \x01(\x0b\x32\x1a.skerry.fleets.v1.Capacity\x12-\n\tallocated\x18\t \x01(\x0b\x32\x1a.skerry.fleets.v1.Capacity\x12\x11\n\tjob_count\x18\n \x01(\x05\x12\x0f\n\x07\x61\x64\x64ress\x18\x0b \x01(\t\x12)\n\x04gpus\x18\x0c \x03(\x0b\x32\x1b.skerry.common.v1.GpuDevice\x12*\n\x07runtime\x18\r \x01(\x0e\x32\x19.skerry.fleets.v1.Runtime\x12\x11\n\treachable\x18\x0e \x01(\x08\x12&\n\x05offer\x18\x0f \x01(\x0b\x32\x17.skerry.offers.v1.Offer\x12\x30\n\x0crelease_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"9\n\x08\x43\x61pacity\x12\x0c\n\x04\x63pus\x18\x01 \x01(\x01\x12\x11\n\tmemory_gb\x18\x02 \x01(\x01\x12\x0c\n\x04gpus\x18\x03 \x01(\x05\"\x86\x01\n\x11\x41pplyFleetRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12+\n\x04spec\x18\x03 \x01(\x0b\x32\x1b.skerry.fleets.v1.FleetSpecH\x00\x12\x0e\n\x04yaml\x18\x04 \x01(\tH\x00\x42\x0f\n\rconfiguration\"q\n\x10PlanFleetRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12+\n\x04spec\x18\x03 \x01(\x0b\x32\x1b.skerry.fleets.v1.FleetSpecH\x00\x12\x0e\n\x04yaml\x18\x04 \x01(\tH\x00\x42\x0f\n\rconfiguration\"2\n\x11WatchFleetRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"T\n\x12\x44\x65leteFleetRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08instance\x18\x03 \x01(\t\x12\r\n\x05\x66orce\x18\x04 \x01(\x08\"0\n\x0fGetFleetRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"K\n\x11ListFleetsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"V\n\x12ListFleetsResponse\x12\'\n\x06\x66leets\x18\x01 \x03(\x0b\x32\x17.skerry.fleets.v1.Fleet\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\x12VerifyCostsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t*\xe1\x02\n\x0eInstanceStatus\x12\x1f\n\x1bINSTANCE_STATUS_UNSPECIFIED\x10\x00\x12\x1d\n\x19INSTANCE_STATUS_ENROLLING\x10\x01\x12\x18\n\x14INSTANCE_STATUS_IDLE\x10\x02\x12\x18\n\x14INSTANCE_STATUS_BUSY\x10\x03\x12\x1f\n\x1bINSTANCE_STATUS_UNREACHABLE\x10\x04\x12\x1c\n\x18INSTANCE_STATUS_DRAINING\x10\x05\x12\x1e\n\x1aINSTANCE_STATUS_TERMINATED\x10\x06\x12\x1d\n\x19INSTANCE_STATUS_UNHEALTHY\x10\x07\x12\x1f\n\x1bINSTANCE_STATUS_TERMINATING\x10\x08\x12\x1d\n\x19INSTANCE_STATUS_REQUESTED\x10\t\x12\x1d\n\x19INSTANCE_STATUS_LAUNCHING\x10\n2\xec\x04\n\x0c\x46leetService\x12R\n\nApplyFleet\x12#.skerry.fleets.v1.ApplyFleetRequest\x1a\x17.skerry.fleets.v1.Fleet\"\x06\xc2\x9d$\x02\x08\x03\x12O\n\tPlanFleet\x12\".skerry.fleets.v1.PlanFleetRequest\x1a\x16.skerry.fleets.v1.Plan\"\x06\xc2\x9d$\x02\x08\x01\x12T\n\nWatchFleet\x12#.skerry.fleets.v1.WatchFleetRequest\x1a\x17.skerry.fleets.v1.Fleet\"\x06\xc2\x9d$\x02\x08\x01\x30\x01\x12T\n\x0b\x44\x65leteFleet\x12$.skerry.fleets.v1.DeleteFleetRequest\x1a\x17.skerry.fleets.v1.Fleet\"\x06\xc2\x9d$\x02\x08\x03\x12N\n\x08GetFleet\x12!.skerry.fleets.v1.GetFleetRequest\x1a\x17.skerry.fleets.v1.Fleet\"\x06\xc2\x9d$\x02\x08\x01\x12_\n\nListFleets\x12#.skerry.fleets.v1.ListFleetsRequest\x1a$.skerry.fleets.v1.ListFleetsResponse\"\x06\xc2\x9d$\x02\x08\x01\x12Z\n\x0bVerifyCosts\x12$.skerry.fleets.v1.VerifyCostsRequest\x1a\x1d.skerry.metering.v1.CostAudit\"\x06\xc2\x9d$\x02\x08\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,28 +50,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FLEETSERVICE'].methods_by_name['GetFleet']._serialized_options = b'\302\235$\002\010\001'
   _globals['_FLEETSERVICE'].methods_by_name['ListFleets']._loaded_options = None
   _globals['_FLEETSERVICE'].methods_by_name['ListFleets']._serialized_options = b'\302\235$\002\010\001'
-  _globals['_INSTANCESTATUS']._serialized_start=1771
-  _globals['_INSTANCESTATUS']._serialized_end=2124
-  _globals['_FLEET']._serialized_start=239
-  _globals['_FLEET']._serialized_end=594
-  _globals['_INSTANCE']._serialized_start=597
-  _globals['_INSTANCE']._serialized_end=1104
-  _globals['_CAPACITY']._serialized_start=1106
-  _globals['_CAPACITY']._serialized_end=1163
-  _globals['_APPLYFLEETREQUEST']._serialized_start=1166
-  _globals['_APPLYFLEETREQUEST']._serialized_end=1300
-  _globals['_PLANFLEETREQUEST']._serialized_start=1302
-  _globals['_PLANFLEETREQUEST']._serialized_end=1415
-  _globals['_WATCHFLEETREQUEST']._serialized_start=1417
-  _globals['_WATCHFLEETREQUEST']._serialized_end=1467
-  _globals['_DELETEFLEETREQUEST']._serialized_start=1469
-  _globals['_DELETEFLEETREQUEST']._serialized_end=1553
-  _globals['_GETFLEETREQUEST']._serialized_start=1555
-  _globals['_GETFLEETREQUEST']._serialized_end=1603
-  _globals['_LISTFLEETSREQUEST']._serialized_start=1605
-  _globals['_LISTFLEETSREQUEST']._serialized_end=1680
-  _globals['_LISTFLEETSRESPONSE']._serialized_start=1682
-  _globals['_LISTFLEETSRESPONSE']._serialized_end=1768
-  _globals['_FLEETSERVICE']._serialized_start=2127
-  _globals['_FLEETSERVICE']._serialized_end=2655
+  _globals['_FLEETSERVICE'].methods_by_name['VerifyCosts']._loaded_options = None
+  _globals['_FLEETSERVICE'].methods_by_name['VerifyCosts']._serialized_options = b'\302\235$\002\010\002'
+  _globals['_INSTANCESTATUS']._serialized_start=1845
+  _globals['_INSTANCESTATUS']._serialized_end=2198
+  _globals['_FLEET']._serialized_start=274
+  _globals['_FLEET']._serialized_end=629
+  _globals['_INSTANCE']._serialized_start=632
+  _globals['_INSTANCE']._serialized_end=1139
+  _globals['_CAPACITY']._serialized_start=1141
+  _globals['_CAPACITY']._serialized_end=1198
+  _globals['_APPLYFLEETREQUEST']._serialized_start=1201
+  _globals['_APPLYFLEETREQUEST']._serialized_end=1335
+  _globals['_PLANFLEETREQUEST']._serialized_start=1337
+  _globals['_PLANFLEETREQUEST']._serialized_end=1450
+  _globals['_WATCHFLEETREQUEST']._serialized_start=1452
+  _globals['_WATCHFLEETREQUEST']._serialized_end=1502
+  _globals['_DELETEFLEETREQUEST']._serialized_start=1504
+  _globals['_DELETEFLEETREQUEST']._serialized_end=1588
+  _globals['_GETFLEETREQUEST']._serialized_start=1590
+  _globals['_GETFLEETREQUEST']._serialized_end=1638
+  _globals['_LISTFLEETSREQUEST']._serialized_start=1640
+  _globals['_LISTFLEETSREQUEST']._serialized_end=1715
+  _globals['_LISTFLEETSRESPONSE']._serialized_start=1717
+  _globals['_LISTFLEETSRESPONSE']._serialized_end=1803
+  _globals['_VERIFYCOSTSREQUEST']._serialized_start=1805
+  _globals['_VERIFYCOSTSREQUEST']._serialized_end=1842
+  _globals['_FLEETSERVICE']._serialized_start=2201
+  _globals['_FLEETSERVICE']._serialized_end=2821
 # @@protoc_insertion_point(module_scope)

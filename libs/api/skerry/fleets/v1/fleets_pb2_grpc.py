@@ -5,6 +5,7 @@ import warnings
 
 from skerry.fleets.v1 import fleets_pb2 as skerry_dot_fleets_dot_v1_dot_fleets__pb2
 from skerry.fleets.v1 import plan_pb2 as skerry_dot_fleets_dot_v1_dot_plan__pb2
+from skerry.metering.v1 import metering_pb2 as skerry_dot_metering_dot_v1_dot_metering__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -66,6 +67,11 @@ class FleetServiceStub:
                 request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsRequest.SerializeToString,
                 response_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsResponse.FromString,
                 _registered_method=True)
+        self.VerifyCosts = channel.unary_unary(
+                '/skerry.fleets.v1.FleetService/VerifyCosts',
+                request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.VerifyCostsRequest.SerializeToString,
+                response_deserializer=skerry_dot_metering_dot_v1_dot_metering__pb2.CostAudit.FromString,
+                _registered_method=True)
 
 
 class FleetServiceServicer:
@@ -117,6 +123,14 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def VerifyCosts(self, request, context):
+        """Works a project's costs out again from the ledger's spans, and compares its open spans with
+        the instances and allocations that there are.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FleetServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -149,6 +163,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.ListFleets,
                     request_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsRequest.FromString,
                     response_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsResponse.SerializeToString,
+            ),
+            'VerifyCosts': grpc.unary_unary_rpc_method_handler(
+                    servicer.VerifyCosts,
+                    request_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.VerifyCostsRequest.FromString,
+                    response_serializer=skerry_dot_metering_dot_v1_dot_metering__pb2.CostAudit.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -314,6 +333,33 @@ class FleetService:
             '/skerry.fleets.v1.FleetService/ListFleets',
             skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsRequest.SerializeToString,
             skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def VerifyCosts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.fleets.v1.FleetService/VerifyCosts',
+            skerry_dot_fleets_dot_v1_dot_fleets__pb2.VerifyCostsRequest.SerializeToString,
+            skerry_dot_metering_dot_v1_dot_metering__pb2.CostAudit.FromString,
             options,
             channel_credentials,
             insecure,

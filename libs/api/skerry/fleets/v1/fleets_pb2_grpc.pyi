@@ -7,6 +7,7 @@ from collections import abc as _abc
 from grpc import aio as _aio
 from skerry.fleets.v1 import fleets_pb2 as _fleets_pb2
 from skerry.fleets.v1 import plan_pb2 as _plan_pb2
+from skerry.metering.v1 import metering_pb2 as _metering_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -52,6 +53,10 @@ class FleetServiceStub:
     """Returns one fleet."""
     ListFleets: _grpc.UnaryUnaryMultiCallable[_fleets_pb2.ListFleetsRequest, _fleets_pb2.ListFleetsResponse]
     """Lists fleets by name."""
+    VerifyCosts: _grpc.UnaryUnaryMultiCallable[_fleets_pb2.VerifyCostsRequest, _metering_pb2.CostAudit]
+    """Works a project's costs out again from the ledger's spans, and compares its open spans with
+    the instances and allocations that there are.
+    """
 
 @_typing.type_check_only
 class FleetServiceAsyncStub(FleetServiceStub):
@@ -76,6 +81,10 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Returns one fleet."""
     ListFleets: _aio.UnaryUnaryMultiCallable[_fleets_pb2.ListFleetsRequest, _fleets_pb2.ListFleetsResponse]  # type: ignore[assignment]
     """Lists fleets by name."""
+    VerifyCosts: _aio.UnaryUnaryMultiCallable[_fleets_pb2.VerifyCostsRequest, _metering_pb2.CostAudit]  # type: ignore[assignment]
+    """Works a project's costs out again from the ledger's spans, and compares its open spans with
+    the instances and allocations that there are.
+    """
 
 class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
     """Makes, shows and deletes fleets. An empty `project` means `main`."""
@@ -133,5 +142,15 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fleets_pb2.ListFleetsResponse, _abc.Awaitable[_fleets_pb2.ListFleetsResponse]]:
         """Lists fleets by name."""
+
+    @_abc_1.abstractmethod
+    def VerifyCosts(
+        self,
+        request: _fleets_pb2.VerifyCostsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_metering_pb2.CostAudit, _abc.Awaitable[_metering_pb2.CostAudit]]:
+        """Works a project's costs out again from the ledger's spans, and compares its open spans with
+        the instances and allocations that there are.
+        """
 
 def add_FleetServiceServicer_to_server(servicer: FleetServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -498,6 +498,12 @@ class Grant(_message.Message):
     RENTED_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     OFFER_KEY_FIELD_NUMBER: _builtins.int
+    RATE_NANOS_FIELD_NUMBER: _builtins.int
+    SHARE_PPB_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
+    GPU_MODEL_FIELD_NUMBER: _builtins.int
+    HELD_GPU_COUNT_FIELD_NUMBER: _builtins.int
     fleet: _builtins.str
     """The fleet's name."""
     instance_id: _builtins.str
@@ -518,6 +524,18 @@ class Grant(_message.Message):
     """Where the other hosts of its fleet reach this one."""
     offer_key: _builtins.str
     """For a rented host: what it was rented as."""
+    rate_nanos: _builtins.int
+    """The host's price for an hour, in billionths of a dollar."""
+    share_ppb: _builtins.int
+    """The part of that which the job pays, in billionths."""
+    backend: _builtins.str
+    """The host's backend, if it is rented."""
+    region: _builtins.str
+    """Its region."""
+    gpu_model: _builtins.str
+    """The model of its GPUs."""
+    held_gpu_count: _builtins.int
+    """How many of them the job holds, which may be more than it sees."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it began to be held."""
@@ -541,10 +559,16 @@ class Grant(_message.Message):
         rented: _builtins.bool = ...,
         address: _builtins.str = ...,
         offer_key: _builtins.str = ...,
+        rate_nanos: _builtins.int = ...,
+        share_ppb: _builtins.int = ...,
+        backend: _builtins.str = ...,
+        region: _builtins.str = ...,
+        gpu_model: _builtins.str = ...,
+        held_gpu_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "container", b"container", "cpu_milli", b"cpu_milli", "fleet", b"fleet", "gpus", b"gpus", "instance", b"instance", "instance_id", b"instance_id", "memory_bytes", b"memory_bytes", "offer_key", b"offer_key", "rented", b"rented", "start_time", b"start_time", "whole_host", b"whole_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "backend", b"backend", "container", b"container", "cpu_milli", b"cpu_milli", "fleet", b"fleet", "gpu_model", b"gpu_model", "gpus", b"gpus", "held_gpu_count", b"held_gpu_count", "instance", b"instance", "instance_id", b"instance_id", "memory_bytes", b"memory_bytes", "offer_key", b"offer_key", "rate_nanos", b"rate_nanos", "region", b"region", "rented", b"rented", "share_ppb", b"share_ppb", "start_time", b"start_time", "whole_host", b"whole_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

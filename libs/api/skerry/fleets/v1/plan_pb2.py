@@ -22,24 +22,25 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from skerry.metering.v1 import budgets_pb2 as skerry_dot_metering_dot_v1_dot_budgets__pb2
 from skerry.offers.v1 import offers_pb2 as skerry_dot_offers_dot_v1_dot_offers__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bskerry/fleets/v1/plan.proto\x12\x10skerry.fleets.v1\x1a\x1dskerry/offers/v1/offers.proto\"\xfc\x03\n\x04Plan\x12\r\n\x05\x66leet\x18\x01 \x01(\t\x12\'\n\x06offers\x18\x02 \x03(\x0b\x32\x17.skerry.offers.v1.Offer\x12\x14\n\x0ctotal_offers\x18\x03 \x01(\x05\x12/\n\nrejections\x18\x04 \x03(\x0b\x32\x1b.skerry.fleets.v1.Rejection\x12.\n\x07outcome\x18\x05 \x01(\x0e\x32\x1d.skerry.fleets.v1.PlanOutcome\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\x33\n\x0c\x61lternatives\x18\x07 \x03(\x0b\x32\x1d.skerry.fleets.v1.Alternative\x12/\n\x0eoutside_offers\x18\x08 \x03(\x0b\x32\x17.skerry.offers.v1.Offer\x12\x17\n\x0fsuggested_fleet\x18\t \x01(\t\x12\x31\n\x08\x63\x61talogs\x18\n \x03(\x0b\x32\x1f.skerry.offers.v1.CatalogStatus\x12\x14\n\x0claunch_count\x18\x0b \x01(\x05\x12\x15\n\rrelease_count\x18\x0c \x01(\x05\x12/\n\x06update\x18\r \x01(\x0e\x32\x1f.skerry.fleets.v1.ServiceUpdate\x12\x0f\n\x07\x63hanges\x18\x0e \x03(\t\x12\x13\n\x0bnext_starts\x18\x0f \x03(\t\"^\n\tRejection\x12\r\n\x05\x66leet\x18\x01 \x01(\t\x12\x31\n\x06reason\x18\x02 \x01(\x0e\x32!.skerry.offers.v1.RejectionReason\x12\x0f\n\x07message\x18\x03 \x01(\t\"D\n\x0b\x41lternative\x12\r\n\x05\x66leet\x18\x01 \x01(\t\x12&\n\x05offer\x18\x02 \x01(\x0b\x32\x17.skerry.offers.v1.Offer*\xa6\x01\n\x0bPlanOutcome\x12\x1c\n\x18PLAN_OUTCOME_UNSPECIFIED\x10\x00\x12\x16\n\x12PLAN_OUTCOME_REUSE\x10\x01\x12\x17\n\x13PLAN_OUTCOME_LAUNCH\x10\x02\x12\x15\n\x11PLAN_OUTCOME_WAIT\x10\x03\x12\x17\n\x13PLAN_OUTCOME_REFUSE\x10\x04\x12\x18\n\x14PLAN_OUTCOME_SETTLED\x10\x05*\x81\x01\n\rServiceUpdate\x12\x1e\n\x1aSERVICE_UPDATE_UNSPECIFIED\x10\x00\x12\x17\n\x13SERVICE_UPDATE_NONE\x10\x01\x12\x1b\n\x17SERVICE_UPDATE_IN_PLACE\x10\x02\x12\x1a\n\x16SERVICE_UPDATE_ROLLOUT\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bskerry/fleets/v1/plan.proto\x12\x10skerry.fleets.v1\x1a skerry/metering/v1/budgets.proto\x1a\x1dskerry/offers/v1/offers.proto\"\xbd\x04\n\x04Plan\x12\r\n\x05\x66leet\x18\x01 \x01(\t\x12\'\n\x06offers\x18\x02 \x03(\x0b\x32\x17.skerry.offers.v1.Offer\x12\x14\n\x0ctotal_offers\x18\x03 \x01(\x05\x12/\n\nrejections\x18\x04 \x03(\x0b\x32\x1b.skerry.fleets.v1.Rejection\x12.\n\x07outcome\x18\x05 \x01(\x0e\x32\x1d.skerry.fleets.v1.PlanOutcome\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\x33\n\x0c\x61lternatives\x18\x07 \x03(\x0b\x32\x1d.skerry.fleets.v1.Alternative\x12/\n\x0eoutside_offers\x18\x08 \x03(\x0b\x32\x17.skerry.offers.v1.Offer\x12\x17\n\x0fsuggested_fleet\x18\t \x01(\t\x12\x31\n\x08\x63\x61talogs\x18\n \x03(\x0b\x32\x1f.skerry.offers.v1.CatalogStatus\x12\x14\n\x0claunch_count\x18\x0b \x01(\x05\x12\x15\n\rrelease_count\x18\x0c \x01(\x05\x12/\n\x06update\x18\r \x01(\x0e\x32\x1f.skerry.fleets.v1.ServiceUpdate\x12\x0f\n\x07\x63hanges\x18\x0e \x03(\t\x12\x13\n\x0bnext_starts\x18\x0f \x03(\t\x12\x12\n\nhourly_usd\x18\x10 \x01(\t\x12+\n\x07\x62udgets\x18\x11 \x03(\x0b\x32\x1a.skerry.metering.v1.Budget\"^\n\tRejection\x12\r\n\x05\x66leet\x18\x01 \x01(\t\x12\x31\n\x06reason\x18\x02 \x01(\x0e\x32!.skerry.offers.v1.RejectionReason\x12\x0f\n\x07message\x18\x03 \x01(\t\"D\n\x0b\x41lternative\x12\r\n\x05\x66leet\x18\x01 \x01(\t\x12&\n\x05offer\x18\x02 \x01(\x0b\x32\x17.skerry.offers.v1.Offer*\xa6\x01\n\x0bPlanOutcome\x12\x1c\n\x18PLAN_OUTCOME_UNSPECIFIED\x10\x00\x12\x16\n\x12PLAN_OUTCOME_REUSE\x10\x01\x12\x17\n\x13PLAN_OUTCOME_LAUNCH\x10\x02\x12\x15\n\x11PLAN_OUTCOME_WAIT\x10\x03\x12\x17\n\x13PLAN_OUTCOME_REFUSE\x10\x04\x12\x18\n\x14PLAN_OUTCOME_SETTLED\x10\x05*\x81\x01\n\rServiceUpdate\x12\x1e\n\x1aSERVICE_UPDATE_UNSPECIFIED\x10\x00\x12\x17\n\x13SERVICE_UPDATE_NONE\x10\x01\x12\x1b\n\x17SERVICE_UPDATE_IN_PLACE\x10\x02\x12\x1a\n\x16SERVICE_UPDATE_ROLLOUT\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'skerry.fleets.v1.plan_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PLANOUTCOME']._serialized_start=758
-  _globals['_PLANOUTCOME']._serialized_end=924
-  _globals['_SERVICEUPDATE']._serialized_start=927
-  _globals['_SERVICEUPDATE']._serialized_end=1056
-  _globals['_PLAN']._serialized_start=81
-  _globals['_PLAN']._serialized_end=589
-  _globals['_REJECTION']._serialized_start=591
-  _globals['_REJECTION']._serialized_end=685
-  _globals['_ALTERNATIVE']._serialized_start=687
-  _globals['_ALTERNATIVE']._serialized_end=755
+  _globals['_PLANOUTCOME']._serialized_start=857
+  _globals['_PLANOUTCOME']._serialized_end=1023
+  _globals['_SERVICEUPDATE']._serialized_start=1026
+  _globals['_SERVICEUPDATE']._serialized_end=1155
+  _globals['_PLAN']._serialized_start=115
+  _globals['_PLAN']._serialized_end=688
+  _globals['_REJECTION']._serialized_start=690
+  _globals['_REJECTION']._serialized_end=784
+  _globals['_ALTERNATIVE']._serialized_start=786
+  _globals['_ALTERNATIVE']._serialized_end=854
 # @@protoc_insertion_point(module_scope)

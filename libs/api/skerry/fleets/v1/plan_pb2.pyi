@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from skerry.metering.v1 import budgets_pb2 as _budgets_pb2
 from skerry.offers.v1 import offers_pb2 as _offers_pb2
 import builtins as _builtins
 import sys
@@ -105,6 +106,8 @@ class Plan(_message.Message):
     UPDATE_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
     NEXT_STARTS_FIELD_NUMBER: _builtins.int
+    HOURLY_USD_FIELD_NUMBER: _builtins.int
+    BUDGETS_FIELD_NUMBER: _builtins.int
     fleet: _builtins.str
     """The fleet that would take it, now or after a wait. Empty if none ever could."""
     total_offers: _builtins.int
@@ -121,6 +124,8 @@ class Plan(_message.Message):
     """For a fleet: how many instances would be given up."""
     update: Global___ServiceUpdate.ValueType
     """For a service that is active: what applying would do to it."""
+    hourly_usd: _builtins.str
+    """For a run that would be placed: what its share of its hosts would cost in an hour."""
     @_builtins.property
     def offers(self) -> _containers.RepeatedCompositeFieldContainer[_offers_pb2.Offer]:
         """That fleet's first 50 offers in the order that they would be tried, and then those that are
@@ -151,6 +156,10 @@ class Plan(_message.Message):
     def next_starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For a run with a `schedule`: its next three starts, each with its weekday and time zone."""
 
+    @_builtins.property
+    def budgets(self) -> _containers.RepeatedCompositeFieldContainer[_budgets_pb2.Budget]:
+        """The budgets that cover it."""
+
     def __init__(
         self,
         *,
@@ -169,10 +178,12 @@ class Plan(_message.Message):
         update: Global___ServiceUpdate.ValueType = ...,
         changes: _abc.Iterable[_builtins.str] | None = ...,
         next_starts: _abc.Iterable[_builtins.str] | None = ...,
+        hourly_usd: _builtins.str = ...,
+        budgets: _abc.Iterable[_budgets_pb2.Budget] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "catalogs", b"catalogs", "changes", b"changes", "fleet", b"fleet", "launch_count", b"launch_count", "message", b"message", "next_starts", b"next_starts", "offers", b"offers", "outcome", b"outcome", "outside_offers", b"outside_offers", "rejections", b"rejections", "release_count", b"release_count", "suggested_fleet", b"suggested_fleet", "total_offers", b"total_offers", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "budgets", b"budgets", "catalogs", b"catalogs", "changes", b"changes", "fleet", b"fleet", "hourly_usd", b"hourly_usd", "launch_count", b"launch_count", "message", b"message", "next_starts", b"next_starts", "offers", b"offers", "outcome", b"outcome", "outside_offers", b"outside_offers", "rejections", b"rejections", "release_count", b"release_count", "suggested_fleet", b"suggested_fleet", "total_offers", b"total_offers", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -51,6 +51,8 @@ class _ExitCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ExitCause.V
     """It had no SSH session for too long."""
     EXIT_CAUSE_IDLE_GPU: _ExitCause.ValueType  # 10
     """One of its GPUs was idle for too long."""
+    EXIT_CAUSE_MAX_COST: _ExitCause.ValueType  # 11
+    """It reached its deadline."""
 
 class ExitCause(_ExitCause, metaclass=_ExitCauseEnumTypeWrapper):
     """Why a host says that an attempt ended."""
@@ -77,6 +79,8 @@ EXIT_CAUSE_INACTIVE: ExitCause.ValueType  # 9
 """It had no SSH session for too long."""
 EXIT_CAUSE_IDLE_GPU: ExitCause.ValueType  # 10
 """One of its GPUs was idle for too long."""
+EXIT_CAUSE_MAX_COST: ExitCause.ValueType  # 11
+"""It reached its deadline."""
 Global___ExitCause: _TypeAlias = ExitCause  # noqa: Y015
 
 @_typing.final
@@ -326,6 +330,7 @@ class Command(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """The host's instance."""
     attempt_id: _builtins.str
@@ -340,6 +345,10 @@ class Command(_message.Message):
     def stop(self) -> Global___Stop:
         """Stop the attempt."""
 
+    @_builtins.property
+    def deadline(self) -> _timestamp_pb2.Timestamp:
+        """Move the attempt's deadline."""
+
     def __init__(
         self,
         *,
@@ -348,12 +357,13 @@ class Command(_message.Message):
         start: Global___Start | None = ...,
         stop: Global___Stop | None = ...,
         release: _builtins.bool = ...,
+        deadline: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "release", b"release", "start", b"start", "stop", b"stop"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "deadline", b"deadline", "release", b"release", "start", b"start", "stop", b"stop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "attempt_id", b"attempt_id", "instance_id", b"instance_id", "release", b"release", "start", b"start", "stop", b"stop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "attempt_id", b"attempt_id", "deadline", b"deadline", "instance_id", b"instance_id", "release", b"release", "start", b"start", "stop", b"stop"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["start", "stop", "release"]  # noqa: Y015
+    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["start", "stop", "release", "deadline"]  # noqa: Y015
     _WhichOneofArgType_action: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_action) -> _WhichOneofReturnType_action | None: ...
 
@@ -403,6 +413,7 @@ class Start(_message.Message):
     SERVING_FIELD_NUMBER: _builtins.int
     GATED_FIELD_NUMBER: _builtins.int
     WATCH_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
     script: _builtins.str
     """The shell script."""
     working_dir: _builtins.str
@@ -459,6 +470,10 @@ class Start(_message.Message):
     def watch(self) -> Global___Watch:
         """What to look at besides its use of the host."""
 
+    @_builtins.property
+    def deadline(self) -> _timestamp_pb2.Timestamp:
+        """When its run will have cost its `max_cost`. Unset means never."""
+
     def __init__(
         self,
         *,
@@ -480,10 +495,11 @@ class Start(_message.Message):
         serving: Global___Serving | None = ...,
         gated: _builtins.bool = ...,
         watch: Global___Watch | None = ...,
+        deadline: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "inactivity_duration", b"inactivity_duration", "labels", b"labels", "max_duration", b"max_duration", "serving", b"serving", "stop_duration", b"stop_duration", "watch", b"watch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "deadline", b"deadline", "inactivity_duration", b"inactivity_duration", "labels", b"labels", "max_duration", b"max_duration", "serving", b"serving", "stop_duration", b"stop_duration", "watch", b"watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "env", b"env", "gated", b"gated", "gpus", b"gpus", "inactivity_duration", b"inactivity_duration", "inputs", b"inputs", "labels", b"labels", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "nvcc", b"nvcc", "python", b"python", "script", b"script", "serving", b"serving", "shell", b"shell", "stop_duration", b"stop_duration", "unpack_limit_bytes", b"unpack_limit_bytes", "watch", b"watch", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "deadline", b"deadline", "env", b"env", "gated", b"gated", "gpus", b"gpus", "inactivity_duration", b"inactivity_duration", "inputs", b"inputs", "labels", b"labels", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "nvcc", b"nvcc", "python", b"python", "script", b"script", "serving", b"serving", "shell", b"shell", "stop_duration", b"stop_duration", "unpack_limit_bytes", b"unpack_limit_bytes", "watch", b"watch", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,7 +3,9 @@
 import grpc
 import warnings
 
+from skerry.common.v1 import stream_pb2 as skerry_dot_common_dot_v1_dot_stream__pb2
 from skerry.metering.v1 import internal_pb2 as skerry_dot_metering_dot_v1_dot_internal__pb2
+from skerry.metering.v1 import metering_pb2 as skerry_dot_metering_dot_v1_dot_metering__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -45,6 +47,21 @@ class LedgerServiceStub:
                 request_serializer=skerry_dot_metering_dot_v1_dot_internal__pb2.ReadUsageRequest.SerializeToString,
                 response_deserializer=skerry_dot_metering_dot_v1_dot_internal__pb2.ReadUsageResponse.FromString,
                 _registered_method=True)
+        self.WatchBudgets = channel.stream_stream(
+                '/skerry.metering.v1.LedgerService/WatchBudgets',
+                request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+                response_deserializer=skerry_dot_metering_dot_v1_dot_internal__pb2.Verdicts.FromString,
+                _registered_method=True)
+        self.AuditTotals = channel.unary_unary(
+                '/skerry.metering.v1.LedgerService/AuditTotals',
+                request_serializer=skerry_dot_metering_dot_v1_dot_internal__pb2.AuditTotalsRequest.SerializeToString,
+                response_deserializer=skerry_dot_metering_dot_v1_dot_metering__pb2.CostAudit.FromString,
+                _registered_method=True)
+        self.ListOpenSpans = channel.unary_unary(
+                '/skerry.metering.v1.LedgerService/ListOpenSpans',
+                request_serializer=skerry_dot_metering_dot_v1_dot_internal__pb2.ListOpenSpansRequest.SerializeToString,
+                response_deserializer=skerry_dot_metering_dot_v1_dot_internal__pb2.ListOpenSpansResponse.FromString,
+                _registered_method=True)
 
 
 class LedgerServiceServicer:
@@ -65,6 +82,27 @@ class LedgerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchBudgets(self, request_iterator, context):
+        """Sends how all budgets stand, at first and whenever that changes other than by time passing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AuditTotals(self, request, context):
+        """Works a project's totals out again from its spans.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListOpenSpans(self, request, context):
+        """Lists a project's open spans.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LedgerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -77,6 +115,21 @@ def add_LedgerServiceServicer_to_server(servicer, server):
                     servicer.ReadUsage,
                     request_deserializer=skerry_dot_metering_dot_v1_dot_internal__pb2.ReadUsageRequest.FromString,
                     response_serializer=skerry_dot_metering_dot_v1_dot_internal__pb2.ReadUsageResponse.SerializeToString,
+            ),
+            'WatchBudgets': grpc.stream_stream_rpc_method_handler(
+                    servicer.WatchBudgets,
+                    request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
+                    response_serializer=skerry_dot_metering_dot_v1_dot_internal__pb2.Verdicts.SerializeToString,
+            ),
+            'AuditTotals': grpc.unary_unary_rpc_method_handler(
+                    servicer.AuditTotals,
+                    request_deserializer=skerry_dot_metering_dot_v1_dot_internal__pb2.AuditTotalsRequest.FromString,
+                    response_serializer=skerry_dot_metering_dot_v1_dot_metering__pb2.CostAudit.SerializeToString,
+            ),
+            'ListOpenSpans': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListOpenSpans,
+                    request_deserializer=skerry_dot_metering_dot_v1_dot_internal__pb2.ListOpenSpansRequest.FromString,
+                    response_serializer=skerry_dot_metering_dot_v1_dot_internal__pb2.ListOpenSpansResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +187,87 @@ class LedgerService:
             '/skerry.metering.v1.LedgerService/ReadUsage',
             skerry_dot_metering_dot_v1_dot_internal__pb2.ReadUsageRequest.SerializeToString,
             skerry_dot_metering_dot_v1_dot_internal__pb2.ReadUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchBudgets(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/skerry.metering.v1.LedgerService/WatchBudgets',
+            skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+            skerry_dot_metering_dot_v1_dot_internal__pb2.Verdicts.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AuditTotals(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.metering.v1.LedgerService/AuditTotals',
+            skerry_dot_metering_dot_v1_dot_internal__pb2.AuditTotalsRequest.SerializeToString,
+            skerry_dot_metering_dot_v1_dot_metering__pb2.CostAudit.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListOpenSpans(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.metering.v1.LedgerService/ListOpenSpans',
+            skerry_dot_metering_dot_v1_dot_internal__pb2.ListOpenSpansRequest.SerializeToString,
+            skerry_dot_metering_dot_v1_dot_internal__pb2.ListOpenSpansResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,7 +5,9 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from skerry.common.v1 import stream_pb2 as _stream_pb2
 from skerry.metering.v1 import internal_pb2 as _internal_pb2
+from skerry.metering.v1 import metering_pb2 as _metering_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -37,6 +39,12 @@ class LedgerServiceStub:
     """Records spans. Of each ID the highest version stands, so order and repeats do not matter."""
     ReadUsage: _grpc.UnaryUnaryMultiCallable[_internal_pb2.ReadUsageRequest, _internal_pb2.ReadUsageResponse]
     """Reads runs' totals and single spans, all as of one instant."""
+    WatchBudgets: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.Verdicts]
+    """Sends how all budgets stand, at first and whenever that changes other than by time passing."""
+    AuditTotals: _grpc.UnaryUnaryMultiCallable[_internal_pb2.AuditTotalsRequest, _metering_pb2.CostAudit]
+    """Works a project's totals out again from its spans."""
+    ListOpenSpans: _grpc.UnaryUnaryMultiCallable[_internal_pb2.ListOpenSpansRequest, _internal_pb2.ListOpenSpansResponse]
+    """Lists a project's open spans."""
 
 @_typing.type_check_only
 class LedgerServiceAsyncStub(LedgerServiceStub):
@@ -47,6 +55,12 @@ class LedgerServiceAsyncStub(LedgerServiceStub):
     """Records spans. Of each ID the highest version stands, so order and repeats do not matter."""
     ReadUsage: _aio.UnaryUnaryMultiCallable[_internal_pb2.ReadUsageRequest, _internal_pb2.ReadUsageResponse]  # type: ignore[assignment]
     """Reads runs' totals and single spans, all as of one instant."""
+    WatchBudgets: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.Verdicts]  # type: ignore[assignment]
+    """Sends how all budgets stand, at first and whenever that changes other than by time passing."""
+    AuditTotals: _aio.UnaryUnaryMultiCallable[_internal_pb2.AuditTotalsRequest, _metering_pb2.CostAudit]  # type: ignore[assignment]
+    """Works a project's totals out again from its spans."""
+    ListOpenSpans: _aio.UnaryUnaryMultiCallable[_internal_pb2.ListOpenSpansRequest, _internal_pb2.ListOpenSpansResponse]  # type: ignore[assignment]
+    """Lists a project's open spans."""
 
 class LedgerServiceServicer(metaclass=_abc_1.ABCMeta):
     """The ledger, for the other services. Internal: the front door does not route it."""
@@ -66,6 +80,30 @@ class LedgerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_internal_pb2.ReadUsageResponse, _abc.Awaitable[_internal_pb2.ReadUsageResponse]]:
         """Reads runs' totals and single spans, all as of one instant."""
+
+    @_abc_1.abstractmethod
+    def WatchBudgets(
+        self,
+        request_iterator: _MaybeAsyncIterator[_stream_pb2.Ack],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_internal_pb2.Verdicts], _abc.AsyncIterator[_internal_pb2.Verdicts]]:
+        """Sends how all budgets stand, at first and whenever that changes other than by time passing."""
+
+    @_abc_1.abstractmethod
+    def AuditTotals(
+        self,
+        request: _internal_pb2.AuditTotalsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_metering_pb2.CostAudit, _abc.Awaitable[_metering_pb2.CostAudit]]:
+        """Works a project's totals out again from its spans."""
+
+    @_abc_1.abstractmethod
+    def ListOpenSpans(
+        self,
+        request: _internal_pb2.ListOpenSpansRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_internal_pb2.ListOpenSpansResponse, _abc.Awaitable[_internal_pb2.ListOpenSpansResponse]]:
+        """Lists a project's open spans."""
 
 def add_LedgerServiceServicer_to_server(servicer: LedgerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

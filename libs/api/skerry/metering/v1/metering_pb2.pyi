@@ -7,7 +7,9 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,6 +20,54 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _CostGrouping:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CostGroupingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CostGrouping.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    COST_GROUPING_UNSPECIFIED: _CostGrouping.ValueType  # 0
+    """The default."""
+    COST_GROUPING_RUN: _CostGrouping.ValueType  # 1
+    """The run."""
+    COST_GROUPING_USER: _CostGrouping.ValueType  # 2
+    """The user who applied the run."""
+    COST_GROUPING_PROJECT: _CostGrouping.ValueType  # 3
+    """The project."""
+    COST_GROUPING_FLEET: _CostGrouping.ValueType  # 4
+    """The fleet."""
+    COST_GROUPING_BACKEND: _CostGrouping.ValueType  # 5
+    """The backend. It is empty for hosts of your own."""
+    COST_GROUPING_GPU: _CostGrouping.ValueType  # 6
+    """The model of the host's GPUs."""
+    COST_GROUPING_TAG: _CostGrouping.ValueType  # 7
+    """The run's tags."""
+    COST_GROUPING_DAY: _CostGrouping.ValueType  # 8
+    """The day, in UTC."""
+
+class CostGrouping(_CostGrouping, metaclass=_CostGroupingEnumTypeWrapper):
+    """What costs can be grouped by. Idle cost belongs to a fleet, so no run, user or tag has any."""
+
+COST_GROUPING_UNSPECIFIED: CostGrouping.ValueType  # 0
+"""The default."""
+COST_GROUPING_RUN: CostGrouping.ValueType  # 1
+"""The run."""
+COST_GROUPING_USER: CostGrouping.ValueType  # 2
+"""The user who applied the run."""
+COST_GROUPING_PROJECT: CostGrouping.ValueType  # 3
+"""The project."""
+COST_GROUPING_FLEET: CostGrouping.ValueType  # 4
+"""The fleet."""
+COST_GROUPING_BACKEND: CostGrouping.ValueType  # 5
+"""The backend. It is empty for hosts of your own."""
+COST_GROUPING_GPU: CostGrouping.ValueType  # 6
+"""The model of the host's GPUs."""
+COST_GROUPING_TAG: CostGrouping.ValueType  # 7
+"""The run's tags."""
+COST_GROUPING_DAY: CostGrouping.ValueType  # 8
+"""The day, in UTC."""
+Global___CostGrouping: _TypeAlias = CostGrouping  # noqa: Y015
 
 @_typing.final
 class BatchGetRunCostsRequest(_message.Message):
@@ -102,3 +152,269 @@ class RunCost(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunCost: _TypeAlias = RunCost  # noqa: Y015
+
+@_typing.final
+class GetCostReportRequest(_message.Message):
+    """The request of GetCostReport."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    ALL_PROJECTS_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    GROUP_BY_FIELD_NUMBER: _builtins.int
+    TAG_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The project."""
+    all_projects: _builtins.bool
+    """Whether to cover every project that the caller may view. Grouping by project implies it."""
+    group_by: Global___CostGrouping.ValueType
+    """How to group. By default, by run."""
+    tag: _builtins.str
+    """For grouping by tag: the tag's key. By default each set of tags is a group."""
+    limit: _builtins.int
+    """How many groups at most: 1,000 by default, and never more than 10,000."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """Where the period begins. By default, at the start of this month in UTC."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """Where it ends, exclusive. By default, now."""
+
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        all_projects: _builtins.bool = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        group_by: Global___CostGrouping.ValueType = ...,
+        tag: _builtins.str = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_projects", b"all_projects", "end_time", b"end_time", "group_by", b"group_by", "limit", b"limit", "project", b"project", "start_time", b"start_time", "tag", b"tag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetCostReportRequest: _TypeAlias = GetCostReportRequest  # noqa: Y015
+
+@_typing.final
+class CostReport(_message.Message):
+    """A period's costs, at list prices."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    TOTAL_USD_FIELD_NUMBER: _builtins.int
+    RUNS_USD_FIELD_NUMBER: _builtins.int
+    IDLE_USD_FIELD_NUMBER: _builtins.int
+    IDLE_GPUS_USD_FIELD_NUMBER: _builtins.int
+    ESTIMATED_USD_FIELD_NUMBER: _builtins.int
+    HOURLY_USD_FIELD_NUMBER: _builtins.int
+    GPU_HOURS_FIELD_NUMBER: _builtins.int
+    GPU_USE_PERCENT_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    TOTAL_GROUPS_FIELD_NUMBER: _builtins.int
+    DAYS_FIELD_NUMBER: _builtins.int
+    total_usd: _builtins.str
+    """What all instances cost."""
+    runs_usd: _builtins.str
+    """The part that runs held."""
+    idle_usd: _builtins.str
+    """The rest."""
+    idle_gpus_usd: _builtins.str
+    """The part of `runs_usd` that went on GPUs at under 5% use, by samples of whole days."""
+    estimated_usd: _builtins.str
+    """The part of `runs_usd` that is of attempts whose end was inferred."""
+    hourly_usd: _builtins.str
+    """What all instances cost in an hour now."""
+    gpu_hours: _builtins.float
+    """The hours for which runs held GPUs."""
+    gpu_use_percent: _builtins.float
+    """Those GPUs' average use, by samples of whole days. Unset if there are none."""
+    total_groups: _builtins.int
+    """How many groups there are, with those beyond the limit."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """Where the period begins."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """Where it ends."""
+
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___CostGroup]:
+        """The dearest groups first, or days in their order."""
+
+    @_builtins.property
+    def days(self) -> _containers.RepeatedCompositeFieldContainer[Global___CostGroup]:
+        """Each day that has any cost, in order."""
+
+    def __init__(
+        self,
+        *,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        total_usd: _builtins.str = ...,
+        runs_usd: _builtins.str = ...,
+        idle_usd: _builtins.str = ...,
+        idle_gpus_usd: _builtins.str = ...,
+        estimated_usd: _builtins.str = ...,
+        hourly_usd: _builtins.str = ...,
+        gpu_hours: _builtins.float = ...,
+        gpu_use_percent: _builtins.float | None = ...,
+        groups: _abc.Iterable[Global___CostGroup] | None = ...,
+        total_groups: _builtins.int = ...,
+        days: _abc.Iterable[Global___CostGroup] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent", "end_time", b"end_time", "gpu_use_percent", b"gpu_use_percent", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent", "days", b"days", "end_time", b"end_time", "estimated_usd", b"estimated_usd", "gpu_hours", b"gpu_hours", "gpu_use_percent", b"gpu_use_percent", "groups", b"groups", "hourly_usd", b"hourly_usd", "idle_gpus_usd", b"idle_gpus_usd", "idle_usd", b"idle_usd", "runs_usd", b"runs_usd", "start_time", b"start_time", "total_groups", b"total_groups", "total_usd", b"total_usd"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__gpu_use_percent: _TypeAlias = _typing.Literal["gpu_use_percent"]  # noqa: Y015
+    _WhichOneofArgType__gpu_use_percent: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_use_percent) -> _WhichOneofReturnType__gpu_use_percent | None: ...
+
+Global___CostReport: _TypeAlias = CostReport  # noqa: Y015
+
+@_typing.final
+class CostGroup(_message.Message):
+    """One group's costs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    COST_USD_FIELD_NUMBER: _builtins.int
+    IDLE_USD_FIELD_NUMBER: _builtins.int
+    GPU_HOURS_FIELD_NUMBER: _builtins.int
+    GPU_USE_PERCENT_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """What its members have in common. For a run, its name."""
+    cost_usd: _builtins.str
+    """Its runs' cost and its idle cost."""
+    idle_usd: _builtins.str
+    """Its idle cost."""
+    gpu_hours: _builtins.float
+    """The hours for which its runs held GPUs."""
+    gpu_use_percent: _builtins.float
+    """Those GPUs' average use. Unset if there are no samples."""
+    run_id: _builtins.str
+    """For a run: its ID."""
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        cost_usd: _builtins.str = ...,
+        idle_usd: _builtins.str = ...,
+        gpu_hours: _builtins.float = ...,
+        gpu_use_percent: _builtins.float | None = ...,
+        run_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent", "gpu_use_percent", b"gpu_use_percent"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent", "cost_usd", b"cost_usd", "gpu_hours", b"gpu_hours", "gpu_use_percent", b"gpu_use_percent", "idle_usd", b"idle_usd", "key", b"key", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__gpu_use_percent: _TypeAlias = _typing.Literal["gpu_use_percent"]  # noqa: Y015
+    _WhichOneofArgType__gpu_use_percent: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_use_percent) -> _WhichOneofReturnType__gpu_use_percent | None: ...
+
+Global___CostGroup: _TypeAlias = CostGroup  # noqa: Y015
+
+@_typing.final
+class ExportCostsRequest(_message.Message):
+    """The request of ExportCosts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    ALL_PROJECTS_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The project."""
+    all_projects: _builtins.bool
+    """Whether to cover every project that the caller may view."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """Where the period begins. By default, at the start of this month in UTC."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """Where it ends, exclusive. By default, now."""
+
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        all_projects: _builtins.bool = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_projects", b"all_projects", "end_time", b"end_time", "project", b"project", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportCostsRequest: _TypeAlias = ExportCostsRequest  # noqa: Y015
+
+@_typing.final
+class CsvChunk(_message.Message):
+    """Whole rows of a CSV file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """The text."""
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CsvChunk: _TypeAlias = CsvChunk  # noqa: Y015
+
+@_typing.final
+class CostAudit(_message.Message):
+    """What an audit of one project's ledger found."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPAN_COUNT_FIELD_NUMBER: _builtins.int
+    OPEN_COUNT_FIELD_NUMBER: _builtins.int
+    DIFFERENCES_FIELD_NUMBER: _builtins.int
+    span_count: _builtins.int
+    """How many spans the totals were worked out from again."""
+    open_count: _builtins.int
+    """How many open spans were compared with what is running."""
+    @_builtins.property
+    def differences(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 20 of each kind of difference. Empty if all agrees."""
+
+    def __init__(
+        self,
+        *,
+        span_count: _builtins.int = ...,
+        open_count: _builtins.int = ...,
+        differences: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["differences", b"differences", "open_count", b"open_count", "span_count", b"span_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CostAudit: _TypeAlias = CostAudit  # noqa: Y015

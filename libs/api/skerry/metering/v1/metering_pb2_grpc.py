@@ -40,6 +40,16 @@ class CostServiceStub:
                 request_serializer=skerry_dot_metering_dot_v1_dot_metering__pb2.BatchGetRunCostsRequest.SerializeToString,
                 response_deserializer=skerry_dot_metering_dot_v1_dot_metering__pb2.BatchGetRunCostsResponse.FromString,
                 _registered_method=True)
+        self.GetCostReport = channel.unary_unary(
+                '/skerry.metering.v1.CostService/GetCostReport',
+                request_serializer=skerry_dot_metering_dot_v1_dot_metering__pb2.GetCostReportRequest.SerializeToString,
+                response_deserializer=skerry_dot_metering_dot_v1_dot_metering__pb2.CostReport.FromString,
+                _registered_method=True)
+        self.ExportCosts = channel.unary_stream(
+                '/skerry.metering.v1.CostService/ExportCosts',
+                request_serializer=skerry_dot_metering_dot_v1_dot_metering__pb2.ExportCostsRequest.SerializeToString,
+                response_deserializer=skerry_dot_metering_dot_v1_dot_metering__pb2.CsvChunk.FromString,
+                _registered_method=True)
 
 
 class CostServiceServicer:
@@ -53,6 +63,21 @@ class CostServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetCostReport(self, request, context):
+        """Adds up a period's costs, in all and in groups.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportCosts(self, request, context):
+        """Sends a period's costs as CSV with the columns of FOCUS 1.2: a row a day for each attempt, and
+        for each instance's idle time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CostServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -60,6 +85,16 @@ def add_CostServiceServicer_to_server(servicer, server):
                     servicer.BatchGetRunCosts,
                     request_deserializer=skerry_dot_metering_dot_v1_dot_metering__pb2.BatchGetRunCostsRequest.FromString,
                     response_serializer=skerry_dot_metering_dot_v1_dot_metering__pb2.BatchGetRunCostsResponse.SerializeToString,
+            ),
+            'GetCostReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCostReport,
+                    request_deserializer=skerry_dot_metering_dot_v1_dot_metering__pb2.GetCostReportRequest.FromString,
+                    response_serializer=skerry_dot_metering_dot_v1_dot_metering__pb2.CostReport.SerializeToString,
+            ),
+            'ExportCosts': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportCosts,
+                    request_deserializer=skerry_dot_metering_dot_v1_dot_metering__pb2.ExportCostsRequest.FromString,
+                    response_serializer=skerry_dot_metering_dot_v1_dot_metering__pb2.CsvChunk.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -90,6 +125,60 @@ class CostService:
             '/skerry.metering.v1.CostService/BatchGetRunCosts',
             skerry_dot_metering_dot_v1_dot_metering__pb2.BatchGetRunCostsRequest.SerializeToString,
             skerry_dot_metering_dot_v1_dot_metering__pb2.BatchGetRunCostsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCostReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.metering.v1.CostService/GetCostReport',
+            skerry_dot_metering_dot_v1_dot_metering__pb2.GetCostReportRequest.SerializeToString,
+            skerry_dot_metering_dot_v1_dot_metering__pb2.CostReport.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportCosts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/skerry.metering.v1.CostService/ExportCosts',
+            skerry_dot_metering_dot_v1_dot_metering__pb2.ExportCostsRequest.SerializeToString,
+            skerry_dot_metering_dot_v1_dot_metering__pb2.CsvChunk.FromString,
             options,
             channel_credentials,
             insecure,

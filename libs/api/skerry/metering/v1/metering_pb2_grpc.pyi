@@ -35,6 +35,12 @@ class CostServiceStub:
     def __new__(cls, channel: _aio.Channel) -> CostServiceAsyncStub: ...
     BatchGetRunCosts: _grpc.UnaryUnaryMultiCallable[_metering_pb2.BatchGetRunCostsRequest, _metering_pb2.BatchGetRunCostsResponse]
     """Returns what runs have cost so far."""
+    GetCostReport: _grpc.UnaryUnaryMultiCallable[_metering_pb2.GetCostReportRequest, _metering_pb2.CostReport]
+    """Adds up a period's costs, in all and in groups."""
+    ExportCosts: _grpc.UnaryStreamMultiCallable[_metering_pb2.ExportCostsRequest, _metering_pb2.CsvChunk]
+    """Sends a period's costs as CSV with the columns of FOCUS 1.2: a row a day for each attempt, and
+    for each instance's idle time.
+    """
 
 @_typing.type_check_only
 class CostServiceAsyncStub(CostServiceStub):
@@ -43,6 +49,12 @@ class CostServiceAsyncStub(CostServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     BatchGetRunCosts: _aio.UnaryUnaryMultiCallable[_metering_pb2.BatchGetRunCostsRequest, _metering_pb2.BatchGetRunCostsResponse]  # type: ignore[assignment]
     """Returns what runs have cost so far."""
+    GetCostReport: _aio.UnaryUnaryMultiCallable[_metering_pb2.GetCostReportRequest, _metering_pb2.CostReport]  # type: ignore[assignment]
+    """Adds up a period's costs, in all and in groups."""
+    ExportCosts: _aio.UnaryStreamMultiCallable[_metering_pb2.ExportCostsRequest, _metering_pb2.CsvChunk]  # type: ignore[assignment]
+    """Sends a period's costs as CSV with the columns of FOCUS 1.2: a row a day for each attempt, and
+    for each instance's idle time.
+    """
 
 class CostServiceServicer(metaclass=_abc_1.ABCMeta):
     """Reads the usage ledger. An empty `project` means `main`."""
@@ -54,5 +66,23 @@ class CostServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_metering_pb2.BatchGetRunCostsResponse, _abc.Awaitable[_metering_pb2.BatchGetRunCostsResponse]]:
         """Returns what runs have cost so far."""
+
+    @_abc_1.abstractmethod
+    def GetCostReport(
+        self,
+        request: _metering_pb2.GetCostReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_metering_pb2.CostReport, _abc.Awaitable[_metering_pb2.CostReport]]:
+        """Adds up a period's costs, in all and in groups."""
+
+    @_abc_1.abstractmethod
+    def ExportCosts(
+        self,
+        request: _metering_pb2.ExportCostsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_metering_pb2.CsvChunk], _abc.AsyncIterator[_metering_pb2.CsvChunk]]:
+        """Sends a period's costs as CSV with the columns of FOCUS 1.2: a row a day for each attempt, and
+        for each instance's idle time.
+        """
 
 def add_CostServiceServicer_to_server(servicer: CostServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -202,6 +202,10 @@ class _AttemptReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Attempt
     """It had no capacity within its `retry.duration`."""
     ATTEMPT_REASON_IDLE_GPU: _AttemptReason.ValueType  # 16
     """One of its GPUs stayed below its `utilization_policy`."""
+    ATTEMPT_REASON_MAX_COST: _AttemptReason.ValueType  # 17
+    """Its run had cost its `max_cost`."""
+    ATTEMPT_REASON_BUDGET: _AttemptReason.ValueType  # 18
+    """A budget with `action: stop` was spent."""
 
 class AttemptReason(_AttemptReason, metaclass=_AttemptReasonEnumTypeWrapper):
     """Why an attempt ended."""
@@ -240,6 +244,10 @@ ATTEMPT_REASON_NO_CAPACITY: AttemptReason.ValueType  # 15
 """It had no capacity within its `retry.duration`."""
 ATTEMPT_REASON_IDLE_GPU: AttemptReason.ValueType  # 16
 """One of its GPUs stayed below its `utilization_policy`."""
+ATTEMPT_REASON_MAX_COST: AttemptReason.ValueType  # 17
+"""Its run had cost its `max_cost`."""
+ATTEMPT_REASON_BUDGET: AttemptReason.ValueType  # 18
+"""A budget with `action: stop` was spent."""
 Global___AttemptReason: _TypeAlias = AttemptReason  # noqa: Y015
 
 class _RolloutState:
@@ -452,6 +460,7 @@ class Attempt(_message.Message):
     GPUS_FIELD_NUMBER: _builtins.int
     WORKING_DIR_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    COST_ESTIMATED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for all time."""
     number: _builtins.int
@@ -474,6 +483,8 @@ class Attempt(_message.Message):
     """Where its commands started, as the job sees it. Empty until they run."""
     revision: _builtins.int
     """The revision of the spec that it runs."""
+    cost_estimated: _builtins.bool
+    """Whether its end was inferred, as on a lost host, so that its cost is an estimate."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it began to wait for capacity."""
@@ -513,10 +524,11 @@ class Attempt(_message.Message):
         gpus: _abc.Iterable[_builtins.str] | None = ...,
         working_dir: _builtins.str = ...,
         revision: _builtins.int = ...,
+        cost_estimated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "create_time", b"create_time", "end_time", b"end_time", "exit_code", b"exit_code", "process_start_time", b"process_start_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "cost_usd", b"cost_usd", "create_time", b"create_time", "end_time", b"end_time", "exit_code", b"exit_code", "fleet", b"fleet", "gpus", b"gpus", "id", b"id", "instance", b"instance", "message", b"message", "number", b"number", "process_start_time", b"process_start_time", "reason", b"reason", "revision", b"revision", "start_time", b"start_time", "status", b"status", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "cost_estimated", b"cost_estimated", "cost_usd", b"cost_usd", "create_time", b"create_time", "end_time", b"end_time", "exit_code", b"exit_code", "fleet", b"fleet", "gpus", b"gpus", "id", b"id", "instance", b"instance", "message", b"message", "number", b"number", "process_start_time", b"process_start_time", "reason", b"reason", "revision", b"revision", "start_time", b"start_time", "status", b"status", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
