@@ -1,4 +1,3 @@
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from skerry_chassis.ids import new_id
@@ -12,7 +11,7 @@ def span(run_id=None, **fields):
     """An open span of an eighth of a host that costs $8 an hour."""
     price, labels = (8 * 10**9, 125_000_000), ("main", "admin", "local")
     opened = Span(new_id(), 1, NOON, None, False, *price, *labels, new_id(), run_id, "name")
-    return replace(opened, **fields)
+    return opened._replace(**fields)
 
 
 def host(**fields):

@@ -1,6 +1,5 @@
 import asyncio
 import random
-from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
 
@@ -72,8 +71,8 @@ async def test_totals_are_exact_however_spans_are_repeated_and_reordered(open_da
     deliveries, expected = [], dict.fromkeys(run_ids, Amount())
     for _ in range(40):
         opened = span(chance.choice(run_ids), rate_nanos=chance.randrange(10**11))
-        guessed = replace(opened, version=2, end_time=NOON + HOUR, end_estimated=True)
-        closed = replace(opened, version=3, end_time=NOON + chance.random() * HOUR)
+        guessed = opened._replace(version=2, end_time=NOON + HOUR, end_estimated=True)
+        closed = opened._replace(version=3, end_time=NOON + chance.random() * HOUR)
         deliveries += [opened, guessed, closed] * 2
         expected[opened.run_id] += closed.accrued(NOON)
     chance.shuffle(deliveries)

@@ -6,7 +6,6 @@ import io
 import json
 import random
 from collections import Counter
-from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -50,7 +49,7 @@ def instances(draw):
     labels = {"fleet": draw(st.sampled_from("ab")), "rate_nanos": draw(st.integers(0, 10**11))}
     billing = {"minimum_micros": 60 * 10**6, "step_micros": 10**6} if draw(st.booleans()) else {}
     own = host(start_time=start, **labels, **billing)
-    histories = [[own, replace(own, version=2, end_time=end)]]
+    histories = [[own, own._replace(version=2, end_time=end)]]
     for first, last in zip(inner, reversed(inner), strict=True):
         if first <= last:
             job = span(
@@ -62,9 +61,9 @@ def instances(draw):
                 tags=draw(st.sampled_from(["", '{"team": "x"}'])),
                 **labels,
             )
-            guessed = replace(job, version=2, end_time=draw(times), end_estimated=True)
-            guessed = replace(guessed, end_time=max(first, guessed.end_time))
-            histories.append([job, guessed, replace(job, version=3, end_time=last)])
+            guessed = job._replace(version=2, end_time=draw(times), end_estimated=True)
+            guessed = guessed._replace(end_time=max(first, guessed.end_time))
+            histories.append([job, guessed, job._replace(version=3, end_time=last)])
     return histories
 
 
@@ -101,7 +100,7 @@ async def database(open_database):
 @given(st.lists(instances(), min_size=1, max_size=3), st.lists(times, max_size=3), st.integers())
 async def test_totals_and_conservation_are_exact_however_spans_arrive(database, hosts, cuts, seed):
     project, chance = unique_name("project"), random.Random(seed)
-    histories = [[replace(one, project=project) for one in own] for some in hosts for own in some]
+    histories = [[one._replace(project=project) for one in own] for some in hosts for own in some]
     deliveries = [one for own in histories for one in own] * 2
     chance.shuffle(deliveries)
     await asyncio.gather(*(store.record(database, deliveries[n::5]) for n in range(5)))
@@ -138,7 +137,7 @@ async def test_a_report_splits_at_the_periods_edges_and_counts_what_is_open(data
     own = host(start_time=MONTH_END - 2 * HOUR, gpu_model="H100", backend="lab")
     labels = {"instance_id": own.instance_id, "gpu_model": "H100", "backend": "lab", "gpu_count": 1}
     job = span(new_id(), start_time=MONTH_END - HOUR, end_time=MONTH_END + 3 * HOUR, **labels)
-    await store.record(database, [own, replace(job, end_estimated=True)])
+    await store.record(database, [own, job._replace(end_estimated=True)])
 
     shown = await report(database, MONTH_END - HOUR / 2, MONTH_END + HOUR, by="COST_GROUPING_GPU")
 

@@ -35,7 +35,9 @@ class _Compiled:
         binds = compiled.binds.items()
         self.constants = {name: bind.effective_value for name, bind in binds if not bind.required}
         types = [column.type for column in getattr(statement, "selected_columns", ())]
-        self.enums = [(n, type_.enum) for n, type_ in enumerate(types) if isinstance(type_, Named)]
+        self.enums = [
+            (n, type_.members) for n, type_ in enumerate(types) if isinstance(type_, Named)
+        ]
 
 
 _compile = lru_cache(maxsize=1024)(_Compiled)
@@ -45,8 +47,8 @@ async def run(connection: Connection, statement: Statement, values: Values) -> R
     compiled = _compile(statement)
     given = {**compiled.constants, **(values or {})}
     records = await connection.fetch(compiled.sql, *(given[name] for name in compiled.parameters))
-    rows = [list(record) for record in records]
-    for index, enum in compiled.enums:
+    rows = list(map(list, records))
+    for index, members in compiled.enums:
         for row in rows:
-            row[index] = row[index] and enum(row[index])
+            row[index] = row[index] and members[row[index]]
     return rows

@@ -31,6 +31,7 @@ class Named(TypeDecorator[Any]):
     def __init__(self, enum: type[StrEnum]) -> None:
         super().__init__()
         self.enum = enum
+        self.members = {member.value: member for member in enum}
 
 
 def required(name: str, type_: Any, *arguments: Any) -> Column[Any]:

@@ -76,6 +76,7 @@ def instance_span(
         region=offer.region if offer else "",
         instance=instance.name,
         gpu_model=gpu_model(instance),
+        tags=instance.tags,
     )
 
 

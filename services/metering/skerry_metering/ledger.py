@@ -10,16 +10,13 @@ from skerry_chassis.charging import MICROSECOND, WHOLE_PPB, cost_nanos
 DAY = timedelta(days=1)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Amount:
     cost_nanos: int = 0
     micros: int = 0
 
     def __add__(self, other: "Amount") -> "Amount":
         return Amount(self.cost_nanos + other.cost_nanos, self.micros + other.micros)
-
-    def __sub__(self, other: "Amount") -> "Amount":
-        return Amount(self.cost_nanos - other.cost_nanos, self.micros - other.micros)
 
 
 class Slice(NamedTuple):
@@ -35,13 +32,13 @@ class Slice(NamedTuple):
         return (self.end_time - self.start_time) // MICROSECOND
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     id: str
     version: int
     start_time: datetime
     end_time: datetime | None
     end_estimated: bool
+    # A later version changes nothing from here on.
     rate_nanos: int
     share_ppb: int
     project: str

@@ -26,9 +26,12 @@ class Sums:
     idle_gpu_nanos: int = 0
 
     def add(self, other: "Sums", sign: int = 1) -> None:
-        for name, value in vars(other).items():
-            if value:
-                setattr(self, name, getattr(self, name) + sign * value)
+        self.cost_nanos += sign * other.cost_nanos
+        self.estimated_nanos += sign * other.estimated_nanos
+        self.gpu_micros += sign * other.gpu_micros
+        self.sampled_micros += sign * other.sampled_micros
+        self.busy_micros += sign * other.busy_micros
+        self.idle_gpu_nanos += sign * other.idle_gpu_nanos
 
 
 class ProjectDay(NamedTuple):

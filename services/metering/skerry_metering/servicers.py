@@ -107,7 +107,8 @@ async def _usage(
     for span in reading.spans:
         amount, accruing = span.accrued(now), span.end_time is None
         _add(usage.spans[span.id], amount, accruing)
-        usage.spans[span.id].estimated = span.end_estimated
+        if span.end_estimated:
+            usage.spans[span.id].estimated = True
         if accruing and span.run_id:
             _add(usage.runs[span.run_id], amount, accruing)
     return usage
@@ -116,7 +117,8 @@ async def _usage(
 def _add(usage: internal.Usage, amount: Amount, accruing: bool) -> None:
     usage.cost_nanos += amount.cost_nanos
     usage.duration_micros += amount.micros
-    usage.open |= accruing
+    if accruing:
+        usage.open = True
 
 
 def _span(span: internal.Span, backend: BackendSettings | None) -> Span:

@@ -1,8 +1,9 @@
 """The ledger's SQL."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import starmap
+from typing import Any
 
 from sqlalchemy import Table, bindparam, func, null, select, union_all
 from sqlalchemy.sql.dml import UpdateBase
@@ -18,6 +19,7 @@ from skerry_metering.tables import SUMS, project_days, run_days, run_totals, spa
 # A span that is not stored yet has no row to lock, so writers take turns.
 _TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtext("skerry:ledger")))
 _STORED = select(spans).where(among(spans.c.id, "ids"))
+_TIMES = Span._fields[: Span._fields.index("rate_nanos")]
 TOPIC = "ledger"
 
 
@@ -53,9 +55,9 @@ class Reading:
 async def record(database: Database, arriving: Sequence[Span]) -> None:
     async with database.transaction() as tx:
         stored = await take_turn(tx, [span.id for span in arriving])
-        newer = [_as_first_billed(span, stored) for span in newer_versions(stored, arriving)]
-        tx.insert(spans, [vars(span) for span in newer if span.id not in stored])
-        tx.update(spans, [vars(span) for span in newer if span.id in stored])
+        newer = [_as_first_stored(span, stored) for span in newer_versions(stored, arriving)]
+        tx.insert(spans, [span._asdict() for span in newer if span.id not in stored])
+        tx.update(spans, [_times_of(span) for span in newer if span.id in stored])
         (changes := Changes()).replace_spans(stored, newer)
         add_changes(tx, changes)
         tx.announce([TOPIC] if newer else [])
@@ -69,23 +71,21 @@ async def take_turn(tx: Transaction, span_ids: Sequence[str]) -> dict[str, Span]
 
 def add_changes(tx: Transaction, changes: Changes) -> None:
     totals = [
-        {"run_id": run_id, "project": project, **vars(amount)}
-        for (run_id, project), amount in changes.run_totals.items()
+        {"run_id": run_id, "project": project, "cost_nanos": sums.cost_nanos, "micros": sums.micros}
+        for (run_id, project), sums in changes.run_totals.items()
     ]
     tx.hold(*_ADD_TO_RUNS, totals)
     tx.hold(*_ADD_TO_PROJECT_DAYS, [k._asdict() | vars(v) for k, v in changes.project_days.items()])
     tx.hold(*_ADD_TO_RUN_DAYS, [k._asdict() | vars(v) for k, v in changes.run_days.items()])
 
 
-def _as_first_billed(span: Span, stored: dict[str, Span]) -> Span:
-    """Like its rate, the rules that a span began under stay."""
+def _as_first_stored(span: Span, stored: dict[str, Span]) -> Span:
     old = stored.get(span.id)
-    if old is None or (old.minimum_micros, old.step_micros) == (
-        span.minimum_micros,
-        span.step_micros,
-    ):
-        return span
-    return replace(span, minimum_micros=old.minimum_micros, step_micros=old.step_micros)
+    return span if old is None else Span._make(span[: len(_TIMES)] + old[len(_TIMES) :])
+
+
+def _times_of(span: Span) -> dict[str, Any]:
+    return dict(zip(_TIMES, span, strict=False))
 
 
 async def read(

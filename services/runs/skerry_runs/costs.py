@@ -40,7 +40,8 @@ class Costs:
         for delay in (0, *CATCH_UP_DELAYS):
             if not missing:
                 break
-            await asyncio.sleep(delay)
+            if delay:
+                await asyncio.sleep(delay)
             try:
                 known |= await self._read(missing)
             except grpc.aio.AioRpcError:

@@ -1,5 +1,6 @@
 """The public RunService."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +29,7 @@ from skerry_runs.serving import stop_for_user
 from skerry_runs.settings import Addresses
 from skerry_runs.specs import Specs
 from skerry_runs.updates import Updates
-from skerry_runs.views import show_attempt, show_event, show_job, show_revision, show_run
+from skerry_runs.views import add_cost, show_attempt, show_event, show_job, show_revision, show_run
 
 # More than any run has, so that a job's replica and node make one number.
 _NODES = 10_000
@@ -37,6 +38,9 @@ _NODES = 10_000
 class NamesRun(Protocol):
     project: str
     name: str
+
+
+RUNS_IN_A_TURN = 4
 
 
 @dataclass(eq=False)
@@ -68,9 +72,17 @@ class RunServicer(RunServiceServicer):
             self.database, request.project, request.active_only, page.after, page.fetch
         )
         shown, token = page.cut(found, lambda one: one.position)
-        costs = await self.costs.of(shown)
-        runs = [show_run(one, costs.get(one.run.id), self.addresses) for one in shown]
-        return api.ListRunsResponse(runs=runs, next_page_token=token)
+        # Metering works on the costs while we make the page.
+        asking = asyncio.create_task(self.costs.of(shown))
+        reply = api.ListRunsResponse(next_page_token=token)
+        for position, one in enumerate(shown):
+            if position % RUNS_IN_A_TURN == 0:
+                await asyncio.sleep(0)
+            show_run(one, None, self.addresses, make=reply.runs.add)
+        costs = await asking
+        for run in reply.runs:
+            add_cost(run, costs.get(run.id))
+        return reply
 
     async def WatchRun(
         self, request: api.WatchRunRequest, context: object

@@ -8,11 +8,11 @@ from skerry.fleets.v1.internal_pb2 import Grant
 from skerry.money import parse_usd
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis.charging import MICROS_PER_HOUR, MICROSECOND, WHOLE_PPB
+from skerry_chassis.times import EPOCH
 from skerry_runs.crew import Crew, cost_of
 from skerry_runs.model import Reason, Status, Task
 from skerry_runs.progress import AT_MAX_COST
 
-_EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 NEVER: Final = datetime(2200, 1, 1, tzinfo=UTC)
 
 
@@ -46,7 +46,7 @@ def _deadline(crew: Crew, limit: int) -> datetime:
     """It does not depend on the time now, so it moves only when an attempt comes or goes."""
     left = limit - sum(task.job.spent_nanos + cost_of(task.attempt) for task in crew)
     accruing = [
-        (grant.rate_nanos * grant.share_ppb, (task.attempt.start_time - _EPOCH) // MICROSECOND)
+        (grant.rate_nanos * grant.share_ppb, (task.attempt.start_time - EPOCH) // MICROSECOND)
         for task in crew
         if task.attempt.is_active and task.attempt.start_time
         for grant in [Grant.FromString(task.attempt.packed_grant)]
@@ -54,7 +54,7 @@ def _deadline(crew: Crew, limit: int) -> datetime:
     if not (burn := sum(rate for rate, _ in accruing)):
         return NEVER if left > 0 or _has_succeeded(crew) else crew.now
     micros = (left * WHOLE_PPB * MICROS_PER_HOUR + sum(rate * at for rate, at in accruing)) // burn
-    return _EPOCH + min(micros, (NEVER - _EPOCH) // MICROSECOND) * MICROSECOND
+    return EPOCH + min(micros, (NEVER - EPOCH) // MICROSECOND) * MICROSECOND
 
 
 def _has_succeeded(crew: Crew) -> bool:

@@ -253,8 +253,8 @@ class FleetSpec(_message.Message):
 
     @_builtins.property
     def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """With `nodes`: labels for cost reports and cloud resources, written as for a run. By default,
-        none.
+        """With `nodes`: labels for its machines, at the provider and in cost exports, written as for a
+        run. By default, none.
         """
 
     def __init__(
