@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -67,11 +68,10 @@ def test_an_old_driver_is_asked_for_less(stand_in):
 
 def test_the_others_are_found_when_one_is_off_the_bus(stand_in):
     lost = "Unable to determine the device handle for GPU0: Unknown Error"
-    install(
-        stand_in.folder,
-        "nvidia-smi",
-        f"echo '{lost}'; echo '{', '.join(card(1).values())}'; exit 15",
-    )
+    (real := stand_in.folder / "real").write_bytes((stand_in.folder / "nvidia-smi").read_bytes())
+    stand_in.cards[:] = [card(1)]
+    stand_in.save()
+    install(stand_in.folder, "nvidia-smi", f'echo "{lost}"; {sys.executable} {real} "$@"; exit 15')
 
     assert [gpu["id"] for gpu in GpuFinder().find()[0]] == [card(1)["uuid"]]
 

@@ -27,6 +27,8 @@ def test_a_job_reports_its_output_exit_code_and_times(agent):
         "labels": None,
         "working_dir": str(folder / "work"),
         "progress": "",
+        "health": None,
+        "at_gate": False,
     }
 
 

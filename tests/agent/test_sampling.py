@@ -1,5 +1,6 @@
 """Samples of jobs, and the end of those whose GPUs are idle."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import subprocess
 import pytest
 
 from skerry_agent.idleness import Idleness
+from skerry_agent.scraping import scrape
 from tests.agent.driver import container_of, until
 from tests.support.gpus import StandInGpus
 
@@ -61,6 +63,33 @@ def test_an_idle_gpu_ends_only_its_own_job(make_agent, tmp_path):
     state = agent.exited(idle)
     assert state["cause"] == "idle_gpu" and gpus.cards[0]["uuid"] in state["message"]
     assert samples(agent)[unknown]["gpus"][0]["utilization_percent"] is None
+
+
+def test_a_slow_scrape_between_samples_is_no_gap():
+    idleness, gpus = Idleness({**WATCH, "idle_ms": 8000}), [{"id": "a", "utilization_percent": 0}]
+    assert [bool(idleness.verdict(gpus, at, 1)) for at in (100, 104, 108)] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("path", "error"), [("/m", ""), ("/loop", "status 200"), ("/short", "cut short")]
+)
+async def test_a_scrape_follows_one_redirect_and_must_be_whole(path, error):
+    replies = {
+        b"/m": b"307 Moved\r\nLocation: http://localhost/m/\r\n\r\n",
+        b"/loop": b"307 Moved\r\nLocation: /loop\r\n\r\n",
+        b"/m/": b"200 OK\r\nContent-Length: 4\r\n\r\na 1\n",
+        b"/short": b"200 OK\r\nContent-Length: 9\r\n\r\na 1\n",
+    }
+
+    async def answer(reader, writer):
+        writer.write(b"HTTP/1.0 " + replies[(await reader.readuntil(b"\r\n\r\n")).split()[1]])
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        port = server.sockets[0].getsockname()[1]
+        packed, why = await scrape({**WATCH, "metrics_port": port, "metrics_path": path})
+
+    assert (bool(packed), error in why) == (not error, True)
 
 
 def test_a_container_is_sampled_and_its_metrics_port_is_published_on_loopback(make_agent, docker):

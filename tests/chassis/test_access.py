@@ -135,4 +135,5 @@ def test_every_call_declares_its_callers_and_only_internal_files_have_internal_o
         for method in service.methods:
             rule = access_rule(f"/{service.full_name}/{method.name}")
             assert rule.WhichOneof("caller"), method.full_name
-            assert rule.service == service.file.name.endswith("internal.proto"), method.full_name
+            is_internal = service.file.name.endswith(("internal.proto", "routes.proto"))
+            assert rule.service == is_internal, method.full_name

@@ -26,7 +26,7 @@ async def test_one_trace_spans_a_call_between_services(open_database):
     trace.set_tracer_provider(provider)
     database = await open_database("metering")
     server = grpc.aio.server(interceptors=[server_tracing(), Guard(Access(database, TOKEN))])
-    add_LedgerServiceServicer_to_server(LedgerServicer(database), server)
+    add_LedgerServiceServicer_to_server(LedgerServicer(database, database, None, ()), server)
     peer = Peer(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}", TOKEN)
     await server.start()
     try:

@@ -80,9 +80,10 @@ def test_the_command_prints_a_valid_schema_with_the_protos_comments(offline):
     schema = json.loads(offline.run("schema").out)
 
     Draft7Validator.check_schema(schema)
-    task, *_, fleet = (branch["then"]["properties"] for branch in schema["allOf"])
+    task, *_, fleet, budget = (branch["then"]["properties"] for branch in schema["allOf"])
     assert "SIGTERM" in task["stop_duration"]["description"]
     assert "SSH port" in json.dumps(fleet["ssh_config"])
+    assert "USD" in budget["limit"]["description"]
 
 
 @pytest.mark.parametrize("text", ACCEPTED)

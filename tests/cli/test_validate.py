@@ -59,13 +59,19 @@ def test_json_is_one_spec_for_each_document(offline):
 
 
 def test_what_apply_would_refuse_is_a_warning(offline):
-    files = write(offline, service=SERVICE, task=TASK + "files: [absent.txt]\n")
+    files = write(
+        offline,
+        service=SERVICE + "schedule: {cron: '@daily'}\n",
+        task=TASK + "files: [absent.txt]\n",
+    )
 
     result = offline.run("validate", *files)
 
     assert result.code == 0
     service, task = result.err.splitlines()
-    assert service.startswith("Warning: service.yml:1: type: `apply` would refuse")
+    assert (
+        service.startswith("Warning: service.yml:") and "schedule: `apply` would refuse" in service
+    )
     assert task.startswith("Warning: task.yml:3: files") and "absent.txt" in task
 
 

@@ -9,7 +9,7 @@ import pytest
 from skerry.runs.v1 import runs_pb2 as api
 from tests.support.jobs import at_full_price, gate, is_alive
 from tests.support.provider import ExampleProvider, RentedFleet
-from tests.support.serving import App
+from tests.support.serving import App, ready
 from tests.support.system import PRICED, System, last_attempt, task, unique_name
 from tests.support.waiting import until
 
@@ -140,6 +140,32 @@ def test_a_stopping_budget_ends_its_users_work_when_it_is_spent(system, without_
     assert Decimal(run.cost_usd) >= 6
 
 
+def test_max_cost_does_not_count_the_time_that_the_host_was_not_told(system):
+    with system.frozen("agent-gateway"):
+        run = system.client.apply_run(hog(system, "true", max_cost_usd="3"))
+        until(
+            lambda: system.sql(
+                "SELECT 1 FROM runs.attempts WHERE deadline < now() AND end_time IS NULL"
+            )
+        )
+
+    assert system.finish(run).status == api.RUN_STATUS_DONE
+
+
+@pytest.mark.parametrize("surge", [0, 1])
+def test_a_blocking_budget_pauses_a_rollout_and_the_old_replicas_serve(system, surge):
+    rollout = {"max_surge": surge, "max_unavailable": "100%"}
+    with App(system, replicas=2, rollout=rollout) as app:
+        app.roll()
+        with budget(system, 0) as name:
+            app.apply({"VERSION": "v2"})
+            run = app.until(lambda run: name in run.message)
+            assert [job.revision for job in ready(run)] == [1, 1]
+            until(lambda: not system.sql("SELECT 1 FROM runs.services WHERE awaited_since < now()"))
+            assert app.get().json()["version"] == "v1"
+        assert app.settled(2).revision == 2
+
+
 def test_a_stopped_service_comes_back_when_its_budget_goes(system):
     with App(system) as app:
         app.roll()
@@ -166,6 +192,7 @@ def test_a_stopping_budget_gives_machines_back_and_rents_none(system, provider):
         ("name: ab", b"`limit: 500`"),
         ("name: ab\nlimit: -5", b"limit"),
         ("name: ab\nlimit: 5\nperiod: year", b"month"),
+        ("name: ab\nlimit: 5\nuser: amdin", b"skerry project members"),
         ("name: ab\nlimit: 5\nuser: a b", b"not a valid name"),
     ],
 )

@@ -1,5 +1,6 @@
 """Retries, schedules, metrics and retention, as a user meets them."""
 
+import socket
 import sys
 from decimal import Decimal
 
@@ -81,6 +82,18 @@ def test_a_schedule_shows_its_starts_and_fires_once_for_all_that_it_missed(syste
     assert (len(run.jobs[0].attempts), system.log(run)) == (1, b"fired\n")
     assert run.next_start_time == waiting.next_start_time
     assert system.finish(system.client.stop_run(name)).status == api.RUN_STATUS_STOPPED
+
+
+def test_two_processes_with_one_metrics_port_do_not_share_a_host(system):
+    with socket.create_server(("127.0.0.1", 0)) as ours:
+        metrics = {"port": ours.getsockname()[1]}
+        first = system.start(task("sleep 1000", metrics=metrics))
+        second = system.client.apply_run(task("true", metrics=metrics))
+
+        until(lambda: "`metrics` ports" in system.client.get_run(second.id).message)
+        system.client.stop_run(first.id)
+
+        assert system.finish(second).status == api.RUN_STATUS_DONE
 
 
 def serving(system, tmp_path, port, content):

@@ -26,7 +26,7 @@ def test_the_ssh_port_is_two_above_the_apis_and_must_be_free(server):
     with socket.create_server(("127.0.0.1", 0)) as holder:
         port = holder.getsockname()[1]
         assert f"Port {port} is already in use" in server.fail("up", "--port", str(port - 2))
-    assert "Port 65537 does not exist" in server.fail("up", "--port", "65535")
+    assert "Port 65536 does not exist" in server.fail("up", "--port", "65534")
 
 
 def test_a_bad_config_names_its_line(server):

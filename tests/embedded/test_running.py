@@ -48,14 +48,14 @@ def test_the_services_get_the_config_and_none_of_the_callers_settings(running):
     assert "SKERRY_PROJECT" not in psutil.Process(running.parts()["runs"]["pid"]).environ()
 
 
-def test_only_the_api_and_ssh_ports_are_open_and_the_secrets_are_private(running):
+def test_only_the_three_ports_are_open_and_the_secrets_are_private(running):
     listening = {
         f"{connection.laddr.ip}:{connection.laddr.port}"
         for process in running.processes()
         for connection in process.net_connections()
         if connection.status == psutil.CONN_LISTEN
     }
-    assert listening == {running.status()["api"], running.status()["ssh"]}
+    assert listening == {running.status()[name] for name in ("api", "services", "ssh")}
     for name in ("client.json", "keys/encryption-key", "keys/service-token", "run", "logs"):
         assert (running.home / name).stat().st_mode & 0o077 == 0
 

@@ -97,7 +97,7 @@ def test_nodes_meet_and_meet_again_after_a_host_is_killed_and_replaced(system, c
 @pytest.mark.faults
 @pytest.mark.timeout(1800)
 def test_torchrun_all_reduces_and_again_after_a_host_is_killed_and_replaced(system, cluster):
-    env = {"PATH": f"{torch_programs()}:{SYSTEM_PATH}", "GLOO_SOCKET_IFNAME": "lan"}
+    env = {"PATH": f"{torch_programs()}:{SYSTEM_PATH}"}
     cluster.keys["env"] = env
     cluster.apply()
     apply = ("apply", "-y", "-f", REPOSITORY / "examples/all-reduce/task.yml")

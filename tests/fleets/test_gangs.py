@@ -8,6 +8,7 @@ from skerry.fleets.v1 import plan_pb2
 from skerry.gateway.v1.internal_pb2 import HostFacts
 from skerry_chassis.ids import new_id
 from skerry_fleets import fairness
+from skerry_fleets.backends.protocol import NoCapacity
 from skerry_fleets.model import Instance, InstancePhase
 from skerry_fleets.quotes import offer_key
 from tests.fleets.hosts import NOON, request
@@ -100,6 +101,37 @@ async def test_hosts_in_two_zones_are_no_cluster(world):
 
     await world.wait(400)
     assert (await told(world, gang), len(set(await regions(world)))) == ({"granted"}, 1)
+
+
+async def test_a_cluster_fills_itself_in_one_zone_even_after_a_stock_out(world, monkeypatch):
+    create = world.provider.create
+
+    async def sell_one(order):
+        if order.offer.region == "us-east-1" and world.provider.made:
+            raise NoCapacity("Sold out.")
+        return await create(order)
+
+    with monkeypatch.context() as stock_out:
+        stock_out.setattr(world.provider, "create", sell_one)
+        await world.apply(nodes=2, placement="cluster", resources={"gpu": "T4:1"})
+        await world.wait(60)
+        assert await regions(world) == ["us-east-1"]
+    await world.wait(240)
+    gang = await submit(world)
+    await world.settle()
+
+    assert (await told(world, gang), await regions(world)) == ({"granted"}, ["us-east-1"] * 2)
+
+
+@pytest.mark.parametrize(("nodes", "made"), [("1..2", 3), (2, 4)])
+async def test_a_clusters_own_machines_make_way_for_a_gang_once(world, nodes, made):
+    await world.apply(nodes=nodes, placement="cluster")
+    await world.settle()
+
+    gang = await submit(world)
+    await world.wait(900, steps=12)
+
+    assert (await told(world, gang), len(world.provider.made)) == ({"granted"}, made)
 
 
 async def test_single_jobs_do_not_starve_a_gang(world):

@@ -35,6 +35,7 @@ BAD = {
     b"# TYPE a histogram\na_bucket 1": "proper part of a histogram",
     b'# TYPE a summary\na{quantile="most"} 1': "proper part of a summary",
     b"a 1\n# TYPE a gauge": "in use",
+    b"\n" * 50_000: "40,000 lines",
     b"a 1\n" * 300_000: "over 1 MiB",
     b"".join(b'a{n="%d"} 1\n' % n for n in range(10_001)): "10,000 series",
     b"a{" + b'b="c" ' * 100_000: "is not in",
@@ -90,6 +91,25 @@ def test_bad_metrics_cost_only_their_own_job(text, words):
     assert words in bad.scrape_error and series_of(page, "good") == ALONE
     assert series_of(page, "bad")["skerry_job_scrape_up", *JOB] == 0
     assert promtool_complaint(page) == b""
+
+
+def test_a_diverged_loss_is_served_as_python_prints_it():
+    page = exposition.page([reading("odd", b"a nan\nb inf\nc -Infinity\n")])
+
+    values = [line.split()[-1] for line in page.split(b"\n") if line[:2] in (b"a{", b"b{", b"c{")]
+    assert (values, promtool_complaint(page)) == ([b"NaN", b"+Inf", b"-Inf"], b"")
+
+
+def test_when_there_is_too_much_to_read_the_largest_scrapes_are_left_out():
+    readings = [Reading(packed_scrape=zlib.compress(GOOD + b"\n" * n)) for n in (9, 0, 5)]
+
+    exposition.judge_all(readings, iter([0, 0, 1, 2]).__next__)
+
+    assert [(bool(one.packed_scrape), "the most" in one.scrape_error) for one in readings] == [
+        (False, True),
+        (True, False),
+        (True, False),
+    ]
 
 
 def test_jobs_that_disagree_on_a_name_both_keep_their_values():

@@ -114,7 +114,8 @@ async def test_totals_and_conservation_are_exact_however_spans_arrive(database, 
         part = await report(database, start, end, project, by := chance.choice(GROUPINGS))
         rows = await export(database, start, end, project)
         is_of_runs = by.endswith(("RUN", "USER", "TAG"))
-        assert nanos(part.runs_usd) + nanos(part.idle_usd) == nanos(part.total_usd)
+        idle = [nanos(row["BilledCost"]) for row in rows if row["ResourceType"] != "Run"]
+        assert sum(idle) == nanos(part.idle_usd)
         assert sum(nanos(day.cost_usd) for day in part.days) == nanos(part.total_usd)
         assert sum(nanos(row["BilledCost"]) for row in rows) == nanos(part.total_usd)
         grouped = sum(nanos(group.cost_usd) for group in part.groups)
@@ -183,6 +184,8 @@ async def test_samples_give_gpu_use_and_the_cost_of_idle_gpus_once(database):
     shown = await report(database, NOON - DAY, NOON + DAY)
     assert (shown.gpu_hours, shown.gpu_use_percent, shown.idle_gpus_usd) == (4, 40, "0.50")
     assert shown.groups[0].gpu_use_percent == 40
+    later = await report(database, NOON + 3 * HOUR, NOON + 4 * HOUR)
+    assert (later.groups, later.days, later.HasField("gpu_use_percent")) == ([], [], False)
 
 
 @pytest.mark.parametrize("cell", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", '=a,"b"\nc'])

@@ -55,6 +55,16 @@ def test_a_users_budget_covers_their_runs_and_no_idle_time():
     assert held == [True, False, False]
 
 
+def test_a_billing_minimum_or_step_is_spent_as_soon_as_it_begins():
+    hourly = host(minimum_micros=2 * 3600 * 10**6, step_micros=3600 * 10**6)
+
+    budget, next_change = standing("main", daily("32"), [], [hourly], NOON + HOUR / 2)
+
+    assert (budget.spent_usd, budget.hourly_usd, budget.percent_reached) == ("16.00", "0.00", 50)
+    assert budget.exhaust_time.ToDatetime(UTC) == NOON + 3 * HOUR + MICROSECOND
+    assert next_change == NOON + 2 * HOUR
+
+
 def test_a_warning_holds_nothing_back():
     budget, _ = standing("main", daily("0", action=api.BUDGET_ACTION_WARN), [], [], NOON)
     assert (budget.percent_reached, Budgets([budget]).obstacle("main", "", NOON)) == (100, "")

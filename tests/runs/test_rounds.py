@@ -159,6 +159,56 @@ def test_only_a_no_capacity_duration_limits_the_wait(events, gives_up):
     assert world.run.message.endswith("`retry.duration`. Full.")
 
 
+def test_time_in_the_queue_is_not_time_spent_failing():
+    world = World(retry={"on_events": ["interruption"]})
+    for _ in range(3):
+        world.steer(4000)
+        world.begin()
+        world.end(0, "lost")
+        assert world.run.status is Status.WAITING
+        world.sleep()
+    assert len(World(retry={"max_attempts": 4, "backoff": "2h"}).try_until_it_ends()) == 3
+
+
+def test_waiting_for_money_is_not_a_lack_of_capacity():
+    world = World(retry={"duration": "10m"})
+    world.update(0, waiting="No money.", awaits_money=True)
+    world.steer(86400)
+    assert (world.run.status, world.crew.due_time) == (Status.QUEUED, None)
+
+    world.update(0, waiting="Full.")
+    world.steer()
+
+    assert world.sleep() == 600
+
+
+def test_a_budget_kills_what_has_not_stopped_in_five_minutes():
+    world = World(stop_duration="off")
+    world.begin()
+    (task,) = world.crew
+    task = progress.stop(task, NOON, user="me", abort=False)
+
+    for seconds, is_killed in [(0, False), (299, False), (300, True)]:
+        task = progress.stop_for_budget(task, NOON + timedelta(seconds=seconds), why="Spent.")
+        assert (task.attempt.status, task.attempt.abort) == (Status.STOPPING, is_killed)
+
+
+def test_the_history_says_each_thing_once():
+    world = World(retry={"max_attempts": 2})
+    world.try_until_it_ends()
+
+    said = [event.message for event in world.crew.events]
+    assert all(said) and "Attempt 2 begins." in said
+    assert sum("Placed on" in message for message in said) == 2
+
+
+def test_a_range_of_weekdays_may_end_on_sunday():
+    days = [one.split()[0] for one in starts("0 9 * * Sat-Sun", "2026-01-01T00:00Z", 3)]
+    assert days == ["Saturday", "Sunday", "Saturday"]
+    with pytest.raises(skerry_spec.SpecError, match="never comes"):
+        World(schedule={"cron": "0 0 */31 * mon#2"})
+
+
 def starts(cron, after, count, zone="Europe/Oslo"):
     schedule = Schedule(cron=cron if isinstance(cron, list) else [cron], timezone=zone)
     return schedules.upcoming(schedule, datetime.fromisoformat(after), count)
@@ -235,6 +285,7 @@ def test_no_node_begins_until_all_can_and_then_in_order(order, waves):
         ("all-done", (1, 2, 3), Status.FAILED, "Node 0: Exited with code 1"),
         ("all-done", (1, 1, "lost"), Status.FAILED, "Node 2: Lost."),
         ("all-done", (0, "MAX_DURATION", 1), Status.STOPPED, "max_duration"),
+        ("all-done", (1, "lost", "IDLE_GPU"), Status.STOPPED, "idle GPU"),
         ("master-done", (0, 1, 1), Status.DONE, "code 0"),
         ("master-done", (5, 0, 0), Status.FAILED, "Node 0: Exited with code 5"),
     ],

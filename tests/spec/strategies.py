@@ -3,6 +3,7 @@
 from hypothesis import strategies as st
 
 from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry.metering.v1.budgets_pb2 import BudgetSpec
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_spec.keys import fields_by_key
 from skerry_spec.kinds import CLOUD_FLEET_KEYS, KEYS_BY_RUN_TYPE, SSH_FLEET_KEYS
@@ -220,3 +221,14 @@ def runs(draw, kind):
 def fleets(draw):
     keys = fields_by_key(FleetSpec.DESCRIPTOR).keys() - draw(one(SSH_FLEET_KEYS, CLOUD_FLEET_KEYS))
     return FleetSpec(type=1, **_values(draw, FleetSpec, FLEET, keys, {"nodes", "ssh_config"}))
+
+
+budgets = st.builds(
+    BudgetSpec,
+    type=one(1),
+    name=one("monthly", "no"),
+    limit_usd=one("0", "500", "2.50", "0.000000001"),
+    period=st.integers(0, 3),
+    action=st.integers(0, 3),
+    user=one("", "ann", "off"),
+)

@@ -44,7 +44,6 @@ def test_what_is_built_and_values_that_ask_for_nothing_pass(text):
     [
         (SERVICE + "schedule: {cron: '@daily'}", ["schedule"]),
         (CLOUD_FLEET + "retry: true", ["retry"]),
-        (TASK + "image: a\nmax_cost: 1\nretry: true", ["max_cost"]),
     ],
 )
 def test_the_rest_is_refused_by_name(text, fields):

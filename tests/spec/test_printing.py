@@ -17,7 +17,8 @@ from tests.spec.samples import FULL_SPEC, seeded, spec_of
 @seeded(100)
 @given(data=st.data())
 def test_printing_and_reading_gives_the_same_spec(kind, data):
-    spec = data.draw(strategies.fleets() if kind == "fleet" else strategies.runs(kind))
+    others = {"fleet": strategies.fleets(), "budget": strategies.budgets}
+    spec = data.draw(others[kind] if kind in others else strategies.runs(kind))
     validate(spec)
     assert spec_of(to_yaml(spec)) == spec
 

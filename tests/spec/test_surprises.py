@@ -93,7 +93,7 @@ def test_what_is_plainly_meant_draws_none(text):
 def test_the_variables_that_draw_a_warning_are_those_that_a_job_gets():
     numbered = SimpleNamespace(name="a", id="b", node=0, replica=0, number=1)
     task = SimpleNamespace(run=numbered, job=numbered, attempt=numbered)
-    assert _own_variables(task, Grant()).keys() == OWN_VARIABLES
+    assert _own_variables(task, Grant(), ()).keys() == OWN_VARIABLES
     assert (devices.visibility([]) | devices.nvidia_visibility([])).keys() <= GPU_VARIABLES
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from skerry_agent import scraping
 from skerry_agent.protocol import GpuSample, Watch
 
-# A longer gap between samples may have held work.
+# A longer gap between samples may have held work. A slow scrape delays the next sample.
 _INTERVALS_IN_A_GAP = 2.5
 
 
@@ -16,7 +17,8 @@ class Idleness:
 
     def verdict(self, gpus: list[GpuSample], now: float, interval: float) -> str:
         """Why the job is to end, if it is. What was not sampled is never idle."""
-        before = self._since if now - self._last_time <= interval * _INTERVALS_IN_A_GAP else {}
+        longest = max(interval * _INTERVALS_IN_A_GAP, interval + scraping.SECONDS + 1)
+        before = self._since if now - self._last_time <= longest else {}
         self._last_time = now
         self._since = {
             gpu["id"]: before.get(gpu["id"], now)

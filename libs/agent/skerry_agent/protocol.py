@@ -213,8 +213,8 @@ class _OptionalInStart(TypedDict, total=False):
     serving: Serving | None
     watch: Watch | None
     gated: bool
-    # When it is ended for its run's cost.
-    deadline_us: int | None
+    # How long until it is ended for its run's cost.
+    paid_for_us: int | None
 
 
 class Start(_OptionalInStart):

@@ -140,7 +140,7 @@ _WATCH = _object(
 _OPTIONAL_IN_START = {
     "watch": _or_null(_WATCH),
     "gated": _FLAG,
-    "deadline_us": _or_null(_COUNT),
+    "paid_for_us": _or_null(_COUNT),
     "serving": _or_null(_object({"port": _PORT, "checks": _list(_CHECK, 16)})),
     "inputs": _list(_INPUT, protocol.MAX_INPUTS),
     "unpack_limit_bytes": _COUNT,

@@ -91,6 +91,8 @@ class Runner:
         self._log = output.Writer(journal.directory, start["log_limit_bytes"])
         self._watched_size: float = 0
         self._started_us: int | None = None
+        paid_for = start.get("paid_for_us")
+        self._deadline_us = math.inf if paid_for is None else clock.now_us(anchor) + paid_for
         self._progress = ""
         self._stager: Stager | None = None
         self._replica: Replica | None = None
@@ -238,8 +240,7 @@ class Runner:
                 self._line.tell(link.GREW, self._log.stored_end)
 
     def _seconds_paid_for(self) -> float:
-        deadline = self._start.get("deadline_us")
-        return math.inf if deadline is None else (deadline - clock.now_us(self._anchor)) / 1e6
+        return (self._deadline_us - clock.now_us(self._anchor)) / 1e6
 
     def _wait(self, job: Job, deadline: float) -> list[Any]:
         ours = (self._signals, self._line.listener, self._line.connection, self._sessions.listener)
@@ -286,7 +287,7 @@ class Runner:
             elif name == link.RELEASE and isinstance(job, Gate):
                 job.open()
             elif name == link.DEADLINE:
-                self._start["deadline_us"] = arguments[0]
+                self._deadline_us = arguments[0]
             elif name == link.IDLE and job.cause is None:
                 job.message = arguments[0]
                 job.wind_up("idle_gpu")

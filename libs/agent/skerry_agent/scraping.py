@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import contextlib
+import re
 import socket
 import zlib
 
@@ -30,7 +31,7 @@ async def scrape(watch: Watch) -> tuple[str, str]:
     return base64.b64encode(zlib.compress(body, 1)).decode(), ""
 
 
-async def _get(port: int, path: str) -> bytes:
+async def _get(port: int, path: str, may_follow: bool = True) -> bytes:
     loop, reply = asyncio.get_running_loop(), bytearray()
     with socket.socket() as connection:
         connection.setblocking(False)
@@ -44,6 +45,13 @@ async def _get(port: int, path: str) -> bytes:
                 if len(reply) > MAX_SCRAPE_BYTES:
                     raise _Failed(f"Its metrics are over {MAX_SCRAPE_BYTES >> 20} MiB.")
     head, _, body = bytes(reply).partition(b"\r\n\r\n")
+    # Frameworks send `/metrics` on to `/metrics/`. Only a path on the same port is followed.
+    moved = re.search(rb"(?im)^location: *(?:http://localhost)?(/[!-~]*)", head)
+    if may_follow and moved and head[9:11] == b"30":
+        return await _get(port, moved[1].decode(), may_follow=False)
     if not head.startswith(b"HTTP/1.") or head[9:12] != b"200":
         raise _Failed(f"Its metrics port did not answer {path} with status 200.")
+    length = re.search(rb"(?im)^content-length: *([0-9]{1,18})", head)
+    if length and len(body) < int(length[1]):
+        raise _Failed("Its metrics were cut short.")
     return body

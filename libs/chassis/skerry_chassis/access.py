@@ -112,6 +112,9 @@ class Access:
             raise denied("This call is not open to users.")
         current_user.set(user)
 
+    def may_run_in(self, user_name: str, project: str) -> bool:
+        return user_name in self._users and project in self._users[user_name].roles
+
     def _use(self, policy: Policy) -> None:
         self._policy = policy
         self._users = {user.name: user for user in policy.users}

@@ -47,6 +47,15 @@ class BackendSettings:
     billing_step_seconds: int = 0
 
     @property
+    def least_billed_seconds(self) -> int:
+        least, step = max(1, self.billing_minimum_seconds), self.billing_step_seconds or 1
+        return (
+            least + -least % step
+            if self.billing_minimum_seconds or self.billing_step_seconds
+            else 0
+        )
+
+    @property
     def launches(self) -> bool:
         return self.type != "catalog"
 

@@ -1,5 +1,6 @@
 """Cron lines and the names of time zones."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Final
@@ -17,7 +18,12 @@ CRON_NAMES: Final = {
 
 def cron_fields(line: str) -> list[str]:
     """A line's fields, with a name such as `@daily` spelled out."""
-    return CRON_NAMES.get(line.strip().lower(), line).split()
+    fields = CRON_NAMES.get(line.strip().lower(), line).split()
+    # At the end of a range, Sunday is 7.
+    fields[4:5] = [
+        re.sub(r"(?i)\b(mon|tue|wed|thu|fri|sat)-sun\b", r"\1-7", one) for one in fields[4:5]
+    ]
+    return fields
 
 
 def zone_named(name: str) -> str | None:

@@ -56,7 +56,7 @@ def start(command: Command, host_env: Mapping[str, str]) -> Json:
         "nvcc": order.nvcc,
         "gpus": list(order.gpus),
         "gated": order.gated,
-        "deadline_us": order.deadline.ToMicroseconds() if order.HasField("deadline") else None,
+        "paid_for_us": order.paid_for.ToMicroseconds() if order.HasField("paid_for") else None,
         "watch": _fields(order.watch) if order.HasField("watch") else None,
         "serving": _serving(order.serving) if order.HasField("serving") else None,
         "container": _container(order.container) if order.HasField("container") else None,

@@ -24,6 +24,7 @@ from skerry_fleets.machine_workers import machine_workers
 from skerry_fleets.market import Market
 from skerry_fleets.outboxes import send_spans, send_updates
 from skerry_fleets.planner import Planner
+from skerry_fleets.purse import Purse
 from skerry_fleets.readings import relay_readings
 from skerry_fleets.reaper import reap
 from skerry_fleets.reconciler import Reconciler
@@ -50,8 +51,12 @@ async def assemble(service: Service) -> None:
     updates: Feed[AllocationUpdates] = Feed()
 
     market = Market(offers)
-    planner = Planner(database, market, budgets.current)
-    scheduler = Scheduler(database, market, budgets.current)
+    minimums = {one.name: one.least_billed_seconds for one in configured_backends()}
+
+    def purse() -> Purse:
+        return Purse(budgets.current(), minimums)
+
+    planner, scheduler = Planner(database, market, purse), Scheduler(database, market, purse)
     vault = Vault(database, service.sealer)
     registry = Registry(database, vault)
     await registry.configure_local(setting("SKERRY_LOCAL_FLEET", _local_rate, "off"))

@@ -25,6 +25,7 @@ class Wait:
     shuns_local: bool
     # The machine on its way that will have room for it.
     awaited: Host | None = None
+    is_for_money: bool = False
 
 
 @dataclass(frozen=True)

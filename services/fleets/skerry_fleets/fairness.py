@@ -7,7 +7,7 @@ from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry_chassis.times import from_timestamp
 from skerry_fleets.capacity import Slot, Tier
 from skerry_fleets.demands import Demand
-from skerry_fleets.gangs import roomiest_site
+from skerry_fleets.gangs import misplaced, roomiest_site
 from skerry_fleets.prospects import Prospect
 from skerry_fleets.quotes import first_available
 from skerry_spec.fitting import Share
@@ -43,8 +43,10 @@ def room_to_keep(
     return sorted(shares, key=lambda pair: _distance(*pair))[: count + demand.node_count - 1]
 
 
-def host_to_replace(prospects: Sequence[Prospect]) -> Slot | None:
+def host_to_replace(demand: Demand, prospects: Sequence[Prospect]) -> Slot | None:
     """Where a fleet could rent what is needed but is full of other machines: the one to give up."""
+    if demand.node_count > 1:
+        return _least_missed(misplaced(prospects, demand.node_count))
     if any(prospect.able for prospect in prospects):
         return None
     spare = [
@@ -56,6 +58,10 @@ def host_to_replace(prospects: Sequence[Prospect]) -> Slot | None:
         for slot in one.hosts
         if slot.tier is Tier.READY
     ]
+    return _least_missed(spare)
+
+
+def _least_missed(spare: Sequence[Slot]) -> Slot | None:
     return min(spare, key=lambda slot: (not slot.is_empty, slot.host.job_count), default=None)
 
 

@@ -7,11 +7,13 @@ from datetime import datetime
 from skerry.fleets.v1 import plan_pb2
 from skerry.fleets.v1.plan_pb2 import Plan, Rejection
 from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry.money import format_usd
 from skerry_fleets import membership, reasons, templates
+from skerry_fleets.gangs import own_constraints
 from skerry_fleets.listings import MOST_OFFERS, describe, new_offers
 from skerry_fleets.model import Fleet, Host
 from skerry_fleets.placement import Pass, Snapshot
-from skerry_fleets.quotes import OWN_MACHINES, Question, Quotes
+from skerry_fleets.quotes import Question, Quotes
 from skerry_fleets.scale_down import staying
 
 
@@ -38,12 +40,15 @@ def as_applied(
 
 def question(applied: Snapshot) -> Question:
     (fleet,) = applied.fleets
-    return Question(OWN_MACHINES, [fleet], frozenset([fleet.id]), limit=MOST_OFFERS)
+    return Question(
+        own_constraints(fleet, applied.hosts), [fleet], frozenset([fleet.id]), limit=MOST_OFFERS
+    )
 
 
 def plan_rented(applied: Snapshot, before: Sequence[Host], quotes: Quotes) -> Plan:
     (fleet,) = applied.fleets
-    quote, launches = quotes.of(OWN_MACHINES, fleet), Pass(applied, quotes).launches
+    quote, walk = quotes.of(question(applied).run, fleet), Pass(applied, quotes)
+    launches = walk.launches
     plan = Plan(
         fleet=fleet.name,
         offers=new_offers(quote, may_grow=True),
@@ -52,6 +57,8 @@ def plan_rented(applied: Snapshot, before: Sequence[Host], quotes: Quotes) -> Pl
         launch_count=len(launches),
         release_count=len(staying(before)) - len(staying(applied.hosts)),
     )
+    held = [slot.host for slot in walk.capacity.of_fleet(fleet.id)]
+    plan.hourly_usd = format_usd(sum(host.instance.rate_nanos for host in staying(held)))
     if quote and quote.miss.reason:
         miss = quote.miss
         plan.rejections.append(

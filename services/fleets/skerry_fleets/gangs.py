@@ -1,18 +1,19 @@
 """Finding hosts for all of a task's nodes: one each, in one fleet, backend and zone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.money import parse_usd
-from skerry.offers.v1.offers_pb2 import Offer
+from skerry.offers.v1.offers_pb2 import Constraints, Offer
 from skerry_fleets.capacity import Slot, Tier
 from skerry_fleets.demands import Demand
-from skerry_fleets.model import Fleet
-from skerry_fleets.prospects import Prospect
-from skerry_fleets.quotes import offer_key
+from skerry_fleets.model import Fleet, Host
+from skerry_fleets.prospects import Prospect, headroom
+from skerry_fleets.quotes import OWN_MACHINES, first_available, offer_key
+from skerry_fleets.scale_down import staying
 from skerry_spec.fitting import Share
 
 
@@ -44,8 +45,7 @@ class Lineup:
 def sites_of(prospect: Prospect) -> dict[Site, list[Slot]]:
     sites: dict[Site, list[Slot]] = defaultdict(list)
     for slot in prospect.able:
-        offer = slot.host.instance.offer
-        sites[Site(offer.backend, offer.region, offer.zone) if offer else Site()].append(slot)
+        sites[_site_of(slot.host)].append(slot)
     return sites
 
 
@@ -61,10 +61,45 @@ def seatings(demand: Demand, prospect: Prospect) -> Iterator[tuple[Site, Lineup]
 def confined_to(site: Site, request: AllocationRequest) -> AllocationRequest:
     confined = AllocationRequest()
     confined.CopyFrom(request)
-    confined.backends[:], confined.regions[:] = [site.backend], [site.region]
-    if site.zone:
-        confined.availability_zones[:] = [site.zone]
+    _confine(confined, site)
     return confined
+
+
+def own_constraints(fleet: Fleet, hosts: Sequence[Host]) -> bytes:
+    """What to ask for when a fleet rents for itself. A cluster grows where most of it is."""
+    sites = Counter(_site_of(host) for host in staying(hosts)) if fleet.is_cluster else None
+    if not sites:
+        return OWN_MACHINES
+    site = max(sorted(sites), key=sites.__getitem__)
+    wanted = Constraints(resources=fleet.template.resources, spot_policy=fleet.template.spot_policy)
+    _confine(wanted, site)
+    return wanted.SerializeToString(deterministic=True)
+
+
+def misplaced(prospects: Sequence[Prospect], count: int) -> list[Slot]:
+    """Where no site has enough hosts: those that keep a fleet from renting what one lacks."""
+    largest = [max(sites_of(one).values(), key=len, default=[]) for one in prospects]
+    if any(len(slots) >= count for slots in largest):
+        return []
+    return [
+        slot
+        for one, kept in zip(prospects, largest, strict=True)
+        if one.rents and not one.duds and (kept or first_available(one.quote))
+        if headroom(one.fleet, len(one.hosts)) < count - len(kept)
+        for slot in one.hosts
+        if slot.tier is Tier.READY and slot not in kept
+    ]
+
+
+def _site_of(host: Host) -> Site:
+    offer = host.instance.offer
+    return Site(offer.backend, offer.region, offer.zone) if offer else Site()
+
+
+def _confine(wanted: AllocationRequest | Constraints, site: Site) -> None:
+    wanted.backends[:], wanted.regions[:] = [site.backend], [site.region]
+    if site.zone:
+        wanted.availability_zones[:] = [site.zone]
 
 
 def roomiest_site(prospects: Sequence[Prospect], count: int) -> list[Slot]:

@@ -8,7 +8,6 @@ from datetime import datetime
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.money import parse_usd
 from skerry.offers.v1.offers_pb2 import Offer
-from skerry_chassis.budgets import Budgets
 from skerry_fleets import fairness, gangs, reasons
 from skerry_fleets.capacity import Capacity, Slot, Tier
 from skerry_fleets.decisions import Decision, Launch, Place, Undecided, Wait
@@ -16,7 +15,8 @@ from skerry_fleets.demands import Demand, demand_key
 from skerry_fleets.membership import blocks_of, free_names
 from skerry_fleets.model import LEAVING, Fleet, Host, Instance, InstancePhase
 from skerry_fleets.prospects import Prospect, headroom, prospect_of
-from skerry_fleets.quotes import OWN_MACHINES, Question, Quotes, first_available, offer_key
+from skerry_fleets.purse import Outlay, Purse
+from skerry_fleets.quotes import Question, Quotes, first_available, offer_key
 from skerry_fleets.spreading import Spreading
 from skerry_spec.fitting import Share
 
@@ -31,7 +31,7 @@ class Snapshot:
     wasted: Sequence[Host] = ()
     # By spread key and instance.
     replica_counts: Mapping[tuple[str, str], int] = field(default_factory=dict)
-    budgets: Budgets = field(default_factory=Budgets)
+    purse: Purse = field(default_factory=Purse)
 
 
 class Pass:
@@ -52,6 +52,8 @@ class Pass:
         # Empty machines to give up, so that their fleets can rent what a request needs.
         self.replaced: list[Host] = []
         self._snapshot = snapshot
+        self._outlay = Outlay(snapshot.purse, snapshot.now)
+        self._unaffordable: set[Demand] = set()
         self._may_launch = may_launch
         self._demands: dict[bytes, Demand] = {}
         self._stuck: dict[Demand, str | None] = {}
@@ -65,11 +67,17 @@ class Pass:
         self._keeping: set[str] = set()  # The IDs of fleets in which room is being kept.
         self._served: set[Demand] = set()  # Those for which room is being kept.
         self._fleets: dict[str, list[Fleet]] = defaultdict(list)
+        # These are filled last, or their own machines would take the places that a gang needs.
+        self._yielding: dict[str, Fleet] = {}
+        with_gangs = {members[0].project for members in self._gangs.values()}
         for fleet in snapshot.fleets:
             if fleet.is_cloud or self.capacity.of_fleet(fleet.id):
                 self._fleets[fleet.project].append(fleet)
             if fleet.is_cloud and not fleet.deleting:
-                self._fill(fleet)
+                if fleet.is_cluster and fleet.project in with_gangs:
+                    self._yielding[fleet.id] = fleet
+                else:
+                    self._fill(fleet)
         self._promised = dict(self._promise_machines())
 
     @property
@@ -83,13 +91,16 @@ class Pass:
         ]
 
     def run(self) -> list[Decision]:
-        return [self.decide(request) for request in fairness.in_line(self._snapshot.waiting)]
+        decisions = [self.decide(request) for request in fairness.in_line(self._snapshot.waiting)]
+        for fleet in self._yielding.values():
+            if not self._is_shrinking(fleet):
+                self._fill(fleet)
+        return decisions
 
     def decide(self, request: AllocationRequest) -> Decision:
-        if spent := self._snapshot.budgets.obstacle(
-            request.project, request.user, self._snapshot.now
-        ):
-            return Wait(request, f"Waiting for money. {spent}", self.call(request).shuns_local)
+        if spent := self._outlay.obstacle(request.project, request.user):
+            shuns_local = self.call(request).shuns_local
+            return Wait(request, reasons.no_money(spent), shuns_local, is_for_money=True)
         if request.node_count > 1:
             if request.id not in self._decided:
                 self._decided |= {one.request.id: one for one in self._decide_gang(request)}
@@ -128,7 +139,9 @@ class Pass:
 
     def _unplaced(self, request: AllocationRequest, demand: Demand) -> Decision:
         reason = self._stuck[demand]
-        return Undecided(request) if reason is None else Wait(request, reason, demand.shuns_local)
+        if reason is None:
+            return Undecided(request)
+        return Wait(request, reason, demand.shuns_local, is_for_money=demand in self._unaffordable)
 
     def call(self, request: AllocationRequest) -> Demand:
         """Begin a request's turn, in which the room that was promised to it is free to take."""
@@ -173,17 +186,18 @@ class Pass:
         staying = sum(slot.host.instance.phase not in LEAVING for slot in slots)
         owed = max(0, min(fleet.owed, fleet.template.nodes.target - staying))
         wanted = min(max(owed, fleet.min_nodes - staying), headroom(fleet, len(slots)))
-        spent = self._snapshot.budgets.obstacle(fleet.project, "", self._snapshot.now)
+        spent = self._outlay.obstacle(fleet.project)
         message = spent if wanted > 0 else ""
         if wanted > 0 and not spent:
-            self._asked[OWN_MACHINES][fleet.id] = fleet
-            quote = self.quotes.of(OWN_MACHINES, fleet)
+            own = gangs.own_constraints(fleet, [slot.host for slot in slots])
+            self._asked[own][fleet.id] = fleet
+            quote = self.quotes.of(own, fleet)
             offer = first_available(quote)
             if quote is None or (offer and not self._may_launch):
                 return
             if offer is None:
                 message = f"It cannot rent the machines that `nodes` asks for. {quote.miss.message}"
-            else:
+            elif not (message := self._outlay.shortfall(fleet.project, offer, wanted)):
                 for number in range(wanted):
                     self._launch(Launch(fleet, offer, self._next_name(fleet), None, number < owed))
                 owed = max(0, owed - wanted)
@@ -202,7 +216,15 @@ class Pass:
         if best is None or best.offer is None:
             self._stuck[demand] = self._why_waiting(demand, prospects)
             return None
+        if not self._can_pay(demand, best.offer, 1):
+            return None
         return self._launch_for(request, demand, best.fleet, best.offer)
+
+    def _can_pay(self, demand: Demand, offer: Offer, count: int) -> bool:
+        if shortfall := self._outlay.shortfall(demand.request.project, offer, count):
+            self._stuck[demand] = reasons.no_money(shortfall)
+            self._unaffordable.add(demand)
+        return not shortfall
 
     def _line_up(
         self, members: Sequence[AllocationRequest], demand: Demand
@@ -222,6 +244,8 @@ class Pass:
                 return []
         best = min(lineups, key=lambda lineup: lineup.rank(demand))
         seats = list(best.seats)
+        if best.offer and not self._can_pay(demand, best.offer, len(members) - len(seats)):
+            return []
         for request in members[len(seats) :]:
             if not (
                 seat := best.offer and self._launch_for(request, demand, best.fleet, best.offer)
@@ -270,7 +294,9 @@ class Pass:
 
     def _keep_room(self, request: AllocationRequest, demand: Demand) -> None:
         """Once a request is overdue, those behind it may not take what it is waiting for."""
-        if demand in self._served or not (due := fairness.hosts_due(request, self._snapshot.now)):
+        if demand in self._served or demand in self._unaffordable:
+            return
+        if not (due := fairness.hosts_due(request, self._snapshot.now)):
             return
         self._served.add(demand)
         prospects = self.prospects(demand)
@@ -280,14 +306,18 @@ class Pass:
             self.capacity.keep(slot, share)
             slot.ports |= {slot.port_for(demand)} - {0}
             self._keeping.add(slot.host.fleet.id)
-        if spare := fairness.host_to_replace(prospects):
+        if spare := fairness.host_to_replace(demand, prospects):
             self.capacity.move_to(spare, Tier.CLOSED)
             self._keeping.add(spare.host.fleet.id)
+            self._yielding.pop(spare.host.fleet.id, None)
             if spare.is_empty and self._may_launch and not self._is_shrinking(spare.host.fleet):
                 self.replaced.append(spare.host)
 
     def _is_shrinking(self, fleet: Fleet) -> bool:
-        return any(host.fleet.id == fleet.id for host in self.replaced)
+        is_leaving = (
+            slot.host.instance.phase in LEAVING for slot in self.capacity.of_fleet(fleet.id)
+        )
+        return any(host.fleet.id == fleet.id for host in self.replaced) or any(is_leaving)
 
     def _next_name(self, fleet: Fleet) -> str:
         taken = {slot.host.instance.name for slot in self.capacity.of_fleet(fleet.id)}
@@ -295,6 +325,7 @@ class Pass:
 
     def _launch(self, launch: Launch) -> Slot:
         self.launches.append(launch)
+        self._outlay.add(launch.fleet.project, launch.offer)
         return self.capacity.add(self._arriving(launch))
 
     def _arriving(self, launch: Launch) -> Host:

@@ -1,17 +1,18 @@
 """Making plans: load what placement would load, ask for prices, and commit nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.fleets.v1.plan_pb2 import Plan
 from skerry.fleets.v1.spec_pb2 import FleetSpec
-from skerry_chassis.budgets import Budgets, as_of
+from skerry_chassis.budgets import as_of
 from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
 from skerry_fleets import fleet_plans, reasons, store
 from skerry_fleets.market import Market
 from skerry_fleets.placement import Pass, Snapshot
+from skerry_fleets.purse import Purse, Purses
 from skerry_fleets.quotes import Question, Quotes
 from skerry_fleets.registry import refuse_change_of_kind, refuse_local
 from skerry_fleets.run_plans import plan_run
@@ -21,7 +22,7 @@ from skerry_fleets.run_plans import plan_run
 class Planner:
     database: Database
     market: Market
-    budgets: Callable[[], Budgets] = Budgets
+    purse: Purses = Purse
 
     async def plan_run(self, request: AllocationRequest) -> Plan:
         waiting = [
@@ -31,7 +32,7 @@ class Planner:
         line = [one for one in waiting if one.project == request.project]
         wasted = await store.wasted_hosts(self.database) if line else []
         snapshot = replace(
-            await self._load({request.project}), waiting=line, wasted=wasted, budgets=self.budgets()
+            await self._load({request.project}), waiting=line, wasted=wasted, purse=self.purse()
         )
         plan = await plan_run(snapshot, request, self.market.quote)
         return self._with_budgets(plan, request.project, request.user)
@@ -67,11 +68,13 @@ class Planner:
         snapshot = fleet_plans.as_applied(project, spec, known, hosts, utc_now())
         quotes = Quotes()
         await self.market.quote([fleet_plans.question(snapshot)], quotes)
-        plan = fleet_plans.plan_rented(replace(snapshot, budgets=self.budgets()), hosts, quotes)
+        plan = fleet_plans.plan_rented(replace(snapshot, purse=self.purse()), hosts, quotes)
         return self._with_budgets(plan, project, "")
 
     def _with_budgets(self, plan: Plan, project: str, user: str) -> Plan:
-        plan.budgets.extend(as_of(one, utc_now()) for one in self.budgets().covering(project, user))
+        plan.budgets.extend(
+            as_of(one, utc_now()) for one in self.purse().budgets.covering(project, user)
+        )
         return plan
 
     async def _load(self, projects: set[str]) -> Snapshot:

@@ -1,6 +1,5 @@
 """Passing hosts' samples on to metering, with the runs that they are of."""
 
-import contextlib
 from typing import TYPE_CHECKING
 
 import grpc
@@ -9,6 +8,7 @@ from skerry.common.v1.samples_pb2 import Readings
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.metering.v1.internal_pb2 import RecordReadingsRequest
 from skerry_chassis.database import Database
+from skerry_chassis.outages import report
 from skerry_fleets import store
 
 if TYPE_CHECKING:
@@ -33,5 +33,7 @@ async def relay_readings(
                 run.run_name,
             )
             request.readings.append(reading)
-    with contextlib.suppress(grpc.aio.AioRpcError):
+    try:
         await metering.RecordReadings(request, timeout=RECORD_SECONDS, wait_for_ready=False)
+    except grpc.aio.AioRpcError as error:
+        report("storing samples, which are dropped", error)

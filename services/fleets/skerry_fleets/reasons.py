@@ -89,8 +89,8 @@ def why_waiting(
         parts.append("A host takes one node at a time.")
     elif is_taken:
         parts.append(
-            f"Port {demand.request.port} has one holder on a host; `port: auto` lets replicas "
-            "share hosts."
+            f"Port {demand.request.port} has one holder on a host. Plain processes share "
+            "one only with different `metrics` ports, and with `port: auto`."
         )
     if kept_for_others:
         parts.append("Room is being kept for a run that is ahead of it.")
@@ -104,6 +104,10 @@ def awaiting(host: Host) -> str:
         f" ({offer.instance_type} in {offer.backend} {offer.zone or offer.region})" if offer else ""
     )
     return f"Waiting for instance {instance.name}{kind} to start."
+
+
+def no_money(why: str) -> str:
+    return f"Waiting for money. {why}"
 
 
 def misquoted(offer: Offer) -> str:

@@ -1,9 +1,8 @@
 """Passes of the scheduler: load all waiting requests, place them, and book the result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, AllocationUpdate, Grant
-from skerry_chassis.budgets import Budgets
 from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
@@ -21,6 +20,7 @@ from skerry_fleets.instances import drain
 from skerry_fleets.market import Market
 from skerry_fleets.model import Allocation
 from skerry_fleets.placement import Pass, Snapshot
+from skerry_fleets.purse import Purse, Purses
 from skerry_fleets.queues import RENTING, tell_runs
 from skerry_fleets.quotes import Quotes
 
@@ -32,10 +32,8 @@ AFTER_FAILURE_SECONDS = 1.0
 class Scheduler:
     """Two workers run the same pass. Only one waits for prices, so they never delay a booking."""
 
-    def __init__(
-        self, database: Database, market: Market, budgets: Callable[[], Budgets] = Budgets
-    ) -> None:
-        self._budgets = budgets
+    def __init__(self, database: Database, market: Market, purse: Purses = Purse) -> None:
+        self._purse = purse
         self._database = database
         self._market = market
         # Good enough to say why a request waits, but too old to rent by.
@@ -45,12 +43,12 @@ class Scheduler:
         """Book the room that there is, and leave to `rent` whatever depends on prices."""
         async with batch.transaction() as tx:
             if (
-                await _commit_pass(tx, self._last_quotes, self._budgets(), may_launch=False)
+                await _commit_pass(tx, self._last_quotes, self._purse(), may_launch=False)
             ).questions:
                 tx.wake(RENTING, "pass")
 
     async def rent(self, batch: Batch) -> None:
-        snapshot, _ = await _load(self._database, self._budgets())
+        snapshot, _ = await _load(self._database, self._purse())
         quotes = Quotes()
         rehearsal = Pass(snapshot, quotes)
         rehearsal.run()
@@ -59,7 +57,7 @@ class Scheduler:
         await self._market.quote(rehearsal.questions, quotes)
         self._last_quotes = quotes
         async with batch.transaction() as tx:
-            done = await _commit_pass(tx, quotes, self._budgets(), may_launch=True)
+            done = await _commit_pass(tx, quotes, self._purse(), may_launch=True)
             (item,) = batch.items
             if any(
                 quotes.of(one.run, fleet) is None for one in done.questions for fleet in one.fleets
@@ -69,7 +67,7 @@ class Scheduler:
                 item.revisit(AFTER_FAILURE_SECONDS if quotes.failed else LOOK_AGAIN_SECONDS)
 
 
-async def _load(reader: store.Reader, budgets: Budgets) -> tuple[Snapshot, dict[str, Allocation]]:
+async def _load(reader: store.Reader, purse: Purse) -> tuple[Snapshot, dict[str, Allocation]]:
     waiting = {one.id: one for one in await store.waiting_allocations(reader)}
     requests = [AllocationRequest.FromString(one.packed_request) for one in waiting.values()]
     projects = {request.project for request in requests}
@@ -80,14 +78,12 @@ async def _load(reader: store.Reader, budgets: Budgets) -> tuple[Snapshot, dict[
     hosts = await store.hosts_of_projects(reader, projects)
     wasted = await store.wasted_hosts(reader) if any(one.is_cloud for one in fleets) else []
     counts = await store.replica_counts(reader, {one.spread_key for one in requests} - {""})
-    return Snapshot(utc_now(), fleets, hosts, requests, wasted, counts, budgets), waiting
+    return Snapshot(utc_now(), fleets, hosts, requests, wasted, counts, purse), waiting
 
 
-async def _commit_pass(
-    tx: Transaction, quotes: Quotes, budgets: Budgets, *, may_launch: bool
-) -> Pass:
+async def _commit_pass(tx: Transaction, quotes: Quotes, purse: Purse, *, may_launch: bool) -> Pass:
     await store.lock_capacity(tx)
-    snapshot, waiting = await _load(tx, budgets)
+    snapshot, waiting = await _load(tx, purse)
     walk = Pass(snapshot, quotes, may_launch=may_launch)
     for decision in walk.run():
         _commit_decision(tx, decision, waiting, snapshot)
@@ -112,10 +108,13 @@ def _commit_decision(
         tell_runs(tx, AllocationUpdate(id=new.id, granted=Grant.FromString(new.packed_grant)))
         commit_allocation(tx, old, new)
     elif isinstance(decision, Wait) and (new := kept_waiting(old, decision)) != old:
-        is_coming = decision.awaited is not None
-        tell_runs(
-            tx, AllocationUpdate(id=old.id, waiting=decision.reason, awaits_machine=is_coming)
+        update = AllocationUpdate(
+            id=old.id,
+            waiting=decision.reason,
+            awaits_machine=decision.awaited is not None,
+            awaits_money=decision.is_for_money,
         )
+        tell_runs(tx, update)
         commit_allocation(tx, old, new)
 
 

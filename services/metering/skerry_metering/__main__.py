@@ -24,7 +24,7 @@ from skerry_metering.servicers import CostServicer, LedgerServicer
 async def assemble(service: Service) -> None:
     database = service.database
     bulk = database.separate_pool(connections=3)
-    budgets = BudgetServicer(database)
+    budgets = BudgetServicer(database, service.access)
     add_BudgetServiceServicer_to_server(budgets, service.server)
     add_CostServiceServicer_to_server(CostServicer(database, bulk), service.server)
     add_LedgerServiceServicer_to_server(

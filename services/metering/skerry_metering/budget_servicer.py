@@ -12,9 +12,10 @@ from skerry.metering.v1 import budgets_pb2 as api
 from skerry.metering.v1.budgets_pb2_grpc import BudgetServiceServicer
 from skerry.metering.v1.internal_pb2 import Verdicts
 from skerry.money import format_usd, parse_usd
+from skerry_chassis.access import Access
 from skerry_chassis.configuration import spec_of
 from skerry_chassis.database import Database
-from skerry_chassis.errors import ApiError, quoted
+from skerry_chassis.errors import ApiError, invalid, quoted
 from skerry_chassis.ids import is_name
 from skerry_chassis.signals import SLOW_SCAN
 from skerry_chassis.times import utc_now
@@ -28,7 +29,8 @@ SPACING_SECONDS = 0.1
 
 
 class BudgetServicer(BudgetServiceServicer):
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, access: Access) -> None:
+        self._access = access
         self._database = database
         # For each follower, when the assessment that it goes by was begun.
         self._adopted: dict[object, float] = {}
@@ -36,6 +38,11 @@ class BudgetServicer(BudgetServiceServicer):
 
     async def ApplyBudget(self, request: api.ApplyBudgetRequest, context: object) -> api.Budget:
         spec = await spec_of(request, api.BudgetSpec)
+        if spec.user and not self._access.may_run_in(spec.user, request.project):
+            remedy = "`skerry project members` lists its members"
+            raise invalid(
+                "user", f"{quoted(spec.user)} is not in project {request.project}; {remedy}"
+            )
         spec.type, spec.limit_usd = api.BUDGET_TYPE_BUDGET, format_usd(parse_usd(spec.limit_usd))
         spec.period = spec.period or api.BUDGET_PERIOD_MONTH
         spec.action = spec.action or api.BUDGET_ACTION_BLOCK

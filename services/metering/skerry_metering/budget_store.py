@@ -82,5 +82,7 @@ async def assess(database: Database, project: str | None = None) -> Assessment:
         for owner, packed in stored
     ]
     basis: list[object] = [closed, {span for some in accruing.values() for span in some}]
-    basis += [(one.spec, one.period_start_time, one.percent_reached) for one, _ in found]
+    basis += [
+        (one.spec, one.period_start_time, one.percent_reached, one.hourly_usd) for one, _ in found
+    ]
     return Assessment([one for one, _ in found], min(time for _, time in found), basis)

@@ -1,11 +1,15 @@
 """Running jobs' hardware figures and their own metrics, as one page for Prometheus."""
 
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
 from skerry.common.v1.samples_pb2 import Reading
-from skerry_metering.scrapes import OWN_LABELS, BadScrape, Family, read_scrape
+from skerry_metering.scrapes import OWN_LABELS, BadScrape, Family, read_scrape, unpacked
+
+# For one batch. Fleets waits 5 s for it to be stored.
+READING_SECONDS: Final = 2
 
 # Fields of a sample, and of its GPUs, with what Prometheus is told of each.
 _OF_JOBS: Final = {
@@ -29,6 +33,18 @@ def with_verdict(reading: Reading) -> Reading:
         except BadScrape as error:
             reading.packed_scrape, reading.scrape_error = b"", str(error)
     return reading
+
+
+def judge_all(readings: Sequence[Reading], clock: Callable[[], float] = time.monotonic) -> None:
+    """The smallest scrapes first, so that only the largest lose by there being too much to read."""
+    end = clock() + READING_SECONDS
+    scraped = [one for one in readings if one.packed_scrape]
+    for reading in sorted(scraped, key=lambda one: len(unpacked(one.packed_scrape))):
+        if clock() < end:
+            with_verdict(reading)
+        else:
+            reading.packed_scrape = b""
+            reading.scrape_error = "Jobs serve more metrics than can be read, and it the most."
 
 
 def page(readings: Sequence[Reading]) -> bytes:

@@ -64,10 +64,13 @@ class Span(NamedTuple):
     def accrued(self, now: datetime) -> Amount:
         """All of a closed span; of an open one, the floored running total at `now`."""
         micros = max(0, ((self.end_time or now) - self.start_time) // MICROSECOND)
-        billed = max(micros, self.minimum_micros) if self.end_time else micros
-        if self.end_time and self.step_micros:
-            billed += -billed % self.step_micros
+        billed = self._billed(micros) if self.end_time else micros
         return Amount(cost_nanos(self.rate_nanos, self.share_ppb, billed), micros)
+
+    def billed_by(self, end: datetime) -> int:
+        """What it would cost if it ended then."""
+        micros = max(0, (end - self.start_time) // MICROSECOND)
+        return cost_nanos(self.rate_nanos, self.share_ppb, self._billed(micros))
 
     def slices(self, start: datetime | None, end: datetime) -> Iterator[Slice]:
         """Its parts in a period. What billing adds to an instance falls in its last moment."""
@@ -86,6 +89,10 @@ class Span(NamedTuple):
             if edge >= last:
                 return
             first, before = edge, total
+
+    def _billed(self, micros: int) -> int:
+        least = max(micros, self.minimum_micros)
+        return least + -least % (self.step_micros or 1)
 
     def _running_total(self, at: datetime) -> int:
         return cost_nanos(self.rate_nanos, self.share_ppb, (at - self.start_time) // MICROSECOND)

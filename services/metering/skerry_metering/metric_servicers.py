@@ -26,8 +26,8 @@ class ReadingServicer(ReadingServiceServicer):
         self, request: RecordReadingsRequest, context: object
     ) -> RecordReadingsResponse:
         # In a thread, so that no job's metrics delay a cost.
-        judged = await asyncio.to_thread(list, map(exposition.with_verdict, request.readings))
-        await sample_store.record(self._database, judged)
+        await asyncio.to_thread(exposition.judge_all, readings := list(request.readings))
+        await sample_store.record(self._database, readings)
         return RecordReadingsResponse()
 
 

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Final
 
 from skerry.metering.v1 import metering_pb2 as api
@@ -37,11 +38,23 @@ class _Tally:
         (self.runs if is_run else self.instances).add(sums)
 
     @property
+    def is_empty(self) -> bool:
+        """It may still have samples, from another part of a day."""
+        return not (self.runs.cost_nanos or self.runs.gpu_micros or self.instances.cost_nanos)
+
+    @property
+    def idle_gpu_nanos(self) -> int:
+        """Samples are kept by whole days, so part of a day has its part of theirs."""
+        runs = self.runs
+        part = runs.idle_gpu_nanos * runs.gpu_micros // max(1, runs.sampled_micros, runs.gpu_micros)
+        return min(part, runs.cost_nanos)
+
+    @property
     def gpu_use_percent(self) -> float | None:
         runs = self.runs
-        return (
-            round(100 * runs.busy_micros / runs.sampled_micros, 1) if runs.sampled_micros else None
-        )
+        if not (runs.sampled_micros and runs.gpu_micros):
+            return None
+        return round(100 * runs.busy_micros / runs.sampled_micros, 1)
 
 
 class Report:
@@ -75,21 +88,27 @@ class Report:
     def shown(self, limit: int) -> CostReport:
         runs, total = self._whole.runs, self._whole.instances.cost_nanos
         has_idle = self.label not in OF_RUNS_ONLY
-        ranked = sorted(self._groups.items(), key=lambda pair: pair[0])
+        ranked = sorted(
+            (pair for pair in self._groups.items() if not pair[1].is_empty), key=itemgetter(0)
+        )
         if self.label != "day":
             ranked.sort(key=lambda pair: -_cost(pair[1], has_idle))
         return CostReport(
             total_usd=format_usd(total),
             runs_usd=format_usd(runs.cost_nanos),
             idle_usd=format_usd(total - runs.cost_nanos),
-            idle_gpus_usd=format_usd(min(runs.idle_gpu_nanos, runs.cost_nanos)),
+            idle_gpus_usd=format_usd(self._whole.idle_gpu_nanos),
             estimated_usd=format_usd(runs.estimated_nanos),
             hourly_usd=format_usd(self._hourly_nanos),
             gpu_hours=runs.gpu_micros / MICROS_PER_HOUR,
             gpu_use_percent=self._whole.gpu_use_percent,
             groups=[_group(*key, tally, has_idle) for key, tally in ranked[:limit]],
             total_groups=len(ranked),
-            days=[_group(day, "", self._days[day], True) for day in sorted(self._days)],
+            days=[
+                _group(day, "", self._days[day], True)
+                for day in sorted(self._days)
+                if not self._days[day].is_empty
+            ],
         )
 
     def _of_tags(self, packed: str) -> str:

@@ -7,11 +7,14 @@ from typing import Final
 
 MAX_BYTES: Final = 1 << 20
 MAX_SERIES: Final = 10_000
+MAX_LINES: Final = 4 * MAX_SERIES
 OWN_PREFIX: Final = "skerry_"
 OWN_LABELS: Final = ("project", "run", "replica", "node")
 
 _NAME: Final = r"[a-zA-Z_:][a-zA-Z0-9_:]*+"
-_NUMBER: Final = r"(?:[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,3})?|Inf)|NaN)"
+_NUMBER: Final = (
+    r"(?:[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,3})?|(?i:inf(?:inity)?))|(?i:nan))"
+)
 _TEXT: Final = r'(?:[^"\\\x00-\x1f\x7f\x85\u2028\u2029]++|\\[\\"n])*+'
 _LABEL: Final = re.compile(rf'[ \t]*+([a-zA-Z_]\w*+)[ \t]*+=[ \t]*+"({_TEXT})"[ \t]*+', re.ASCII)
 _SERIES: Final = re.compile(
@@ -24,6 +27,7 @@ _TYPE: Final = re.compile(
     rf"#[ \t]++TYPE[ \t]++({_NAME})[ \t]++(counter|gauge|histogram|summary|untyped)"
 )
 _HELP: Final = re.compile(rf"#[ \t]++HELP[ \t]++({_NAME})[ \t]++(.*)")
+_SPELLINGS: Final = {"nan": "NaN", "inf": "+Inf", "-inf": "-Inf"}
 _SUFFIXES: Final = {"histogram": ("_bucket", "_sum", "_count"), "summary": ("_sum", "_count")}
 _BOUNDS: Final = {("histogram", "_bucket"): "le", ("summary", ""): "quantile"}
 
@@ -45,14 +49,24 @@ class Family:
         return [self.name + suffix for suffix in ("", *_SUFFIXES.get(self.kind, ()))]
 
 
-def read_scrape(packed: bytes) -> list[Family]:
+def unpacked(packed: bytes) -> bytes:
+    """At most a byte too many. What is damaged comes back as no text."""
     try:
-        data = zlib.decompressobj().decompress(packed, MAX_BYTES + 1)
+        return zlib.decompressobj().decompress(packed, MAX_BYTES + 1)
+    except zlib.error:
+        return b"\xff"
+
+
+def read_scrape(packed: bytes) -> list[Family]:
+    data = unpacked(packed)
+    try:
         lines = data.decode().removeprefix("\ufeff").split("\n")
-    except (zlib.error, UnicodeError):
+    except UnicodeError:
         raise BadScrape("Its metrics are not text in UTF-8.") from None
     if len(data) > MAX_BYTES:
         raise BadScrape(f"Its metrics are over {MAX_BYTES >> 20} MiB.")
+    if len(lines) > MAX_LINES:
+        raise BadScrape(f"Its metrics are over {MAX_LINES:,} lines.")
     reader = _Reader()
     for number, line in enumerate(lines, 1):
         try:
@@ -103,7 +117,7 @@ class _Reader:
         key = name, "".join(f',{label}="{text}"' for label, text in sorted(labels.items()) if text)
         if key in family.series:
             raise ValueError("repeats a series")
-        family.series[key] = value
+        family.series[key] = _SPELLINGS.get(str(float(value)), value)
         self._count += 1
         if self._count > MAX_SERIES:
             raise ValueError(f"is beyond the limit of {MAX_SERIES:,} series")
@@ -128,5 +142,5 @@ def _check_figures(family: Family, suffix: str, labels: dict[str, str], value: s
 
 def _is_number(text: str) -> bool:
     return bool(re.fullmatch(_NUMBER, text, re.ASCII)) and (
-        "Inf" in text or abs(float(text)) != float("inf")
+        "inf" in text.lower() or abs(float(text)) != float("inf")
     )

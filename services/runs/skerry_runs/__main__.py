@@ -80,7 +80,7 @@ async def assemble(service: Service) -> None:
             database, Queue.CAPACITY, partial(ask_for_capacity, database, specs, allocations)
         ).run(),
         Worker(database, Queue.DISPATCH, dispatcher.dispatch).run(),
-        Worker(database, Queue.STEER, partial(steer, specs, utc_now())).run(),
+        Worker(database, Queue.STEER, partial(steer, specs, utc_now(), budgets.current)).run(),
         Worker(database, Queue.ROUTE, partial(send_routes, routes), ROUTES_PER_CALL).run(),
         gateway.consume("traffic", routes.WatchTraffic, partial(record_traffic, database)),
         *(

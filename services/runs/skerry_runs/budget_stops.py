@@ -12,7 +12,7 @@ from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch
 from skerry_runs import progress, store
-from skerry_runs.model import Event, Queue, Reason, Status
+from skerry_runs.model import Event, Queue
 from skerry_runs.tables import attempts, events, runs
 
 STOPS_IN_A_BATCH = 500
@@ -24,7 +24,7 @@ _HOLDING = (
         runs.c.project == bindparam("project"),
         attempts.c.end_time.is_(None),
         attempts.c.instance_id.is_not(None),
-        attempts.c.status != Status.STOPPING,
+        ~attempts.c.abort,
     )
 )
 
@@ -44,15 +44,15 @@ def note_verdicts(tx: Transaction, before: Budgets, after: Budgets) -> None:
 async def stop_the_spent(database: Database, current: Callable[[], Budgets], batch: Batch) -> None:
     """What is queued stays so. Fleets holds it back."""
     budgets, now = current(), utc_now()
+    times = [budgets.next_turn(now)]
     for budget in budgets.spent(now, BUDGET_ACTION_STOP):
         holding = await database.execute(_HOLDING, {"project": budget.project})
         ids = [id_ for id_, user in holding if budget.spec.user in ("", user)]
-        stop = partial(
-            progress.stop_for, reason=Reason.BUDGET, why=f"Stopped. {describe_spent(budget)}"
-        )
+        stop = partial(progress.stop_for_budget, why=f"Stopped. {describe_spent(budget)}")
         for start in range(0, len(ids), STOPS_IN_A_BATCH):
-            await store.advance(database, ids[start : start + STOPS_IN_A_BATCH], stop)
-    if turn := budgets.next_turn(now):
+            tasks = await store.advance(database, ids[start : start + STOPS_IN_A_BATCH], stop)
+            times += [one.attempt.abort_time for one in tasks if not one.attempt.abort]
+    if turn := min(filter(None, times), default=None):
         batch.items[0].revisit((turn - utc_now()).total_seconds())
 
 

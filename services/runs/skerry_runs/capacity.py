@@ -59,7 +59,7 @@ def allocation_request(task: Task, spec: RunSpec, *, is_stored: bool = False) ->
         node_count=spec.nodes if spec.nodes > 1 else 0,
         gang_id=f"{task.run.id}/{task.attempt.number}" if is_of_gang else "",
         shunned_offer=task.attempt.shunned_offer,
-        port=spec.port.container_port,
+        port=spec.port.container_port or spec.metrics.port,
         spread_key=f"{task.run.id}/{task.attempt.revision}" if spec.HasField("port") else "",
     )
 

@@ -103,11 +103,14 @@ class Crew:
     def show(self, status: Status, message: str) -> None:
         """Only a change of status goes into the history."""
         is_news = status is not self.run.status
+        self.set_status(status, message)
+        if is_news:
+            self.note(message)
+
+    def set_status(self, status: Status, message: str) -> None:
         self.run = replace(self.run, status=RUN.step(self.run.status, status), message=message)
         if status in FINISHED:
             self.run = replace(self.run, finish_time=self.now)
-        if is_news:
-            self.note(message)
 
     def end(self, outcome: Status, message: str) -> None:
         """Begin to wind the run up. The first cause stands."""

@@ -1,15 +1,16 @@
 """What a host is told in order to start an attempt."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 
 from google.protobuf.duration_pb2 import Duration
 
 from skerry.fleets.v1.internal_pb2 import Grant
 from skerry.gateway.v1.internal_pb2 import AttemptLabels, Input, Serving, Start, Watch
 from skerry.runs.v1.spec_pb2 import IfExists, RunSpec, RunType
-from skerry_chassis.times import to_timestamp
+from skerry_chassis.times import to_duration
 from skerry_runs.containers import Images, container_of
-from skerry_runs.model import Task
+from skerry_runs.model import Attempt, Task
 from skerry_runs.probes import checks_of
 from skerry_runs.resolution import Resolver
 from skerry_spec.inputs import destination
@@ -50,7 +51,7 @@ def start_of(
         nvcc=spec.nvcc and not grant.container,
         gpus=grant.gpus,
         gated=bool(nodes),
-        deadline=to_timestamp(task.attempt.deadline),
+        paid_for=_paid_for(task.attempt),
         watch=_watch(spec),
         serving=Serving(port=spec.port.container_port, checks=checks_of(spec))
         if is_service
@@ -60,6 +61,12 @@ def start_of(
 
 def stop_limit(spec: RunSpec) -> Duration | None:
     return _limit(spec.stop_duration) if spec.HasField("stop_duration") else DEFAULT_STOP_DURATION
+
+
+def _paid_for(attempt: Attempt) -> Duration | None:
+    if attempt.deadline is None or attempt.start_time is None:
+        return None
+    return to_duration(max(timedelta(), attempt.deadline - attempt.start_time))
 
 
 def _watch(spec: RunSpec) -> Watch | None:

@@ -201,10 +201,20 @@ class Attempt:
     # When its run will have cost its `max_cost`, and what its runner has been told of that.
     deadline: datetime | None = None
     told_deadline: datetime | None = None
+    # Whether a budget keeps it queued, and when one last ceased to.
+    awaits_money: bool = False
+    funded_time: datetime | None = None
+    # When it is killed, if the budget that has stopped it is still spent.
+    abort_time: datetime | None = None
 
     @property
     def is_active(self) -> bool:
         return self.status not in FINISHED
+
+    @property
+    def lacks_room(self) -> bool:
+        """Whether fleets has said that it must wait for capacity."""
+        return self.status is Status.QUEUED and bool(self.message) and not self.awaits_money
 
     @property
     def takes_requests(self) -> bool:

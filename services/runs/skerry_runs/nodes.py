@@ -35,10 +35,14 @@ def deciding(spec: RunSpec, tasks: Sequence[Task]) -> Task:
     ]
     if _master_is_done(spec, tasks):  # Workers often crash when their master has left.
         troubled = [task for task in troubled if _end(task) < _end(tasks[0])]
-    # The loss of a host makes the other nodes fail before it is declared.
+    # A limit, or the loss of a host, makes the other nodes fail before we hear of it.
     return min(
         troubled,
-        key=lambda task: (task.attempt.reason is not Reason.INTERRUPTED, _end(task)),
+        key=lambda task: (
+            task.attempt.status is not Status.STOPPED,
+            task.attempt.reason is not Reason.INTERRUPTED,
+            _end(task),
+        ),
         default=tasks[0],
     )
 

@@ -2,7 +2,7 @@
 
 import signal
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Final
 
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate, Grant, Loss
@@ -23,6 +23,7 @@ from skerry_runs.model import (
     Task,
 )
 
+BUDGET_GRACE: Final = timedelta(minutes=5)
 AT_MAX_COST: Final = "Stopped because the run reached its max_cost."
 _ENDINGS: Final = {
     ExitCause.EXIT_CAUSE_STOPPED: (Status.STOPPED, Reason.STOPPED_BY_USER, "Stopped by a user."),
@@ -85,6 +86,16 @@ def stop_for(task: Task, now: datetime, *, reason: Reason, why: str = "") -> Tas
     return stop(replace(task, attempt=doomed), now, user="", abort=False)
 
 
+def stop_for_budget(task: Task, now: datetime, *, why: str) -> Task:
+    """No `stop_duration` lets it go on spending for long, whoever has stopped it."""
+    if not task.attempt.is_active:
+        return task
+    abort_time = task.attempt.abort_time or now + BUDGET_GRACE
+    task = _with_attempt(task, replace(task.attempt, abort_time=abort_time))
+    task = stop_for(task, now, reason=Reason.BUDGET, why=why)
+    return stop(task, now, user="", abort=abort_time <= now)
+
+
 def deadline_told(task: Task, deadline: datetime | None) -> Task:
     return _with_attempt(task, replace(task.attempt, told_deadline=deadline))
 
@@ -93,6 +104,11 @@ def allocation_changed(task: Task, update: AllocationUpdate, now: datetime) -> T
     attempt = task.attempt
     if attempt.status in FINISHED:
         return task
+    if update.awaits_money != attempt.awaits_money:
+        task = _with_attempt(
+            task, replace(attempt, awaits_money=update.awaits_money, funded_time=now)
+        )
+        attempt = task.attempt
     if update.HasField("granted") and not attempt.instance_id:
         task = _granted(task, update.granted, now)
     if update.HasField("lost"):

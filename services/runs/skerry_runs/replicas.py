@@ -34,7 +34,7 @@ def census(crew: Crew) -> list[Replica]:
             task.attempt.instance_id if task.attempt.is_active else None,
             Grant.FromString(task.attempt.packed_grant).rented,
             leaving=not task.job.wanted,
-            lacks_room=task.attempt.status is Status.QUEUED and bool(task.attempt.message),
+            lacks_room=task.attempt.lacks_room,
         )
         for task in crew
         if task.job.wanted or task.attempt.is_active

@@ -24,17 +24,18 @@ def first_delay(spec: RunSpec, default: timedelta = DEFAULT_BACKOFF) -> timedelt
 
 def capacity_deadline(spec: RunSpec, attempt: Attempt) -> datetime | None:
     limit = _duration(spec) if _covers(spec, policies.RETRY_EVENT_NO_CAPACITY) else None
-    return None if limit is None else attempt.create_time + limit
+    return None if limit is None else (attempt.funded_time or attempt.create_time) + limit
 
 
 def with_failure(tally: Tally, cause: Attempt, now: datetime) -> Tally:
     end, is_interruption = cause.end_time or now, cause.reason is Reason.INTERRUPTED
     is_steady = cause.process_start_time is not None and end - cause.process_start_time >= STEADY
+    queued = (cause.start_time or cause.create_time) - cause.create_time
     return replace(
         tally,
         errors=tally.errors + (not is_interruption),
         streak=1 if is_steady else tally.streak + 1,
-        streak_time=end if is_steady else tally.streak_time or end,
+        streak_time=end if is_steady or not tally.streak_time else tally.streak_time + queued,
         shunned_offer=Grant.FromString(cause.packed_grant).offer_key if is_interruption else "",
     )
 
@@ -51,7 +52,8 @@ def verdict(spec: RunSpec, tally: Tally, cause: Attempt, now: datetime) -> datet
     elif tally.errors >= MOST_ERRORS:
         return f"It has failed {MOST_ERRORS} times, which is the most without `max_attempts`."
     limit, end = _duration(spec), cause.end_time or now
-    if limit is not None and end - (tally.streak_time or end) >= limit:
+    is_only_counted = spec.retry.HasField("max_attempts") and not spec.retry.HasField("duration")
+    if limit is not None and not is_only_counted and end - (tally.streak_time or end) >= limit:
         return "It has kept failing for its `retry.duration`."
     return now + backoff(first_delay(spec), tally.streak, cause.id)
 

@@ -51,6 +51,8 @@ class Rounds:
             shunning = replace(task.attempt, shunned_offer=self.tally.shunned_offer)
             crew.put(replace(task, attempt=shunning))
         crew.run = replace(run, next_start_time=None)
+        if run.status is Status.WAITING:
+            crew.show(Status.QUEUED, f"Attempt {task.attempt.number} begins.")
         self.tally = replace(self.tally, rounds=self.tally.rounds + 1)
 
     def _tend(self) -> None:
@@ -68,7 +70,7 @@ class Rounds:
     def _has_waited_too_long(self, tasks: list[Task]) -> bool:
         """Only once fleets has said that it must wait, and not while a machine is on its way."""
         attempts = [task.attempt for task in tasks]
-        is_waiting = all(one.status is Status.QUEUED and one.message for one in attempts)
+        is_waiting = all(one.lacks_room for one in attempts)
         deadline = retries.capacity_deadline(self._spec, attempts[0])
         return is_waiting and deadline is not None and self._crew.is_due(deadline)
 
@@ -81,7 +83,10 @@ class Rounds:
             active, key=lambda task: (order.index(task.attempt.status), task.attempt.at_gate)
         )
         if last.attempt.status is not Status.STOPPING:
-            crew.show(last.attempt.status, self._message(last) if last.attempt.message else "")
+            # Its attempts have put that in the history.
+            crew.set_status(
+                last.attempt.status, self._message(last) if last.attempt.message else ""
+            )
         elif ended := [task for task in tasks if not task.attempt.is_active]:
             cause = min(ended, key=lambda task: task.attempt.reason is Reason.RUN_ENDED)
             crew.show(crew.run.status, f"{self._message(cause)} Stopping the other nodes.")

@@ -14,9 +14,7 @@ def describe(crew: Crew, service: Service, failure: str) -> tuple[Status, str]:
     old = [task for task in wanted if task.job.revision != revision]
     old = [task for task in old if task.attempt.is_ready]
     parts = [_summary(crew, service), failure or holdup(current)]
-    if old and any(
-        task.attempt.status is Status.QUEUED and task.attempt.message for task in current
-    ):
+    if old and any(task.attempt.lacks_room for task in current):
         parts.append(
             f"Revision {old[0].job.revision} keeps serving. To go on, add capacity, or let a "
             "replica make way with `rollout: {max_unavailable: 1}`."

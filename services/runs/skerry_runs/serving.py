@@ -16,16 +16,24 @@ MOST_CRASHES: Final = 3
 DEFAULT_DEADLINE: Final = timedelta(minutes=10)
 # A revision that became ready and then keeps crashing this soon is still rolled back.
 PROBATION: Final = timedelta(minutes=2)
+# With no surge, nothing is queued whose grant would tell that a budget has let go.
+HELD_RECHECK: Final = timedelta(seconds=5)
 
 
 class Serving:
     """The steps come in this order, so that nothing is scaled by a replica that is gone."""
 
     def __init__(
-        self, crew: Crew, service: Service, spec: RunSpec, informed_time: datetime | None = None
+        self,
+        crew: Crew,
+        service: Service,
+        spec: RunSpec,
+        informed_time: datetime | None = None,
+        budget_obstacle: str = "",
     ) -> None:
         """Before `informed_time`, what happened while the server was down may be yet to come."""
         self._informed_time = informed_time
+        self._budget_obstacle = budget_obstacle
         self.crew = crew
         self.service = service
         self.spec = spec
@@ -58,6 +66,9 @@ class Serving:
         goal = rollout.goal_of(
             run.revision, self.service.desired, self.spec.rollout, self.service.fallback_revision
         )
+        if self._is_held():
+            goal = replace(goal, unavailable=0)  # None that made way could be replaced.
+            self.crew.is_due(self.crew.now + HELD_RECHECK)
         step = rollout.plan(goal, replicas.census(self.crew))
         self._starts = step.starts
         return step.cuts
@@ -79,7 +90,13 @@ class Serving:
             crew.finish_if_empty()
         else:
             self._judge_rollout()
-            crew.show(*service_status.describe(crew, self.service, self._failure))
+            held = f"Waiting for money. {self._budget_obstacle}" * self._is_held()
+            crew.show(*service_status.describe(crew, self.service, self._failure or held))
+
+    def _is_held(self) -> bool:
+        """Whether a budget keeps a new revision from replacing an old one."""
+        wanted = (task.job.revision for task in self.crew if task.job.wanted)
+        return bool(self._budget_obstacle) and any(one != self.crew.run.revision for one in wanted)
 
     def _current(self) -> list[Task]:
         revision = self.crew.run.revision
@@ -100,7 +117,8 @@ class Serving:
         updated = sum(task.attempt.is_ready for task in current)
         was_interrupted = any(task.attempt.reason is Reason.INTERRUPTED for task in current)
         since = None if was_interrupted or updated > service.best_count else service.awaited_since
-        is_awaited = updated < len(current) and service.proven_time is None
+        is_funded = not any(task.attempt.awaits_money for task in current)
+        is_awaited = updated < len(current) and service.proven_time is None and is_funded
         self.service = replace(
             service,
             ready_count=ready,
@@ -121,7 +139,7 @@ class Serving:
 
     def _is_past_capacity_deadline(self) -> bool:
         attempts = [task.attempt for task in self._current()]
-        if not attempts or not all(one.status is Status.QUEUED and one.message for one in attempts):
+        if not attempts or not all(one.lacks_room for one in attempts):
             return False
         deadline = retries.capacity_deadline(self.spec, attempts[0])
         return deadline is not None and self.crew.is_due(deadline)

@@ -24,13 +24,20 @@ def enforce(crew: Crew, spec: RunSpec) -> None:
         return
     deadline = _deadline(crew, parse_usd(spec.max_cost_usd)) if spec.max_cost_usd else NEVER
     was_reached = any(task.attempt.reason is Reason.MAX_COST for task in crew)
-    if was_reached or (deadline < NEVER and crew.is_due(deadline)):
+    # Until a host has answered, what it costs is not settled. Its runner keeps the limit.
+    holding = {task.attempt.status for task in crew if _is_accruing(task)}
+    is_settled = holding != {Status.PROVISIONING}
+    if was_reached or (is_settled and deadline < NEVER and crew.is_due(deadline)):
         crew.stop_all(Reason.MAX_COST)
         crew.end(Status.STOPPED, AT_MAX_COST)
         return
     for task in crew:
-        if task.attempt.is_active and task.attempt.start_time:
+        if _is_accruing(task):
             crew.put(replace(task, attempt=replace(task.attempt, deadline=deadline)))
+
+
+def _is_accruing(task: Task) -> bool:
+    return task.attempt.is_active and task.attempt.start_time is not None
 
 
 def _may_have_a_limit(crew: Crew, task: Task) -> bool:

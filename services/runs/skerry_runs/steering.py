@@ -1,7 +1,9 @@
 """Steering runs: load a batch under its locks, decide, and commit."""
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
+from skerry_chassis.budgets import Budgets
 from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch
 from skerry_runs import routes, spending, victims
@@ -15,7 +17,9 @@ from skerry_runs.specs import Specs
 CATCHING_UP = timedelta(seconds=15)
 
 
-async def steer(specs: Specs, start_time: datetime, batch: Batch) -> None:
+async def steer(
+    specs: Specs, start_time: datetime, budgets: Callable[[], Budgets], batch: Batch
+) -> None:
     items = {item.key: item for item in batch.items}
     async with batch.transaction() as tx:
         store = Crews(tx)
@@ -25,7 +29,15 @@ async def steer(specs: Specs, start_time: datetime, batch: Batch) -> None:
             spending.enforce(crew, spec_of[crew.run.id])
         informed = start_time + CATCHING_UP
         services = [
-            Serving(one, one.service, spec_of[one.run.id], informed) for one in crews if one.service
+            Serving(
+                one,
+                one.service,
+                spec_of[one.run.id],
+                informed,
+                budgets().obstacle(one.run.project, one.run.user_name, one.now),
+            )
+            for one in crews
+            if one.service
         ]
         await _steer_services(tx, store, specs, services)
         for crew in crews:

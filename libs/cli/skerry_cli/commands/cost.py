@@ -83,6 +83,9 @@ def cost(
         ctx.fail(
             "--verify covers all time in one project, so it takes no period or --all-projects."
         )
+    this_month = datetime.now(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    if end and end <= (start or this_month):
+        ctx.fail("--to must be after --from, which is this month's start unless you give it.")
     with connect() as client:
         if verify:
             ctx.exit(0 if _verify(client, as_json) else FAILURE)

@@ -31,7 +31,8 @@ def _line(path: str, line: str) -> Violations:
         yield path, f"{quote(line)} is not a cron line; write five fields: {_FIELDS}"
     else:
         try:
-            CronSim(" ".join(fields), datetime(2000, 1, 1, tzinfo=UTC))
+            if not next(CronSim(" ".join(fields), datetime(2000, 1, 1, tzinfo=UTC)), None):
+                yield path, f"{quote(line)} never comes; change its day, month or weekday"
         # The parser asserts on some mixtures of its extensions, such as `1#2/3`.
         except (CronSimError, AssertionError, TypeError) as error:
             what = str(error).lower() if isinstance(error, CronSimError) else "bad field"

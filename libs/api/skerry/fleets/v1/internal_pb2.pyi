@@ -416,6 +416,7 @@ class AllocationUpdate(_message.Message):
     WITHDRAWN_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
     AWAITS_MACHINE_FIELD_NUMBER: _builtins.int
+    AWAITS_MONEY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The allocation's ID."""
     waiting: _builtins.str
@@ -424,6 +425,8 @@ class AllocationUpdate(_message.Message):
     """It was released before it held anything."""
     awaits_machine: _builtins.bool
     """With `waiting`: whether a machine that will have room for it is on its way."""
+    awaits_money: _builtins.bool
+    """With `waiting`: whether a budget holds it back."""
     @_builtins.property
     def granted(self) -> Global___Grant:
         """It holds capacity."""
@@ -441,10 +444,11 @@ class AllocationUpdate(_message.Message):
         withdrawn: _builtins.bool = ...,
         lost: Global___Loss | None = ...,
         awaits_machine: _builtins.bool = ...,
+        awaits_money: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "lost", b"lost", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_machine", b"awaits_machine", "granted", b"granted", "id", b"id", "lost", b"lost", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_machine", b"awaits_machine", "awaits_money", b"awaits_money", "granted", b"granted", "id", b"id", "lost", b"lost", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_state: _TypeAlias = _typing.Literal["waiting", "granted", "withdrawn"]  # noqa: Y015
     _WhichOneofArgType_state: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015

@@ -125,7 +125,9 @@ class Plan(_message.Message):
     update: Global___ServiceUpdate.ValueType
     """For a service that is active: what applying would do to it."""
     hourly_usd: _builtins.str
-    """For a run that would be placed: what its share of its hosts would cost in an hour."""
+    """For a run that would be placed: what its share of its hosts would cost in an hour. For a cloud
+    fleet: what its machines would.
+    """
     @_builtins.property
     def offers(self) -> _containers.RepeatedCompositeFieldContainer[_offers_pb2.Offer]:
         """That fleet's first 50 offers in the order that they would be tried, and then those that are

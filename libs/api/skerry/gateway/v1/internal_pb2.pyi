@@ -413,7 +413,7 @@ class Start(_message.Message):
     SERVING_FIELD_NUMBER: _builtins.int
     GATED_FIELD_NUMBER: _builtins.int
     WATCH_FIELD_NUMBER: _builtins.int
-    DEADLINE_FIELD_NUMBER: _builtins.int
+    PAID_FOR_FIELD_NUMBER: _builtins.int
     script: _builtins.str
     """The shell script."""
     working_dir: _builtins.str
@@ -471,8 +471,10 @@ class Start(_message.Message):
         """What to look at besides its use of the host."""
 
     @_builtins.property
-    def deadline(self) -> _timestamp_pb2.Timestamp:
-        """When its run will have cost its `max_cost`. Unset means never."""
+    def paid_for(self) -> _duration_pb2.Duration:
+        """How long until its run will have cost its `max_cost`. It counts from when the host has this,
+        since a run does not pay for our delays. Unset means no limit.
+        """
 
     def __init__(
         self,
@@ -495,11 +497,11 @@ class Start(_message.Message):
         serving: Global___Serving | None = ...,
         gated: _builtins.bool = ...,
         watch: Global___Watch | None = ...,
-        deadline: _timestamp_pb2.Timestamp | None = ...,
+        paid_for: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "deadline", b"deadline", "inactivity_duration", b"inactivity_duration", "labels", b"labels", "max_duration", b"max_duration", "serving", b"serving", "stop_duration", b"stop_duration", "watch", b"watch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "inactivity_duration", b"inactivity_duration", "labels", b"labels", "max_duration", b"max_duration", "paid_for", b"paid_for", "serving", b"serving", "stop_duration", b"stop_duration", "watch", b"watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "deadline", b"deadline", "env", b"env", "gated", b"gated", "gpus", b"gpus", "inactivity_duration", b"inactivity_duration", "inputs", b"inputs", "labels", b"labels", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "nvcc", b"nvcc", "python", b"python", "script", b"script", "serving", b"serving", "shell", b"shell", "stop_duration", b"stop_duration", "unpack_limit_bytes", b"unpack_limit_bytes", "watch", b"watch", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "env", b"env", "gated", b"gated", "gpus", b"gpus", "inactivity_duration", b"inactivity_duration", "inputs", b"inputs", "labels", b"labels", "log_limit_bytes", b"log_limit_bytes", "max_duration", b"max_duration", "nvcc", b"nvcc", "paid_for", b"paid_for", "python", b"python", "script", b"script", "serving", b"serving", "shell", b"shell", "stop_duration", b"stop_duration", "unpack_limit_bytes", b"unpack_limit_bytes", "watch", b"watch", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

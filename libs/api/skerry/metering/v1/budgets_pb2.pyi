@@ -162,7 +162,7 @@ class Budget(_message.Message):
     project: _builtins.str
     """Its project."""
     spent_usd: _builtins.str
-    """What has been spent in it."""
+    """What has been spent in it, with the billing minimums and steps that have begun."""
     left_usd: _builtins.str
     """What is left of the limit."""
     hourly_usd: _builtins.str
