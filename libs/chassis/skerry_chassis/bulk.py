@@ -39,6 +39,10 @@ class Shape(NamedTuple):
     def values(self, records: Records) -> dict[str, list[Any]]:
         return {self._parameter(name): [one[name] for one in records] for name in self.names}
 
+    def values_of_rows(self, rows: Sequence[Sequence[Any]]) -> dict[str, Any]:
+        """Each row begins with the shape's columns, in their order."""
+        return dict(zip(map(self._parameter, self.names), zip(*rows, strict=True), strict=False))
+
     def _parameter(self, name: str) -> str:
         return f"{self.label}_{self.table.name}_{name}"
 

@@ -50,6 +50,7 @@ class Transaction:
     def __init__(self, execute: Execute) -> None:
         self._execute = execute
         self._writes: dict[UpdateBase, tuple[Shape, list[Mapping[str, Any]]]] = {}
+        self._row_writes: dict[UpdateBase, dict[str, Any]] = {}
         self._wakes: dict[tuple[str, str], bytes | None] = {}
         self.topics: set[str] = set()
 
@@ -79,6 +80,11 @@ class Transaction:
         if records:
             self._writes.setdefault(statement, (shape, []))[1].extend(records)
 
+    def hold_rows(self, statement: UpdateBase, shape: Shape, rows: Rows) -> None:
+        """As `hold`, once for a statement, and with no cost of making each row a mapping."""
+        if rows:
+            self._row_writes[statement] = shape.values_of_rows(rows)
+
     def wake(self, queue: str, key: str, payload: Message | None = None) -> None:
         """Make a key due when this commits. Payloads make the queue an outbox: the last wins."""
         self._wakes[queue, key] = None if payload is None else payload.SerializeToString()
@@ -96,8 +102,10 @@ class Transaction:
         values: dict[str, Any] = {}
         for shape, records in self._writes.values():
             values |= shape.values(records)
+        for columns in self._row_writes.values():
+            values |= columns
         if values:
-            await execute(bulk.combined(tuple(self._writes)), values)
+            await execute(bulk.combined((*self._writes, *self._row_writes)), values)
 
     def _hold_as(
         self, build: Callable[[Shape], UpdateBase], table: Table, records: Records

@@ -86,12 +86,11 @@ class Changes:
     def _add_span(self, span: Span, sign: int) -> None:
         if span.end_time is None:
             return
-        if span.run_id:
-            whole = span.accrued(span.end_time)
-            self.run_totals[span.run_id, span.project] += Amount(
-                sign * whole.cost_nanos, sign * whole.micros
-            )
         for part in span.slices(None, NEVER):
+            if span.run_id:
+                total = self.run_totals[span.run_id, span.project]
+                total.cost_nanos += sign * part.cost_nanos
+                total.micros += sign * part.micros
             self._add(span, part.day, sums_of(span, part), sign)
 
     def _add(self, span: Span, day: date, sums: Sums, sign: int) -> None:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from typing import Any
 
 from sqlalchemy import Table, bindparam, func, null, select, union_all
 from sqlalchemy.sql.dml import UpdateBase
 
-from skerry_chassis.bulk import Shape, among, insert_all
+from skerry_chassis.bulk import Shape, among, insert_all, update_all
 from skerry_chassis.database import Database
 from skerry_chassis.statements import Statement
 from skerry_chassis.transaction import Transaction
@@ -20,6 +19,7 @@ from skerry_metering.tables import SUMS, project_days, run_days, run_totals, spa
 _TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtext("skerry:ledger")))
 _STORED = select(spans).where(among(spans.c.id, "ids"))
 _TIMES = Span._fields[: Span._fields.index("rate_nanos")]
+_NEW, _MOVED = Shape("new", spans, Span._fields), Shape("moved", spans, _TIMES)
 TOPIC = "ledger"
 
 
@@ -56,8 +56,8 @@ async def record(database: Database, arriving: Sequence[Span]) -> None:
     async with database.transaction() as tx:
         stored = await take_turn(tx, [span.id for span in arriving])
         newer = [_as_first_stored(span, stored) for span in newer_versions(stored, arriving)]
-        tx.insert(spans, [span._asdict() for span in newer if span.id not in stored])
-        tx.update(spans, [_times_of(span) for span in newer if span.id in stored])
+        tx.hold_rows(insert_all(_NEW), _NEW, [span for span in newer if span.id not in stored])
+        tx.hold_rows(update_all(_MOVED), _MOVED, [span for span in newer if span.id in stored])
         (changes := Changes()).replace_spans(stored, newer)
         add_changes(tx, changes)
         tx.announce([TOPIC] if newer else [])
@@ -82,10 +82,6 @@ def add_changes(tx: Transaction, changes: Changes) -> None:
 def _as_first_stored(span: Span, stored: dict[str, Span]) -> Span:
     old = stored.get(span.id)
     return span if old is None else Span._make(span[: len(_TIMES)] + old[len(_TIMES) :])
-
-
-def _times_of(span: Span) -> dict[str, Any]:
-    return dict(zip(_TIMES, span, strict=False))
 
 
 async def read(

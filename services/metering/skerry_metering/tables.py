@@ -50,7 +50,7 @@ spans = Table(
     required("tags", Text),
     required("minimum_micros", BigInteger),
     required("step_micros", BigInteger),
-    Index("spans_by_end", "project", "end_time"),
+    Index("spans_by_end", "project", "end_time", postgresql_where=text("end_time IS NOT NULL")),
     Index("spans_long", "project", "end_time", postgresql_where=text(IS_LONG)),
     Index("spans_open", "run_id", postgresql_where=text("end_time IS NULL")),
 )

@@ -17,7 +17,7 @@ def upgrade() -> None:
             ADD tags text NOT NULL DEFAULT '',
             ADD minimum_micros bigint NOT NULL DEFAULT 0,
             ADD step_micros bigint NOT NULL DEFAULT 0;
-        CREATE INDEX spans_by_end ON spans (project, end_time);
+        CREATE INDEX spans_by_end ON spans (project, end_time) WHERE end_time IS NOT NULL;
         CREATE INDEX spans_long ON spans (project, end_time)
             WHERE end_time - start_time > interval '24 hours';
 
