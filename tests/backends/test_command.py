@@ -18,7 +18,7 @@ from skerry_fleets.backends.protocol import (
     OutcomeUnknown,
     ProviderMachine,
 )
-from tests.support.waiting import eventually
+from tests.support.waiting import PATIENCE, eventually, until
 
 ORDER = Order("m1", Offer(instance_type="big", region="north", spot=True), "ssh-ed25519 AAAA")
 RUNNING = {"id": "m1", "state": "running", "host": "127.0.0.1", "port": 22, "user": "me"}
@@ -144,6 +144,22 @@ async def test_a_call_that_is_given_up_ends_the_programs_children(backend, tmp_p
     call.cancel()
 
     await asyncio.wait([call])
+    await eventually(lambda: has_ended(child), "the child to end")
+
+
+async def test_a_call_that_is_given_up_as_the_program_starts_ends_its_children(backend, tmp_path):
+    us, pid = psutil.Process(), tmp_path / "pid"
+    before = set(us.children())
+    call = asyncio.create_task(backend("sleep 1000 & echo $! > pid; wait").create(ORDER))
+    while not set(us.children()) - before:
+        await asyncio.sleep(0)
+    # This blocks the loop, which has yet to connect the program's pipes.
+    child = int(until(lambda: pid.exists() and pid.read_text()))
+
+    call.cancel()
+
+    await asyncio.wait([call], timeout=PATIENCE)
+    assert call.cancelled()
     await eventually(lambda: has_ended(child), "the child to end")
 
 

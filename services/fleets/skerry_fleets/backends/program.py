@@ -56,11 +56,30 @@ class _Listener(asyncio.SubprocessProtocol):
 
 async def run_program(argv: Sequence[str], directory: str, stdin: bytes, seconds: float) -> Ending:
     """Raises OSError if it could not be started."""
+    # Cancelled in mid-start, asyncio would kill the program and leave its children.
+    starting = asyncio.create_task(_start(argv, directory, stdin))
+    try:
+        process, listener = await asyncio.shield(starting)
+        await _wait(listener.is_over, seconds)
+        listener.ending.status = process.get_returncode()
+        if listener.has_exited.is_set():
+            await _wait(listener.is_silent, _LINGER_SECONDS)
+        return listener.ending
+    finally:
+        if not starting.done():
+            await asyncio.wait([starting])
+        if not starting.exception():
+            await _end(*starting.result())
+
+
+async def _start(
+    argv: Sequence[str], directory: str, stdin: bytes
+) -> tuple[asyncio.SubprocessTransport, _Listener]:
     # A file, unlike a pipe, is whole even if we die before the program has read it.
     with open(os.memfd_create("request"), "w+b") as request:
         request.write(stdin)
         request.seek(0)
-        process, listener = await asyncio.get_running_loop().subprocess_exec(
+        return await asyncio.get_running_loop().subprocess_exec(
             _Listener,
             *argv,
             stdin=request,
@@ -70,20 +89,16 @@ async def run_program(argv: Sequence[str], directory: str, stdin: bytes, seconds
             env={name: value for name, value in os.environ.items() if not _is_ours(name)},
             start_new_session=True,
         )
+
+
+async def _end(process: asyncio.SubprocessTransport, listener: _Listener) -> None:
     try:
-        await _wait(listener.is_over, seconds)
-        listener.ending.status = process.get_returncode()
-        if listener.has_exited.is_set():
-            await _wait(listener.is_silent, _LINGER_SECONDS)
-        return listener.ending
+        if not listener.has_exited.is_set():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.get_pid(), signal.SIGKILL)
+            await _wait(listener.has_exited, _KILL_SECONDS)
     finally:
-        try:
-            if not listener.has_exited.is_set():
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.get_pid(), signal.SIGKILL)
-                await _wait(listener.has_exited, _KILL_SECONDS)
-        finally:
-            process.close()
+        process.close()
 
 
 def _is_ours(variable: str) -> bool:
