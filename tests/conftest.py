@@ -1,4 +1,5 @@
 import os
+import signal
 
 import asyncpg
 import pytest
@@ -16,6 +17,9 @@ settings.register_profile(
     "skerry", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("skerry")
+
+# A shell's `&` starts us with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
