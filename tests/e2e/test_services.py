@@ -118,9 +118,10 @@ def test_a_replica_that_hangs_is_replaced_and_one_that_is_slow_to_load_is_not(sy
     with App(system, probes=[probe, {"type": "exec", "command": "test -n $PORT"}]) as app:
         app.tell("fail")
         app.apply(rollout={"deadline": "3s"})
-        slow = app.until(lambda run: run.service.rollout == api.ROLLOUT_STATE_STALLED)
+        app.until(lambda run: run.service.rollout == api.ROLLOUT_STATE_STALLED)
+        slow = app.until(lambda run: "It answered 500" in run.message)
         assert (len(slow.jobs[0].attempts), app.get().status_code) == (1, 503)
-        assert "It answered 500" in slow.message and "no ready replica" in app.get().text
+        assert "`rollout.deadline`" in slow.message and "no ready replica" in app.get().text
         app.relieve("fail")
         assert len(app.settled().jobs[0].attempts) == 1
 

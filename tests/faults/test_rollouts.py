@@ -130,8 +130,8 @@ def test_a_replica_whose_host_is_cut_off_is_not_ready_and_is_the_first_to_go(app
     near = fleet.instances()[0].name
     try:
         fleet.last_host.cut()
-        run = app.until(lambda run: len(ready(run)) == 1)
-        assert "cannot reach" in run.message
+        run = app.until(lambda run: run.service.ready_replicas == 1 and "reach" in run.message)
+        assert "1 of 2 replicas are ready" in run.message and "cannot reach" in run.message
         with Load(app) as load:
             app.apply(replicas=1)
             run = app.until(
