@@ -143,4 +143,6 @@ async def test_a_planted_bug_is_caught(world, monkeypatch, plant, caught_by):
     plant(monkeypatch)
 
     with pytest.raises((AssertionError, asyncpg.UniqueViolationError), match=caught_by):
-        await Day(world, 0).live(2000)
+        # IDs and delays are random beyond the seed, so any one day may pass the bug by.
+        for seed in range(40):
+            await Day(world, seed).live(700)

@@ -169,7 +169,8 @@ class System:
         return {process["name"]: process for process in status["processes"]}
 
     def pid(self, part):
-        return self.processes()[part]["pid"]
+        """Never the 0 of a part that is being replaced, which as a target means our own group."""
+        return until(lambda: self.processes()[part]["pid"], f"{part} to run")
 
     def kill(self, part, pid=None):
         """`kill -9` one part, and return its process ID."""
