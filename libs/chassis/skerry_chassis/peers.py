@@ -75,9 +75,17 @@ class Peer:
             try:
                 async for batch in call:
                     await commit(batch)
-                    if not call.done():
-                        await call.write(Ack())
+                    await _acknowledge(call)
             finally:
                 call.cancel()
 
         await keep_running(activity, stream)
+
+
+async def _acknowledge(call: "grpc.aio.StreamStreamCall[Ack, Any]") -> None:
+    try:
+        if not call.done():
+            await call.write(Ack())
+    except grpc.aio.AioRpcError:
+        # gRPC calls a write to a lost connection INTERNAL, and drops the stream's own status.
+        raise ConnectionError("the stream ended before its batch was acknowledged") from None

@@ -9,6 +9,15 @@ from typing import Any
 import grpc
 
 
+async def was_written(context: Any, reply: object) -> bool:
+    """False if the caller has left, which gRPC may otherwise log as a fault of ours."""
+    try:
+        await context.write(reply)
+    except grpc.aio.InternalError:
+        return False
+    return True
+
+
 class StreamKeeper(grpc.aio.ServerInterceptor):
     """gRPC abandons a handler whose caller has left. This closes it, in the call's own task."""
 
@@ -40,7 +49,8 @@ class StreamKeeper(grpc.aio.ServerInterceptor):
             try:
                 async with contextlib.aclosing(serve(request, context)) as replies:
                     async for reply in replies:
-                        await context.write(reply)
+                        if not await was_written(context, reply):
+                            return
             except asyncio.CancelledError:
                 if not self._closing:
                     raise

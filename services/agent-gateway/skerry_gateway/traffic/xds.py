@@ -8,6 +8,7 @@ from typing import Any, Final
 import grpc
 import structlog
 
+from skerry_chassis.streams import was_written
 from skerry_gateway.traffic.discovery import CLUSTERS, ENDPOINTS, FILTERS, ROUTES, Discovery
 
 log = structlog.get_logger()
@@ -65,7 +66,8 @@ class Xds:
                 await has_work.wait()
                 has_work.clear()
                 for response in list(envoy.responses()):
-                    await context.write(packing.write_response(response))
+                    if not await was_written(context, packing.write_response(response)):
+                        return
 
         self._envoys[envoy] = has_work
         writer = asyncio.create_task(answer())
