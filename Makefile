@@ -50,4 +50,4 @@ proto: $(READY) ## Regenerate all that comes from proto/
 
 lock: $(READY) ## Pin the dependencies of pyproject.toml in requirements.lock
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev --output-file requirements.lock pyproject.toml
+		--group dev --all-extras --output-file requirements.lock pyproject.toml
