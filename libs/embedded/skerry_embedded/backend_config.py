@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 
 from skerry_chassis.backends import LIVE_PROVIDERS, PUBLISHED_PROVIDERS, BackendSettings
-from skerry_embedded.config_nodes import choose_among, entries, parse_seconds, scalar, scalars
+from skerry_chassis.clouds import CLOUDS
+from skerry_embedded import cloud_config
+from skerry_embedded.backend_entry import Entry, parse_argument, parse_url, path_from
+from skerry_embedded.config_nodes import choose_among, entries, parse_seconds, scalar
 from skerry_spec.nodes import line_of
 from skerry_spec.problems import Report, quote
 
@@ -24,31 +26,10 @@ _PROVIDERS = (*PUBLISHED_PROVIDERS, *LIVE_PROVIDERS)
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One item of the list."""
-
-    report: Report
-    path: str
-    node: yaml.MappingNode
-    values: Mapping[str, yaml.Node]
-    home: Path
-
-    def value(self, key: str, parse: Callable[[str], Any]) -> Any:
-        return scalar(self.report, self.values.get(key), f"{self.path}.{key}", parse)
-
-    def many(self, key: str, parse: Callable[[str], str]) -> list[str]:
-        node = self.values.get(key)
-        return scalars(self.report, node, f"{self.path}.{key}", parse) if node else []
-
-    def refuse(self, key: str, message: str) -> None:
-        self.report.add(f"{self.path}.{key}", message, line_of(self.values.get(key, self.node)))
-
-
-@dataclass(frozen=True)
 class BackendType:
     keys: Sequence[str] = ()
     read_options: Callable[[Entry], Mapping[str, Any]] = lambda _: {}
-    default_catalog: str = ""
+    read_regions: Callable[[Entry], Sequence[str]] = lambda entry: entry.many("regions", _region)
 
 
 def _command_options(entry: Entry) -> Mapping[str, Any]:
@@ -56,13 +37,13 @@ def _command_options(entry: Entry) -> Mapping[str, Any]:
     if isinstance(node, yaml.ScalarNode):
         command = entry.value("command", _words)
     elif node and node.value:
-        command = entry.many("command", _argument)
+        command = entry.many("command", parse_argument)
     else:
         command = [""]
     if command and not command[0]:
         entry.refuse("command", "no program is named; write `command: [./provider]`")
     elif command and "/" in command[0]:
-        command[0] = _path(entry.home, command[0])
+        command[0] = path_from(entry.home, command[0])
     return {
         "command": command,
         "directory": str(entry.home),
@@ -74,6 +55,9 @@ def _command_options(entry: Entry) -> Mapping[str, Any]:
 TYPES = {
     "catalog": BackendType(),
     "command": BackendType(("command", "timeout", "listing_lag"), _command_options),
+    "aws": BackendType(cloud_config.AWS_KEYS, cloud_config.aws_options, cloud_config.aws_regions),
+    "gcp": BackendType(cloud_config.GCP_KEYS, cloud_config.gcp_options),
+    "lambda": BackendType(cloud_config.LAMBDA_KEYS, cloud_config.lambda_options),
 }
 
 
@@ -108,7 +92,7 @@ def _backend(
     type_name = scalar(report, stated, f"{path}.type", _type)
     if type_name is None:
         return None
-    kind = TYPES[type_name]
+    kind, cloud = TYPES[type_name], CLOUDS.get(type_name)
     known = [
         "name",
         "type",
@@ -119,7 +103,7 @@ def _backend(
         *kind.keys,
     ]
     entry = Entry(report, path, node, entries(report, node, path, known), home)
-    if "catalog" not in entry.values and not kind.default_catalog:
+    if "catalog" not in entry.values and cloud is None:
         entry.refuse("catalog", "this is missing; name a CSV file, a URL or a provider like `aws`")
     regions = entry.values.get("regions")
     if isinstance(regions, yaml.SequenceNode) and not regions.value:
@@ -127,17 +111,21 @@ def _backend(
     return BackendSettings(
         name=entry.value("name", _name) or type_name,
         type=type_name,
-        catalog=entry.value("catalog", partial(_catalog, home)) or kind.default_catalog,
-        regions=tuple(entry.many("regions", _region)),
+        catalog=entry.value("catalog", partial(_catalog, home)) or (cloud.catalog if cloud else ""),
+        regions=tuple(kind.read_regions(entry)),
         options=kind.read_options(entry),
-        billing_minimum_seconds=entry.value("billing_minimum", parse_seconds) or 0,
-        billing_step_seconds=entry.value("billing_granularity", parse_seconds) or 0,
+        billing_minimum_seconds=entry.value("billing_minimum", parse_seconds)
+        or (cloud.billing_minimum_seconds if cloud else 0),
+        billing_step_seconds=entry.value("billing_granularity", parse_seconds)
+        or (cloud.billing_step_seconds if cloud else 0),
     )
 
 
 def _type(value: str) -> str:
     if (name := value.strip().lower()) in TYPES:
         return name
+    if name == CLOUDS["lambda"].catalog:
+        raise ValueError(f"{quote(name)} is its catalog's name; write `type: lambda`")
     if name in _PROVIDERS:
         raise ValueError(
             f"Skerry cannot rent from {quote(name)}; for its prices, write "
@@ -160,42 +148,21 @@ def _region(value: str) -> str:
     return value.strip()
 
 
-def _argument(value: str) -> str:
-    if "\0" in value:
-        raise ValueError("this has a NUL character; remove it")
-    return value
-
-
 def _words(value: str) -> list[str]:
     try:
-        return shlex.split(_argument(value)) or [""]
+        return shlex.split(parse_argument(value)) or [""]
     except ValueError as error:
         raise ValueError(f"{str(error).lower()}; write a list like `[./provider, -v]`") from error
 
 
 def _catalog(home: Path, value: str) -> str:
-    value = _argument(value).strip()
+    value = parse_argument(value).strip()
     if "://" in value:
-        return _url(value)
+        return parse_url(value)
     if value.lower() in _PROVIDERS:
         return value.lower()
     # A file that is not there yet is a source that is down, but a bare word is a mistake.
     if re.fullmatch(r"[\w-]*", value) and not os.path.isfile(home / value):
         remedy = choose_among(value, _PROVIDERS)
         raise ValueError(f"{quote(value)} is neither a file in the home nor a provider; {remedy}")
-    return _path(home, value)
-
-
-def _url(value: str) -> str:
-    try:
-        url = urlsplit(value)
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
-            return url.geturl()
-    except ValueError:
-        pass
-    # The value is not quoted, since it may hold a password.
-    raise ValueError("this URL cannot be used; write `https://host/path`, or a file's plain path")
-
-
-def _path(home: Path, value: str) -> str:
-    return str(home / os.path.expanduser(value))
+    return path_from(home, value)

@@ -70,7 +70,11 @@ class Desk:
 
     def _search_of(self, edition: Edition, marks: Marks) -> Search:
         search = self._search
-        if search is None or search.filters is not edition.filters or search.marks != marks:
+        is_current = search and (search.filters, search.sold_out) == (
+            edition.filters,
+            edition.sold_out,
+        )
+        if search is None or not is_current or search.marks != marks:
             unread = [one for one in self._library.backends if one.name not in edition.snapshots]
-            search = self._search = Search(edition.filters, marks, unread)
+            search = self._search = Search(edition.filters, marks, unread, edition.sold_out)
         return search

@@ -10,6 +10,7 @@ import numpy as np
 from skerry.common.v1.resources_pb2 import Gpu, GpuDevice, GpuVendor, Resources, SizeRange
 from skerry.offers.v1.offers_pb2 import Constraints
 from skerry_offers.catalog import Gpus
+from skerry_offers.prices import Prices
 from skerry_offers.table import Flags, Numbers, Rows, Table
 from skerry_spec import fitting
 from skerry_spec.fitting_shares import gpu_counts, in_range
@@ -89,8 +90,12 @@ class Filters:
         return self.table.spot if spot else self.table.everything ^ self.table.spot
 
     @_remembered
-    def price(self, most_nanos: int) -> Rows:
-        return self.table.rows_before(int(self.table.rates.searchsorted(most_nanos, "right")))
+    def price(self, most_nanos: int, disk_bytes: int) -> Rows:
+        return self.prices(disk_bytes).at_most(most_nanos)
+
+    @_remembered
+    def prices(self, disk_bytes: int) -> Prices:
+        return Prices(self.table, disk_bytes / fitting.GB)
 
     @_remembered
     def arch(self, arch: int) -> Rows:

@@ -12,7 +12,7 @@ LONGEST_MESSAGE: Final = 300
 
 
 class Target(NamedTuple):
-    """With no instance type, it stands for all of the backend's offers."""
+    """With no instance type, it stands for all of the region's offers, or else the backend's."""
 
     backend: str
     region: str = ""
@@ -46,5 +46,5 @@ def merged(old: Marks, new: Marks, now: float) -> Marks:
 
 def _target(offer: Offer) -> Target:
     if not offer.instance_type:
-        return Target(offer.backend)
+        return Target(offer.backend, offer.region)
     return Target(offer.backend, offer.region, offer.zone, offer.instance_type, offer.spot)

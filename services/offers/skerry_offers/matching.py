@@ -99,6 +99,12 @@ def search_checks(filters: Filters, wanted: Constraints) -> list[Check]:
     ]
 
 
+def disk_for(wanted: Sequence[Constraints]) -> int:
+    """As `fitting.chosen_disk`, but quick where none speaks of it."""
+    is_stated = any(one.resources.HasField("disk") for one in wanted)
+    return fitting.chosen_disk(wanted) if is_stated else fitting.FLOOR_DISK_BYTES
+
+
 def passing(rows: Rows, checks: Iterable[Check]) -> Rows:
     for check in checks:
         rows &= check.rows
@@ -144,6 +150,9 @@ def _joint(filters: Filters, asks: dict[Asker, Constraints]) -> Iterator[Check]:
         if wanted.availability_zones:
             zones.append(tuple(wanted.availability_zones))
             yield Check(offers.REJECTION_REASON_ZONE, asker, wanted, filters.zones(*zones))
+        if wanted.max_price_usd:  # The disk is a part of the price.
+            rows = filters.price(fitting.price_cap(wanted), disk_for(list(asks.values())))
+            yield Check(offers.REJECTION_REASON_MAX_PRICE, asker, wanted, rows)
 
 
 def _policies(filters: Filters, wanted: Constraints, asker: Asker) -> Iterator[Check]:
@@ -158,6 +167,3 @@ def _policies(filters: Filters, wanted: Constraints, asker: Asker) -> Iterator[C
         yield Check(offers.REJECTION_REASON_INSTANCE_TYPE, asker, wanted, rows)
     if len(markets := fitting.markets(wanted)) == 1:
         yield Check(offers.REJECTION_REASON_SPOT_POLICY, asker, wanted, filters.market(*markets))
-    if wanted.max_price_usd:
-        rows = filters.price(fitting.price_cap(wanted))
-        yield Check(offers.REJECTION_REASON_MAX_PRICE, asker, wanted, rows)

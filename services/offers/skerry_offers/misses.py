@@ -13,6 +13,7 @@ from skerry.common.v1.resources_pb2 import CPU_ARCH_ARM
 from skerry.offers.v1 import offers_pb2 as offers
 from skerry.offers.v1.offers_pb2 import Miss, Offer
 from skerry_offers.matching import Asker, Check
+from skerry_offers.prices import Prices
 from skerry_offers.table import Rows, Table
 from skerry_spec import fitting
 from skerry_spec.fitting_shares import gpu_counts, model_key
@@ -38,8 +39,9 @@ _FLOORS: Final[dict[int, str]] = {
 _LOOKALIKES: Final = str.maketrans("oi", "01")
 
 
-def explain(table: Table, checks: Sequence[Check]) -> Miss:
+def explain(prices: Prices, checks: Sequence[Check]) -> Miss:
     """No row passes all the checks. Hardware is judged before places, and the price last."""
+    table = prices.table
     others = [one.rows for one in checks if one.reason != offers.REJECTION_REASON_BACKEND]
     fits_elsewhere = bool(reduce(and_, others, table.everything))
 
@@ -62,11 +64,11 @@ def explain(table: Table, checks: Sequence[Check]) -> Miss:
         if check.reason == blamed.reason and check.rows and not check.rows & blamed.rows:
             rival = rival or check
     if not blamed.rows:
-        message = _unknown_name(table, blamed) or _near_miss(table, blamed, near)
+        message = _unknown_name(table, blamed) or _near_miss(prices, blamed, near)
     elif rival and Asker.DEFAULT not in (rival.asker, blamed.asker) and _is_clash(rival, blamed):
         message = f"No machine meets both {_phrase(rival)} and {_phrase(blamed)}. Change either."
     else:
-        message = _near_miss(table, blamed, near)
+        message = _near_miss(prices, blamed, near)
     return Miss(reason=blamed.reason, message=message)
 
 
@@ -79,8 +81,8 @@ def _is_clash(one: Check, other: Check) -> bool:
     return Asker.FLEET in (one.asker, other.asker)
 
 
-def _near_miss(table: Table, check: Check, near: Rows) -> str:
-    offer = table.offer(_nearest(table, check, near))
+def _near_miss(prices: Prices, check: Check, near: Rows) -> str:
+    offer = prices.offer(_nearest(prices, check, near))
     if check.reason == offers.REJECTION_REASON_MAX_PRICE:
         what = f"{offer.gpu_name}:{offer.gpu_count}" if offer.gpu_count else "machine that fits"
         return (
@@ -103,11 +105,11 @@ def _near_miss(table: Table, check: Check, near: Rows) -> str:
     return f"No {machine} meets {_phrase(check)}. The nearest is {nearest}."
 
 
-def _nearest(table: Table, check: Check, near: Rows) -> int:
+def _nearest(prices: Prices, check: Check, near: Rows) -> int:
     """For an amount, the cheapest of those that miss it by least. Otherwise the cheapest."""
-    resources = check.wanted.resources
+    table, resources = prices.table, check.wanted.resources
     if check.asker is Asker.DEFAULT or check.reason > offers.REJECTION_REASON_DISK:
-        return table.cheapest(near)
+        return prices.first(near, 1)[0]
     if check.reason == offers.REJECTION_REASON_GPU:
         names, wanted = set(map(model_key, resources.gpu.name)), resources.gpu
         distances = [

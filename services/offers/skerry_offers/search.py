@@ -11,11 +11,13 @@ from skerry.offers.v1 import internal_pb2 as match
 from skerry.offers.v1 import offers_pb2 as offers
 from skerry.offers.v1.offers_pb2 import Availability, Constraints, Miss, Offer, OfferGroup
 from skerry_chassis.backends import BackendSettings
+from skerry_chassis.clouds import picks_zone
 from skerry_offers import misses
 from skerry_offers.filters import Filters
 from skerry_offers.marks import MARK_SECONDS, Mark, Marks, Target
-from skerry_offers.matching import Check, Matcher, passing, search_checks
-from skerry_offers.table import Rows, Site
+from skerry_offers.matching import Check, Matcher, disk_for, passing, search_checks
+from skerry_offers.prices import Prices
+from skerry_offers.table import DEFAULT_DISK_GB, Rows, Site
 from skerry_spec import fitting
 
 MOST_LISTED: Final = 1000
@@ -24,11 +26,15 @@ _FAILURES: Final[dict[int, tuple[offers.RejectionReason.ValueType, str]]] = {
     offers.AVAILABILITY_NO_QUOTA: (offers.REJECTION_REASON_NO_QUOTA, "been beyond the quota"),
     offers.AVAILABILITY_FAILED: (offers.REJECTION_REASON_LAUNCH_FAILED, "failed to start"),
 }
+_SOLD_OUT: Final = Mark(0, offers.AVAILABILITY_NO_CAPACITY, "")
 
 
 class Search:
-    def __init__(self, filters: Filters, marks: Marks, unread: Sequence[BackendSettings]) -> None:
-        """`unread` are the backends that have no catalog."""
+    def __init__(
+        self, filters: Filters, marks: Marks, unread: Sequence[BackendSettings], sold_out: Rows = 0
+    ) -> None:
+        """`unread` are the backends that have no catalog. `sold_out` is by providers' own word."""
+        self.sold_out = sold_out
         self.filters = filters
         self.marks = marks
         self._table = filters.table
@@ -36,7 +42,7 @@ class Search:
         self._mark_list = list(marks.values())
         self._mark_of = self._place_marks() if marks else None
         marked = 0 if self._mark_of is None else self._table.rows_where(self._mark_of > 0)
-        self._unmarked = self._table.everything ^ marked
+        self._unmarked = self._table.everything ^ (marked | sold_out)
 
     def answer(self, request: match.MatchOffersRequest) -> match.MatchOffersResponse:
         reply = match.MatchOffersResponse()
@@ -49,20 +55,28 @@ class Search:
         rows = passing(self._table.everything, checks)
         return rows, None if rows else self._miss(checks, [wanted], to_rent=False)
 
+    def prices(self, wanted: Sequence[Constraints]) -> Prices:
+        return self.filters.prices(disk_for(wanted))
+
     def offer(self, position: int, wanted: Sequence[Constraints] = ()) -> Offer:
         """With what the catalog leaves open settled as `wanted` asks."""
-        offer = self._table.offer(position)
+        offer = self.prices(wanted).offer(position)
         if mark := self._mark_on(position):
             offer.available, offer.availability = False, Availability.ValueType(mark.availability)
         if wanted and not offer.disk_gb:
             offer.disk_gb = fitting.chosen_disk(wanted) / fitting.GB
-        if not offer.zone:
-            offer.zone = next(iter(fitting.zones_for(wanted, offer.region)), "")
+        elif self._table.extras[self._table.extras_of[position]].disk_nanos:
+            offer.disk_gb = DEFAULT_DISK_GB
+        if not offer.zone and (zones := fitting.zones_for(wanted, offer.region)):
+            offer.zone = zones[0]
+            if picks_zone(offer.backend_type):
+                offer.fallback_zones.extend(zones[1:])
         return offer
 
-    def groups(self, rows: Rows, by: Sequence[int]) -> list[tuple[int, OfferGroup]]:
+    def groups(self, rows: Rows, by: Sequence[int], prices: Prices) -> list[tuple[int, OfferGroup]]:
         """Each with the position of its cheapest offer, in that order, and without that offer."""
         table, positions = self._table, self._table.positions(rows)
+        positions = positions.take(prices.rates(positions).argsort(kind="stable"))
         pairs = table.gpus_of.take(table.hardware_of.take(positions)) * len(table.sites)
         pairs += table.site_of.take(positions)
         distinct, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
@@ -73,10 +87,10 @@ class Search:
             members[self._group_key(gpus_at, site_at, by)].append(member)
         groups = []
         for key, own in members.items():
-            most = format_usd(int(table.rates[positions[lasts[own].max()]]))
+            most = format_usd(prices.rate(positions[lasts[own].max()]))
             group = OfferGroup(key=key, offer_count=int(counts[own].sum()), max_price_usd=most)
             groups.append((int(positions[firsts[own].min()]), group))
-        return sorted(groups, key=lambda pair: pair[0])
+        return sorted(groups, key=lambda pair: (prices.rate(pair[0]), pair[0]))
 
     def _group_key(self, gpus_at: int, site_at: int, by: Sequence[int]) -> str:
         gpus, site = self._table.gpus[gpus_at], self._table.sites[site_at]
@@ -104,7 +118,8 @@ class Search:
             elif not (available := rows & self._unmarked):
                 answer.miss.CopyFrom(self._stock_out(rows))
             elif candidate.competes:
-                bids.append((int(self._table.rates[self._table.cheapest(available)]), number))
+                prices = self.prices(wanted)
+                bids.append((prices.rate(prices.first(available, 1)[0]), number))
             found.append((rows, wanted))
         winner = min(bids)[1] if bids else None
         for number, (rows, wanted) in enumerate(found):
@@ -115,9 +130,9 @@ class Search:
             self._look_outside(matcher, run, min(demand.outside_limit, MOST_LISTED), reply)
 
     def _listing(self, rows: Rows, limit: int, wanted: Sequence[Constraints]) -> list[Offer]:
-        available = rows & self._unmarked
-        positions = self._table.first(available, limit)
-        positions += self._table.first(rows ^ available, limit - len(positions))
+        available, prices = rows & self._unmarked, self.prices(wanted)
+        positions = prices.first(available, limit)
+        positions += prices.first(rows ^ available, limit - len(positions))
         return [self.offer(position, wanted) for position in positions]
 
     def _look_outside(
@@ -143,7 +158,7 @@ class Search:
                 for ask in wanted
             )
         ]
-        miss = misses.explain(self._table, checks) if self._table.everything else None
+        miss = misses.explain(self.prices(wanted), checks) if self._table.everything else None
         if unread:
             unknown = f"Backend {', '.join(unread)} has no catalog now; `skerry offers` says why."
             message = f"{unknown} In the others: {miss.message}" if miss else unknown
@@ -155,16 +170,19 @@ class Search:
         position = self._table.cheapest(rows)
         mark = self._mark_on(position) or Mark(0, offers.AVAILABILITY_FAILED, "")
         reason, what = _FAILURES[mark.availability]
+        remedy = f"Each is tried again after {MARK_SECONDS // 60} minutes. {mark.message}"
         message = (
             f"Every machine that fits has just {what}, such as "
-            f"{misses.describe(self._table.offer(position))}. Each is tried again after "
-            f"{MARK_SECONDS // 60} minutes. {mark.message}"
+            f"{misses.describe(self._table.offer(position))}. "
+            f"{'One is rented as soon as it is in stock.' if mark is _SOLD_OUT else remedy}"
         )
         return Miss(reason=reason, message=message.strip())
 
     def _mark_on(self, position: int) -> Mark | None:
         number = 0 if self._mark_of is None else self._mark_of[position]
-        return self._mark_list[number - 1] if number else None
+        if number:
+            return self._mark_list[number - 1]
+        return _SOLD_OUT if self.sold_out and self._table.holds(self.sold_out, position) else None
 
     def _place_marks(self) -> "np.typing.NDArray[np.int16]":
         """For each row, the number of its mark from 1, or 0."""
@@ -186,5 +204,5 @@ class Search:
 def _covers(target: Target, site: Site) -> bool:
     """A catalog that prices no zones apart has one row for them all."""
     in_zone = site.zone == target.zone or not site.zone or not target.zone
-    is_there = not target.instance_type or (site.region == target.region and in_zone)
+    is_there = not target.region or (site.region == target.region and in_zone)
     return site.backend == target.backend and is_there

@@ -79,6 +79,38 @@ INSTANCE_STATUS_LAUNCHING: InstanceStatus.ValueType  # 10
 """Its provider has been asked, and has yet to say where it runs."""
 Global___InstanceStatus: _TypeAlias = InstanceStatus  # noqa: Y015
 
+class _BackendHealth:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _BackendHealthEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BackendHealth.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    BACKEND_HEALTH_UNSPECIFIED: _BackendHealth.ValueType  # 0
+    """Never sent."""
+    BACKEND_HEALTH_UNKNOWN: _BackendHealth.ValueType  # 1
+    """Its provider has yet to answer, or its catalog to be read."""
+    BACKEND_HEALTH_HEALTHY: _BackendHealth.ValueType  # 2
+    """Its provider answers, and its catalog is current."""
+    BACKEND_HEALTH_DEGRADED: _BackendHealth.ValueType  # 3
+    """It can be used, but its prices or its stock could not be read again."""
+    BACKEND_HEALTH_FAILING: _BackendHealth.ValueType  # 4
+    """Its machines cannot be listed, its last launch was denied, or it has no offer."""
+
+class BackendHealth(_BackendHealth, metaclass=_BackendHealthEnumTypeWrapper):
+    """Whether a backend works."""
+
+BACKEND_HEALTH_UNSPECIFIED: BackendHealth.ValueType  # 0
+"""Never sent."""
+BACKEND_HEALTH_UNKNOWN: BackendHealth.ValueType  # 1
+"""Its provider has yet to answer, or its catalog to be read."""
+BACKEND_HEALTH_HEALTHY: BackendHealth.ValueType  # 2
+"""Its provider answers, and its catalog is current."""
+BACKEND_HEALTH_DEGRADED: BackendHealth.ValueType  # 3
+"""It can be used, but its prices or its stock could not be read again."""
+BACKEND_HEALTH_FAILING: BackendHealth.ValueType  # 4
+"""Its machines cannot be listed, its last launch was denied, or it has no offer."""
+Global___BackendHealth: _TypeAlias = BackendHealth  # noqa: Y015
+
 @_typing.final
 class Fleet(_message.Message):
     """A group of hosts that runs are placed on."""
@@ -496,6 +528,112 @@ class ListFleetsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListFleetsResponse: _TypeAlias = ListFleetsResponse  # noqa: Y015
+
+@_typing.final
+class ListBackendsRequest(_message.Message):
+    """The request of ListBackends."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The project whose backends to list."""
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBackendsRequest: _TypeAlias = ListBackendsRequest  # noqa: Y015
+
+@_typing.final
+class ListBackendsResponse(_message.Message):
+    """The reply of ListBackends."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BACKENDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def backends(self) -> _containers.RepeatedCompositeFieldContainer[Global___Backend]:
+        """All of them."""
+
+    def __init__(
+        self,
+        *,
+        backends: _abc.Iterable[Global___Backend] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backends", b"backends"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBackendsResponse: _TypeAlias = ListBackendsResponse  # noqa: Y015
+
+@_typing.final
+class Backend(_message.Message):
+    """A source of machines, or only of their prices."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
+    REGIONS_FIELD_NUMBER: _builtins.int
+    HEALTH_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    CATALOG_FIELD_NUMBER: _builtins.int
+    LAST_ERROR_FIELD_NUMBER: _builtins.int
+    LAST_ERROR_TIME_FIELD_NUMBER: _builtins.int
+    INSTANCE_COUNT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name."""
+    type: _builtins.str
+    """Its type, such as `aws`."""
+    health: Global___BackendHealth.ValueType
+    """Whether it works."""
+    message: _builtins.str
+    """What is wrong now, and the remedy. Empty if nothing is."""
+    last_error: _builtins.str
+    """How a call to its provider last failed, even if it has worked since. Empty if none has."""
+    instance_count: _builtins.int
+    """How many of the project's instances it has."""
+    @_builtins.property
+    def regions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The regions that it is limited to. Empty means all."""
+
+    @_builtins.property
+    def catalog(self) -> _offers_pb2.CatalogStatus:
+        """Its catalog. Unset while the offers service does not answer."""
+
+    @_builtins.property
+    def last_error_time(self) -> _timestamp_pb2.Timestamp:
+        """When that error first came."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        type: _builtins.str = ...,
+        regions: _abc.Iterable[_builtins.str] | None = ...,
+        health: Global___BackendHealth.ValueType = ...,
+        message: _builtins.str = ...,
+        catalog: _offers_pb2.CatalogStatus | None = ...,
+        last_error: _builtins.str = ...,
+        last_error_time: _timestamp_pb2.Timestamp | None = ...,
+        instance_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["catalog", b"catalog", "last_error_time", b"last_error_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["catalog", b"catalog", "health", b"health", "instance_count", b"instance_count", "last_error", b"last_error", "last_error_time", b"last_error_time", "message", b"message", "name", b"name", "regions", b"regions", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Backend: _TypeAlias = Backend  # noqa: Y015
 
 @_typing.final
 class VerifyCostsRequest(_message.Message):

@@ -67,6 +67,11 @@ class FleetServiceStub:
                 request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsRequest.SerializeToString,
                 response_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsResponse.FromString,
                 _registered_method=True)
+        self.ListBackends = channel.unary_unary(
+                '/skerry.fleets.v1.FleetService/ListBackends',
+                request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListBackendsRequest.SerializeToString,
+                response_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListBackendsResponse.FromString,
+                _registered_method=True)
         self.VerifyCosts = channel.unary_unary(
                 '/skerry.fleets.v1.FleetService/VerifyCosts',
                 request_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.VerifyCostsRequest.SerializeToString,
@@ -123,6 +128,13 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListBackends(self, request, context):
+        """Lists the backends in the server's config.yml, in its order, and says how each is doing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def VerifyCosts(self, request, context):
         """Works a project's costs out again from the ledger's spans, and compares its open spans with
         the instances and allocations that there are.
@@ -163,6 +175,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.ListFleets,
                     request_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsRequest.FromString,
                     response_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsResponse.SerializeToString,
+            ),
+            'ListBackends': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBackends,
+                    request_deserializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListBackendsRequest.FromString,
+                    response_serializer=skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListBackendsResponse.SerializeToString,
             ),
             'VerifyCosts': grpc.unary_unary_rpc_method_handler(
                     servicer.VerifyCosts,
@@ -333,6 +350,33 @@ class FleetService:
             '/skerry.fleets.v1.FleetService/ListFleets',
             skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsRequest.SerializeToString,
             skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListFleetsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListBackends(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.fleets.v1.FleetService/ListBackends',
+            skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListBackendsRequest.SerializeToString,
+            skerry_dot_fleets_dot_v1_dot_fleets__pb2.ListBackendsResponse.FromString,
             options,
             channel_credentials,
             insecure,

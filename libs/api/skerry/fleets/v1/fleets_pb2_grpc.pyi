@@ -53,6 +53,8 @@ class FleetServiceStub:
     """Returns one fleet."""
     ListFleets: _grpc.UnaryUnaryMultiCallable[_fleets_pb2.ListFleetsRequest, _fleets_pb2.ListFleetsResponse]
     """Lists fleets by name."""
+    ListBackends: _grpc.UnaryUnaryMultiCallable[_fleets_pb2.ListBackendsRequest, _fleets_pb2.ListBackendsResponse]
+    """Lists the backends in the server's config.yml, in its order, and says how each is doing."""
     VerifyCosts: _grpc.UnaryUnaryMultiCallable[_fleets_pb2.VerifyCostsRequest, _metering_pb2.CostAudit]
     """Works a project's costs out again from the ledger's spans, and compares its open spans with
     the instances and allocations that there are.
@@ -81,6 +83,8 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Returns one fleet."""
     ListFleets: _aio.UnaryUnaryMultiCallable[_fleets_pb2.ListFleetsRequest, _fleets_pb2.ListFleetsResponse]  # type: ignore[assignment]
     """Lists fleets by name."""
+    ListBackends: _aio.UnaryUnaryMultiCallable[_fleets_pb2.ListBackendsRequest, _fleets_pb2.ListBackendsResponse]  # type: ignore[assignment]
+    """Lists the backends in the server's config.yml, in its order, and says how each is doing."""
     VerifyCosts: _aio.UnaryUnaryMultiCallable[_fleets_pb2.VerifyCostsRequest, _metering_pb2.CostAudit]  # type: ignore[assignment]
     """Works a project's costs out again from the ledger's spans, and compares its open spans with
     the instances and allocations that there are.
@@ -142,6 +146,14 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fleets_pb2.ListFleetsResponse, _abc.Awaitable[_fleets_pb2.ListFleetsResponse]]:
         """Lists fleets by name."""
+
+    @_abc_1.abstractmethod
+    def ListBackends(
+        self,
+        request: _fleets_pb2.ListBackendsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleets_pb2.ListBackendsResponse, _abc.Awaitable[_fleets_pb2.ListBackendsResponse]]:
+        """Lists the backends in the server's config.yml, in its order, and says how each is doing."""
 
     @_abc_1.abstractmethod
     def VerifyCosts(

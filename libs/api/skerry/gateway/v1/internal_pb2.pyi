@@ -237,6 +237,7 @@ class SshLogin(_message.Message):
     PORT_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     PRIVATE_KEY_FIELD_NUMBER: _builtins.int
+    HOST_KEY_FIELD_NUMBER: _builtins.int
     hostname: _builtins.str
     """Its name or address."""
     port: _builtins.int
@@ -245,6 +246,8 @@ class SshLogin(_message.Message):
     """The user."""
     private_key: _builtins.str
     """The private key, with no passphrase."""
+    host_key: _builtins.bytes
+    """The public key that it must show, in SSH's wire format. Empty pins the one that it shows first."""
     def __init__(
         self,
         *,
@@ -252,10 +255,11 @@ class SshLogin(_message.Message):
         port: _builtins.int = ...,
         user: _builtins.str = ...,
         private_key: _builtins.str = ...,
+        host_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hostname", b"hostname", "port", b"port", "private_key", b"private_key", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host_key", b"host_key", "hostname", b"hostname", "port", b"port", "private_key", b"private_key", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1265,6 +1269,7 @@ class HostFacts(_message.Message):
     PYTHONS_FIELD_NUMBER: _builtins.int
     NVCC_FIELD_NUMBER: _builtins.int
     ADDRESSES_FIELD_NUMBER: _builtins.int
+    HAS_NOTICE_FIELD_NUMBER: _builtins.int
     hostname: _builtins.str
     """The name that it gives itself."""
     cpu_arch: _resources_pb2.CpuArch.ValueType
@@ -1283,6 +1288,8 @@ class HostFacts(_message.Message):
     """Why it has no usable Docker engine, and the remedy. Empty if it has one."""
     nvcc: _builtins.bool
     """Whether it has `nvcc`."""
+    has_notice: _builtins.bool
+    """Whether its provider has given notice that it is about to be taken back."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[_resources_pb2.GpuDevice]:
         """The GPUs that it finds now."""
@@ -1310,10 +1317,11 @@ class HostFacts(_message.Message):
         pythons: _abc.Iterable[_builtins.str] | None = ...,
         nvcc: _builtins.bool = ...,
         addresses: _abc.Iterable[_builtins.str] | None = ...,
+        has_notice: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "cpu_arch", b"cpu_arch", "cpus", b"cpus", "disk_bytes", b"disk_bytes", "docker_problem", b"docker_problem", "gpu_problem", b"gpu_problem", "gpus", b"gpus", "host_id", b"host_id", "hostname", b"hostname", "memory_bytes", b"memory_bytes", "nvcc", b"nvcc", "pythons", b"pythons"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "cpu_arch", b"cpu_arch", "cpus", b"cpus", "disk_bytes", b"disk_bytes", "docker_problem", b"docker_problem", "gpu_problem", b"gpu_problem", "gpus", b"gpus", "has_notice", b"has_notice", "host_id", b"host_id", "hostname", b"hostname", "memory_bytes", b"memory_bytes", "nvcc", b"nvcc", "pythons", b"pythons"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -260,8 +260,8 @@ class MarkOffersRequest(_message.Message):
     @_builtins.property
     def offers(self) -> _containers.RepeatedCompositeFieldContainer[_offers_pb2.Offer]:
         """The offers. Each is told by its backend, region, zone, instance type and market; with no
-        instance type it stands for all of its backend's. Its `availability` is the mark: no capacity,
-        no quota or failed.
+        instance type it stands for all of its region's, or with no region either, its backend's. Its
+        `availability` is the mark: no capacity, no quota or failed.
         """
 
     def __init__(

@@ -236,6 +236,7 @@ class Offer(_message.Message):
     INSTANCE_FIELD_NUMBER: _builtins.int
     PROVIDER_DATA_FIELD_NUMBER: _builtins.int
     BACKEND_TYPE_FIELD_NUMBER: _builtins.int
+    FALLBACK_ZONES_FIELD_NUMBER: _builtins.int
     backend: _builtins.str
     """The backend's name. Empty for a host of your own."""
     region: _builtins.str
@@ -247,7 +248,9 @@ class Offer(_message.Message):
     spot: _builtins.bool
     """Whether the provider may take it back."""
     price_usd: _builtins.str
-    """The price of the whole machine for an hour, as an exact decimal."""
+    """The price of the whole machine for an hour, as an exact decimal. On a cloud that charges for
+    them apart, it includes the disk and a public address.
+    """
     cpu_arch: _resources_pb2.CpuArch.ValueType
     """Its processors' instruction set."""
     cpus: _builtins.float
@@ -256,7 +259,7 @@ class Offer(_message.Message):
     """Its memory, where 1GB is 1024MB."""
     disk_gb: _builtins.float
     """Its disk. Where the renter chooses the size: the size that would be chosen, or 0 if none is
-    asked for.
+    asked for and the price includes none.
     """
     gpu_vendor: _resources_pb2.GpuVendor.ValueType
     """The maker of its GPUs."""
@@ -278,6 +281,10 @@ class Offer(_message.Message):
     """What the catalog tells its backend about the machine, as JSON. Empty if nothing."""
     backend_type: _builtins.str
     """The backend's type, such as `command`."""
+    @_builtins.property
+    def fallback_zones(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where the backend picks the zone and `zone` is its first choice: the others that it may try."""
+
     def __init__(
         self,
         *,
@@ -301,10 +308,11 @@ class Offer(_message.Message):
         instance: _builtins.str = ...,
         provider_data: _builtins.str = ...,
         backend_type: _builtins.str = ...,
+        fallback_zones: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability", b"availability", "available", b"available", "backend", b"backend", "backend_type", b"backend_type", "cpu_arch", b"cpu_arch", "cpus", b"cpus", "disk_gb", b"disk_gb", "gpu_compute_capability", b"gpu_compute_capability", "gpu_count", b"gpu_count", "gpu_memory_gb", b"gpu_memory_gb", "gpu_name", b"gpu_name", "gpu_vendor", b"gpu_vendor", "instance", b"instance", "instance_type", b"instance_type", "memory_gb", b"memory_gb", "price_usd", b"price_usd", "provider_data", b"provider_data", "region", b"region", "spot", b"spot", "zone", b"zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability", b"availability", "available", b"available", "backend", b"backend", "backend_type", b"backend_type", "cpu_arch", b"cpu_arch", "cpus", b"cpus", "disk_gb", b"disk_gb", "fallback_zones", b"fallback_zones", "gpu_compute_capability", b"gpu_compute_capability", "gpu_count", b"gpu_count", "gpu_memory_gb", b"gpu_memory_gb", "gpu_name", b"gpu_name", "gpu_vendor", b"gpu_vendor", "instance", b"instance", "instance_type", b"instance_type", "memory_gb", b"memory_gb", "price_usd", b"price_usd", "provider_data", b"provider_data", "region", b"region", "spot", b"spot", "zone", b"zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -405,6 +413,7 @@ class CatalogStatus(_message.Message):
     BAD_ROW_COUNT_FIELD_NUMBER: _builtins.int
     BAD_ROWS_FIELD_NUMBER: _builtins.int
     LAUNCHES_FIELD_NUMBER: _builtins.int
+    STOCK_ERROR_FIELD_NUMBER: _builtins.int
     backend: _builtins.str
     """The backend's name."""
     offer_count: _builtins.int
@@ -415,6 +424,8 @@ class CatalogStatus(_message.Message):
     """How many rows could not be understood, and were left out."""
     launches: _builtins.bool
     """Whether the backend can rent machines, and does not only list prices."""
+    stock_error: _builtins.str
+    """Why what its provider has in stock could not be read. Empty if it could, or is never told."""
     @_builtins.property
     def fetch_time(self) -> _timestamp_pb2.Timestamp:
         """When the catalog in use was last read from its source, or found unchanged there. Unset if the
@@ -435,10 +446,11 @@ class CatalogStatus(_message.Message):
         bad_row_count: _builtins.int = ...,
         bad_rows: _abc.Iterable[_builtins.str] | None = ...,
         launches: _builtins.bool = ...,
+        stock_error: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fetch_time", b"fetch_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "bad_row_count", b"bad_row_count", "bad_rows", b"bad_rows", "error", b"error", "fetch_time", b"fetch_time", "launches", b"launches", "offer_count", b"offer_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "bad_row_count", b"bad_row_count", "bad_rows", b"bad_rows", "error", b"error", "fetch_time", b"fetch_time", "launches", b"launches", "offer_count", b"offer_count", "stock_error", b"stock_error"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
