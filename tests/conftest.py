@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from skerry_chassis.database import Database
 from skerry_chassis.migration import migrate
+from tests.clouds.aws import moto  # noqa: F401
 from tests.support.docker import docker  # noqa: F401
 from tests.support.postgres import running_postgres
 from tests.support.services import revisions_of
@@ -17,6 +18,9 @@ settings.register_profile(
     "skerry", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("skerry")
+
+# Or an SDK that finds no credentials would ask this machine's metadata address for some.
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 
 # A shell's `&` starts us with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -7,6 +7,9 @@ import contextlib
 from dataclasses import replace
 
 from skerry.offers.v1.offers_pb2 import Offer
+from tests.clouds.aws import Aws
+from tests.clouds.gcp import Gcp
+from tests.clouds.lambda_cloud import Lambda
 from tests.support.provider import ExampleProvider
 
 _FAULTY = """
@@ -49,4 +52,10 @@ class CommandProvider:
         (self._example.folder / "down").unlink()
 
 
-PROVIDERS = {"command": CommandProvider}
+PROVIDERS = {"command": CommandProvider, "aws": Aws, "gcp": Gcp, "lambda": Lambda}
+
+
+def start(type_, request):
+    folder = request.getfixturevalue("tmp_path")
+    needs = [request.getfixturevalue("moto")] if type_ == "aws" else []
+    return contextlib.closing(PROVIDERS[type_](folder, *needs))

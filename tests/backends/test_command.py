@@ -9,7 +9,8 @@ import pytest
 
 from skerry.offers.v1.offers_pb2 import Offer
 from skerry_chassis.backends import BackendSettings
-from skerry_fleets.backends.command import MAX_MESSAGE_CHARACTERS, CommandBackend
+from skerry_fleets.backends.command import CommandBackend
+from skerry_fleets.backends.messages import MAX_MESSAGE_CHARACTERS
 from skerry_fleets.backends.protocol import (
     Denied,
     MachineState,

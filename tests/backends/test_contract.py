@@ -1,28 +1,26 @@
 """What fleets relies on in every backend."""
 
 import asyncio
-import contextlib
 
 import pytest
 
+from skerry_chassis.clouds import CLOUDS
 from skerry_chassis.ids import new_id
 from skerry_fleets.backends.opening import TYPES
 from skerry_fleets.backends.protocol import (
     BackendError,
-    MachineState,
     NoCapacity,
-    Order,
     OutcomeUnknown,
 )
-from tests.backends.providers import PROVIDERS
-from tests.support.waiting import eventually
-
-PUBLIC_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+from tests.backends.providers import start
+from tests.backends.renting import listed, opened, order_for, rent, running, until_gone
 
 
-@pytest.fixture(params=TYPES)
-def provider(request, tmp_path):
-    with contextlib.closing(PROVIDERS[request.param](tmp_path)) as provider:
+@pytest.fixture(
+    params=[pytest.param(one, marks=[pytest.mark.clouds] * (one in CLOUDS)) for one in TYPES]
+)
+def provider(request):
+    with start(request.param, request) as provider:
         yield provider
 
 
@@ -34,40 +32,6 @@ def installation():
 @pytest.fixture
 def backend(provider, installation):
     return opened(provider, installation)
-
-
-def opened(provider, installation):
-    return TYPES[provider.settings.type](provider.settings, installation)
-
-
-def order_for(offer):
-    return Order(new_id(), offer, PUBLIC_KEY, "main", "gpus", tags={"team": "a b"})
-
-
-async def running(backend, order):
-    async def found():
-        machine = await backend.find(order.id, order.offer)
-        return machine and machine.state is MachineState.RUNNING and machine
-
-    return await eventually(found, "the machine to run")
-
-
-async def rent(backend, offer):
-    order = order_for(offer)
-    await backend.create(order)
-    await running(backend, order)
-    return order
-
-
-async def until_gone(backend, order):
-    async def is_gone():
-        return await backend.find(order.id, order.offer) is None
-
-    await eventually(is_gone, "the machine to go")
-
-
-async def listed(backend):
-    return sorted(machine.id for machine in await backend.list())
 
 
 async def test_a_machine_is_made_found_listed_and_deleted(provider, backend):

@@ -34,6 +34,8 @@ class Provider:
     listing_lag = timedelta(seconds=10)
     call_limit = timedelta(seconds=30)
 
+    may_repeat_at_once: bool = True
+    tidied: list = field(default_factory=list)
     machines: dict = field(default_factory=dict)
     made: list = field(default_factory=list)
     deletes: list = field(default_factory=list)
@@ -78,6 +80,9 @@ class Provider:
 
     async def find(self, id_, offer):
         return next((one for one in await self.list() if one.id == id_), None)
+
+    async def tidy(self, clusters):
+        self.tidied.append(clusters)
 
     def vanish(self, id_):
         if self.machines.pop(id_, None):

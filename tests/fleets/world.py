@@ -18,6 +18,7 @@ from skerry_chassis.times import to_timestamp, utc_now
 from skerry_chassis.work import Worker
 from skerry_fleets import queues, store
 from skerry_fleets.allocation_servicer import AllocationServicer
+from skerry_fleets.backend_health import Health
 from skerry_fleets.host_reports import record_host_reports
 from skerry_fleets.market import Market
 from skerry_fleets.planner import Planner
@@ -73,14 +74,16 @@ class World:
     async def restart(self):
         database, renter = self.database, await self.vault.renter()
         scheduler = Scheduler(database, Market(self.offers))
-        provisioner = Provisioner(database, self.vault, renter, self.provider, self.offers)
+        health = Health(database)
+        await health.begin(["lab"])
+        provisioner = Provisioner(database, self.vault, renter, self.provider, self.offers, health)
         self._handlers = {
             queues.SCHEDULER: scheduler.place,
             queues.RENTING: scheduler.rent,
             MACHINES: provisioner.provision,
             queues.INSTANCES: Reconciler(database, self.vault, self.gateway).reconcile,
             queues.REAPER: reap,
-            queues.SWEEPS: Sweeper(database, {"lab": self.provider}).sweep,
+            queues.SWEEPS: Sweeper(database, {"lab": self.provider}, health).sweep,
         }
         async with database.transaction() as tx:
             tx.wake(queues.SWEEPS, "lab")

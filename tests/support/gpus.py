@@ -37,15 +37,15 @@ def card(index, **fields):
 
 
 class StandInGpus:
-    def __init__(self, folder, count):
+    def __init__(self, folder, count, python=sys.executable, **fields):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.path = f"{folder}{os.pathsep}{os.defpath}"
-        self.cards = [card(index) for index in range(count)]
+        self.cards = [card(index, **fields) for index in range(count)]
         self._table = folder / "gpus.json"
         self.save()
         program = folder / "nvidia-smi"
-        program.write_text(_PROGRAM.format(python=sys.executable, table=str(self._table)))
+        program.write_text(_PROGRAM.format(python=python, table=str(self._table)))
         program.chmod(0o755)
 
     def save(self):

@@ -42,6 +42,7 @@ class Sshd:
     `env`: more variables for its sessions. `bin` always comes first on their PATH.
     `python`: the interpreter that is its `python3`. With None, its PATH is only `bin`.
     `place`: where in a `Network` it is, instead of on loopback.
+    `listen`: a loopback address and a port that the caller has reserved.
     `settings`: sshd_config keywords and their values.
     """
 
@@ -54,6 +55,8 @@ class Sshd:
         settings=None,
         shell="/bin/bash",
         place=None,
+        listen=None,
+        ordinary_name=ORDINARY_USER,
     ):
         self._program = shutil.which("sshd", path=f"{os.environ['PATH']}:{SYSTEM_PATH}")
         if not self._program:
@@ -62,11 +65,12 @@ class Sshd:
         if self._is_root and subprocess.run(["unshare", "--mount", "true"]).returncode:
             pytest.skip("sshd's accounts need a mount namespace, which this machine refuses")
         self._ordinary = ordinary_user and self._is_root
-        self.user = ORDINARY_USER if self._ordinary else getpass.getuser()
+        self.user = ordinary_name if self._ordinary else getpass.getuser()
         self.env = dict(env or {})
         self.settings = dict(settings or {})
         self._python, self._shell = python, shell
         self._place, self.address = place, place.address if place else "127.0.0.1"
+        self._listen = listen
         self._mounts = []
         self._listener = None
 
@@ -82,6 +86,7 @@ class Sshd:
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._reservation.bind(("127.0.0.1", 0))
         self.port = self._reservation.getsockname()[1]
+        self.address, self.port = self._listen or (self.address, self.port)
         try:
             self._furnish()
             self.restore()

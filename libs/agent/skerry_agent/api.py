@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import os
 import socket
 from http import HTTPStatus
+from pathlib import Path
 
 from skerry_agent import clock, output, protocol, requests, wire
 from skerry_agent.attempt import Attempt
@@ -25,7 +27,8 @@ def _encode(message: object) -> bytes:
 
 
 class Api:
-    def __init__(self, survey: Survey, roster: Roster, events: EventStreams) -> None:
+    def __init__(self, survey: Survey, roster: Roster, events: EventStreams, contact: Path) -> None:
+        self._contact = contact
         self._survey = survey
         self._roster = roster
         self._events = events
@@ -68,6 +71,8 @@ class Api:
         reply: object = {}
         if route == ("GET", protocol.HOST_PATH):
             reply = await self._survey.facts()
+            with contextlib.suppress(OSError):  # This is the gateway's ping.
+                os.utime(self._contact)
         elif route == ("POST", protocol.COMMANDS_PATH):
             reply = await self._apply(requests.parse_commands(request.body))
         elif route == ("POST", protocol.SAMPLES_PATH):

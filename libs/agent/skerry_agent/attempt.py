@@ -54,6 +54,7 @@ class Attempt:
         self._link: socket.socket | None = None
         self._stop: StopOrder | None = None
         self._is_interrupted = False
+        self._reclaim_grace: float | None = None
         self._watched_size = 0
 
     def load(self) -> None:
@@ -115,6 +116,10 @@ class Attempt:
         self._is_interrupted = True
         link.tell(self._link, link.INTERRUPT)
 
+    def reclaim(self, grace: float) -> None:
+        self._reclaim_grace = grace
+        link.tell(self._link, link.RECLAIM, grace)
+
     def watch_output(self) -> None:
         """Ask the runner for one more word of growth; until then a flood costs the shim nothing."""
         if self.log.size != self._watched_size:
@@ -145,6 +150,8 @@ class Attempt:
                 link.tell(connection, link.STOP, self._stop["abort"])
             if self._is_interrupted:
                 link.tell(connection, link.INTERRUPT)
+            if self._reclaim_grace is not None:
+                link.tell(connection, link.RECLAIM, self._reclaim_grace)
             while data := await loop.sock_recv(connection, 4096):
                 for name, *arguments in decoder.feed(data):
                     self._hear(name, arguments)

@@ -22,6 +22,10 @@ class Folder:
         self.trash = root / "trash"
         self.uploads = root / "uploads"
         self.host_id = root / "host_id"
+        # Touched as the gateway calls, for the dead man's switch.
+        self.contact = root / "contact"
+        # Beside the folder, so that it outlasts it.
+        self.notice_settings = root.with_name(protocol.NOTICE_NAME)
         self.log = root / "shim.log"
         self.pid = root / protocol.PID_NAME
         self.socket = root / protocol.SOCKET_NAME

@@ -52,6 +52,7 @@ def describe(folder: Folder, host_id: str, finder: GpuFinder) -> protocol.Host:
         "pythons": sorted(toolchains.pythons()),
         "nvcc": bool(toolchains.nvcc()),
         "addresses": list(_addresses()),
+        "has_notice": False,
     }
 
 

@@ -71,9 +71,9 @@ class Job(abc.ABC):
         if self.cause is None:
             self._end(cause, self._grace)
 
-    def interrupt(self) -> None:
+    def interrupt(self, grace: float = INTERRUPT_GRACE_SECONDS) -> None:
         self.order = self.order or "interrupted"
-        self._end("interrupted", min(self._grace, INTERRUPT_GRACE_SECONDS))
+        self._end("interrupted", min(self._grace, grace))
 
     def meet_deadlines(self) -> None:
         if boottime() >= self._expires_at:

@@ -16,6 +16,7 @@ from typing import Any, Final
 START: Final = "start"  # with the Start and the Anchor
 STOP: Final = "stop"  # with whether to abort
 INTERRUPT: Final = "interrupt"
+RECLAIM: Final = "reclaim"  # with the seconds that the job has to end
 RELEASE: Final = "release"
 DEADLINE: Final = "deadline"  # with the time
 IDLE: Final = "idle"  # with why the job is to end

@@ -12,6 +12,8 @@ VERSION: Final = 1
 BUNDLE_NAME: Final = "agent.pyz"
 SOCKET_NAME: Final = "shim.sock"
 PID_NAME: Final = "shim.pid"
+# On a spot machine, beside the agent's folder: its `cloud`, and its metadata service's `address`.
+NOTICE_NAME: Final = "spot-notice.json"
 # In `attempts/ID`, while the attempt is running.
 SESSION_SOCKET_NAME: Final = "session.sock"
 
@@ -86,6 +88,8 @@ class Host(TypedDict):
     pythons: list[str]
     nvcc: bool
     addresses: list[str]
+    # Whether its cloud has said that it is taking it back.
+    has_notice: bool
 
 
 class Input(TypedDict):

@@ -48,6 +48,7 @@ class Roster:
         self._followers: set[asyncio.Task[None]] = set()
         self._sweeps: dict[str, asyncio.Task[None]] = {}
         self._is_closing = False
+        self._is_reclaimed = False
 
     def adopt(self) -> None:
         for attempt_id in os.listdir(self._folder.attempts):
@@ -133,6 +134,11 @@ class Roster:
             with contextlib.suppress(OSError):
                 self._tombstones.age(now_us)
 
+    def reclaim_all(self, grace: float) -> None:
+        self._is_reclaimed = True
+        for attempt in self.attempts.values():
+            attempt.reclaim(grace)
+
     async def interrupt_all(self) -> None:
         self._is_closing = True
         for attempt in self.attempts.values():
@@ -154,6 +160,8 @@ class Roster:
             self._discard(attempt.id)
             raise
         self.attempts[attempt.id] = attempt
+        if self._is_reclaimed:
+            attempt.reclaim(0)  # It was sent before the control plane knew.
         self._follow(attempt, attempt.follow(connection, [link.encode(link.START, start, anchor)]))
         return attempt
 

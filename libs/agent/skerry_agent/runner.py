@@ -52,6 +52,10 @@ _MESSAGES: dict[Cause | None, str] = {
         "Apply it again, or raise that."
     ),
 }
+_RECLAIMED = (
+    "The job was ended because its spot machine's provider is taking that back. "
+    "With `retry`, it goes on elsewhere."
+)
 
 
 def run(folder: Folder, attempt_id: str, listener: socket.socket) -> None:
@@ -94,6 +98,7 @@ class Runner:
         paid_for = start.get("paid_for_us")
         self._deadline_us = math.inf if paid_for is None else clock.now_us(anchor) + paid_for
         self._progress = ""
+        self._messages = dict(_MESSAGES)
         self._stager: Stager | None = None
         self._replica: Replica | None = None
         self._subject: Subject | None = None
@@ -139,7 +144,7 @@ class Runner:
             "ended_us": ended_us,
             "exit_code": job.exit_code,
             "cause": job.cause or "exited",
-            "message": job.message or _MESSAGES.get(job.cause, ""),
+            "message": job.message or self._messages.get(job.cause, ""),
             "end_estimated": False,
             "log_size": self._log.size,
         }
@@ -175,7 +180,7 @@ class Runner:
     def _await(self, step: Job) -> None:
         self._supervise(step)
         if step.order is not None:
-            raise StartFailed(_MESSAGES.get(step.order, ""), step.order)
+            raise StartFailed(self._messages.get(step.order, ""), step.order)
 
     def _tell_progress(self, progress: str) -> None:
         self._progress = progress
@@ -284,6 +289,9 @@ class Runner:
                 job.stop(abort=arguments[0])
             elif name == link.INTERRUPT:
                 job.interrupt()
+            elif name == link.RECLAIM:
+                self._messages["interrupted"] = _RECLAIMED
+                job.interrupt(grace=arguments[0])
             elif name == link.RELEASE and isinstance(job, Gate):
                 job.open()
             elif name == link.DEADLINE:

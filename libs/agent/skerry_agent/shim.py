@@ -20,6 +20,7 @@ from skerry_agent.api import Api
 from skerry_agent.events import EventStreams
 from skerry_agent.folder import Folder
 from skerry_agent.job import INTERRUPT_GRACE_SECONDS
+from skerry_agent.notice import await_notice
 from skerry_agent.roster import Roster
 from skerry_agent.shimlog import note
 from skerry_agent.survey import Survey
@@ -57,8 +58,11 @@ async def _serve(folder: Folder) -> None:
     roster.adopt()
     survey = Survey(folder, events.note_host)
     surveying = asyncio.create_task(survey.run())
-    api = Api(survey, roster, events)
+    heeding = asyncio.create_task(_heed_notice(folder, survey, roster))
+    api = Api(survey, roster, events, folder.contact)
     _write_pid(folder)
+    with contextlib.suppress(OSError):
+        folder.contact.touch()
     accepting = asyncio.create_task(_accept_forever(_listen(folder), api))
     note(f"Serving, with {len(roster.attempts)} attempts on record.")
 
@@ -72,11 +76,19 @@ async def _serve(folder: Folder) -> None:
     note("Exiting.")
     accepting.cancel()
     surveying.cancel()
+    heeding.cancel()
     roster.launcher.close()
     folder.socket.unlink(missing_ok=True)
     folder.pid.unlink(missing_ok=True)
     # Every step is safe against a sudden death, so there is nothing to wind down.
     os._exit(0)
+
+
+async def _heed_notice(folder: Folder, survey: Survey, roster: Roster) -> None:
+    if (grace := await await_notice(folder.notice_settings)) is not None:
+        note("The machine's provider is taking it back. Ending every job.")
+        survey.take_notice()  # First, so that no retry is placed here.
+        roster.reclaim_all(grace)
 
 
 async def _abandon(folder: Folder, roster: Roster) -> NoReturn:

@@ -22,6 +22,12 @@ class Survey:
         self._on_change = on_change
         self._facts: Host | None = None
         self._has_facts = asyncio.Event()
+        self._has_notice = False
+
+    def take_notice(self) -> None:
+        self._has_notice = True
+        if self._facts is not None:
+            self._publish(self._facts.copy())
 
     async def facts(self) -> Host:
         while self._facts is None:
@@ -37,11 +43,15 @@ class Survey:
             except Exception as error:
                 note("Looking at the host failed.", error)
             else:
-                if self._facts not in (None, facts):
-                    self._on_change(facts)
-                self._facts = facts
-                self._has_facts.set()
+                self._publish(facts)
             await asyncio.sleep(INTERVAL_SECONDS)
+
+    def _publish(self, facts: Host) -> None:
+        facts["has_notice"] = self._has_notice
+        if self._facts not in (None, facts):
+            self._on_change(facts)
+        self._facts = facts
+        self._has_facts.set()
 
     def _has_lost_folder(self) -> bool:
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from skerry.calls import Calls
-from skerry.fleets.v1.fleets_pb2 import PlanFleetRequest
+from skerry.fleets.v1.fleets_pb2 import Backend, ListBackendsRequest, PlanFleetRequest
 from skerry.fleets.v1.fleets_pb2_grpc import FleetServiceStub
 from skerry.fleets.v1.plan_pb2 import Plan
 from skerry.fleets.v1.spec_pb2 import FleetSpec
@@ -44,6 +44,14 @@ class PlanCalls(Calls):
         else:
             request.spec.CopyFrom(spec)
         return self._connection.call(lambda channel: FleetServiceStub(channel).PlanFleet, request)
+
+    def list_backends(self) -> list[Backend]:
+        """Return the server's backends, with each one's health, catalog and last error."""
+        request = ListBackendsRequest(project=self.project)
+        reply = self._connection.call(
+            lambda channel: FleetServiceStub(channel).ListBackends, request
+        )
+        return list(reply.backends)
 
     def list_offers(
         self,

@@ -57,4 +57,6 @@ def still_billing(fleets: list[Fleet]) -> Iterator[str]:
     if len(rented) > MACHINES_SHOWN:
         yield f"  ... and {len(rented) - MACHINES_SHOWN} more"
     yield "Nothing is given back while Skerry is down."
+    if any(one.offer.backend_type in ("aws", "gcp") for _, one in rented):
+        yield "On AWS and Google Cloud, a machine with no job ends itself after `dead_man_after`."
     yield "To stop paying, run `skerry up --detach` and `skerry fleet delete NAME`."

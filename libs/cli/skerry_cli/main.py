@@ -35,6 +35,7 @@ COMMANDS = {
     "rollback": "rollback",
     "revisions": "rollback",
     "fleet": "fleet",
+    "backend": "backend",
     "cost": "cost",
     "budget": "budget",
     "secret": "secret",

@@ -79,6 +79,7 @@ def facts(host: Json) -> HostFacts:
         ),
         pythons=map(printable, host.get("pythons", [])[:MAX_PYTHONS]),
         nvcc=host.get("nvcc", False),
+        has_notice=host.get("has_notice", False),
         addresses=[
             one for one in host.get("addresses", [])[:MAX_ADDRESSES] if _IPV4.fullmatch(one)
         ],

@@ -66,7 +66,7 @@ class Login:
         answered: socket.socket | None = None,
     ) -> asyncssh.SSHClientConnection:
         self._key = self._key or await asyncio.to_thread(self._import_key)
-        client = _Client(self._key, self._host_keys, self.name)
+        client = _Client(self._key, self._host_keys, self.name, self._login.host_key)
         try:
             async with asyncio.timeout(LOGIN_SECONDS):
                 connection = await self._open(client, jump, answered)
@@ -166,7 +166,8 @@ class Login:
 class _Client(asyncssh.SSHClient):
     """Offers our key only once the server's is pinned."""
 
-    def __init__(self, key: asyncssh.SSHKey, host_keys: HostKeys, name: str) -> None:
+    def __init__(self, key: asyncssh.SSHKey, host_keys: HostKeys, name: str, issued: bytes) -> None:
+        self._issued = issued
         self._unoffered = [key]
         self._host_keys = host_keys
         self._name = name
@@ -177,7 +178,13 @@ class _Client(asyncssh.SSHClient):
         self, host: str, addr: str, port: int, key: asyncssh.SSHKey
     ) -> bool:
         self._presented = key
-        if self._host_keys.get(self._name) not in (None, key.public_data):
+        if self._issued and self._issued != key.public_data:
+            self.failure = LastingFault(
+                f"The {self._name} shows the host key {key.get_fingerprint()}, and not the one "
+                "that it was launched with. Someone may be intercepting the connection. If its "
+                "image makes keys of its own, set `pin_host_key: false` for its backend."
+            )
+        elif self._host_keys.get(self._name) not in (None, key.public_data):
             self.failure = self._changed(key)
         return self.failure is None
 

@@ -17,6 +17,7 @@ from skerry_chassis.verdicts import BudgetFollower
 from skerry_chassis.work import Worker
 from skerry_fleets import queues
 from skerry_fleets.allocation_servicer import AllocationServicer
+from skerry_fleets.backend_directory import BackendDirectory
 from skerry_fleets.budget_turns import note_verdicts, take_turn
 from skerry_fleets.fleet_servicer import FleetServicer
 from skerry_fleets.host_reports import record_host_reports
@@ -51,18 +52,20 @@ async def assemble(service: Service) -> None:
     updates: Feed[AllocationUpdates] = Feed()
 
     market = Market(offers)
-    minimums = {one.name: one.least_billed_seconds for one in configured_backends()}
+    backends = configured_backends()
+    minimums = {one.name: one.least_billed_seconds for one in backends}
 
     def purse() -> Purse:
         return Purse(budgets.current(), minimums)
 
     planner, scheduler = Planner(database, market, purse), Scheduler(database, market, purse)
+    directory = BackendDirectory(database, backends, market)
     vault = Vault(database, service.sealer)
     registry = Registry(database, vault)
     await registry.configure_local(setting("SKERRY_LOCAL_FLEET", _local_rate, "off"))
 
     add_FleetServiceServicer_to_server(
-        FleetServicer(database, vault, registry, planner, Verifier(database, ledger)),
+        FleetServicer(database, vault, registry, planner, Verifier(database, ledger), directory),
         service.server,
     )
     add_AllocationServiceServicer_to_server(
@@ -86,7 +89,7 @@ async def assemble(service: Service) -> None:
         Worker(database, queues.BUDGETS, partial(take_turn, budgets.current)).run(),
         budgets.follow(metering),
     )
-    for worker in await machine_workers(database, vault, configured_backends(), offers):
+    for worker in await machine_workers(database, vault, backends, offers):
         service.background(worker.run())
 
 

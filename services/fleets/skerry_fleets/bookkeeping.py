@@ -20,6 +20,8 @@ from skerry_fleets.model import (
     ARRIVING,
     LEAVING,
     LINKED,
+    TAKEN_BACK,
+    VANISHED,
     Allocation,
     AllocationPhase,
     Fleet,
@@ -88,7 +90,7 @@ def commit_instance(
     # A span's rate is frozen, so a new rate begins a new span.
     if old and old.span_id and (gone or new.rate_nanos != old.rate_nanos):
         # A machine that nobody gave back went some time before we saw that.
-        is_estimated = gone and old.phase not in LEAVING
+        is_estimated = gone and (old.phase not in LEAVING or old.farewell in (TAKEN_BACK, VANISHED))
         tell_metering(tx, instance_span(fleet, old, now, is_estimated=is_estimated))
         new = replace(new, span_id=None, span_start=None)
     if (new.has_enrolled or new.span_start) and not new.span_id and not gone:

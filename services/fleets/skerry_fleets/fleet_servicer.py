@@ -15,6 +15,7 @@ from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError, quoted
 from skerry_chassis.paging import Page
 from skerry_fleets import store
+from skerry_fleets.backend_directory import BackendDirectory
 from skerry_fleets.model import Fleet
 from skerry_fleets.planner import Planner
 from skerry_fleets.queues import fleet_topic
@@ -32,7 +33,9 @@ class FleetServicer(FleetServiceServicer):
         registry: Registry,
         planner: Planner,
         verifier: Verifier,
+        backends: BackendDirectory,
     ) -> None:
+        self._backends = backends
         self._verifier = verifier
         self._planner = planner
         self._database = database
@@ -77,6 +80,11 @@ class FleetServicer(FleetServiceServicer):
         hosts = await store.hosts_of_fleets(self._database, [fleet.id for fleet in fleets])
         shown = [show_fleet(fleet, hosts) for fleet in fleets]
         return api.ListFleetsResponse(fleets=shown, next_page_token=token)
+
+    async def ListBackends(
+        self, request: api.ListBackendsRequest, context: object
+    ) -> api.ListBackendsResponse:
+        return api.ListBackendsResponse(backends=await self._backends.list(request.project))
 
     async def VerifyCosts(self, request: api.VerifyCostsRequest, context: object) -> CostAudit:
         return await self._verifier.verify(request.project)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.money import parse_usd
 from skerry.offers.v1.offers_pb2 import Constraints, Offer
+from skerry_chassis.clouds import picks_zone
 from skerry_fleets.capacity import Slot, Tier
 from skerry_fleets.demands import Demand
 from skerry_fleets.model import Fleet, Host
@@ -93,7 +94,10 @@ def misplaced(prospects: Sequence[Prospect], count: int) -> list[Slot]:
 
 def _site_of(host: Host) -> Site:
     offer = host.instance.offer
-    return Site(offer.backend, offer.region, offer.zone) if offer else Site()
+    if offer is None:
+        return Site()
+    # Such a backend sees to the zone itself, which is not known while a machine is on its way.
+    return Site(offer.backend, offer.region, "" if picks_zone(offer.backend_type) else offer.zone)
 
 
 def _confine(wanted: AllocationRequest | Constraints, site: Site) -> None:

@@ -39,7 +39,10 @@ def observe(instance: Instance, state: HostState, now: datetime) -> Instance:
             packed_facts=facts.SerializeToString(deterministic=True),
             has_had_engine=instance.has_had_engine or not facts.docker_problem,
         )
-    return replace(instance, reachable=reachable, problem=state.unreachable)
+    instance = replace(instance, reachable=reachable, problem=state.unreachable)
+    if instance.is_rented and state.connected.has_notice:
+        return drain(instance, now, "Its provider has given notice that it is taking it back.")
+    return instance
 
 
 def why_attempts_are_lost(instance: Instance, state: HostState) -> str:

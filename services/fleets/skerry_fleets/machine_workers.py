@@ -7,6 +7,7 @@ from skerry_chassis.backends import BackendSettings
 from skerry_chassis.database import Database
 from skerry_chassis.work import ParallelWorker, Worker
 from skerry_fleets import store
+from skerry_fleets.backend_health import Health
 from skerry_fleets.backends.opening import open_backends
 from skerry_fleets.backends.unconfigured import UnconfiguredBackend
 from skerry_fleets.provisioner import Provisioner
@@ -37,8 +38,10 @@ async def machine_workers(
         for name in backends:
             tx.wake(SWEEPS, name)
     pool = database.separate_pool(CONNECTIONS)
-    workers: list[Worker] = [ParallelWorker(pool, SWEEPS, Sweeper(pool, backends).sweep)]
+    health = Health(pool)
+    await health.begin(backends)
+    workers: list[Worker] = [ParallelWorker(pool, SWEEPS, Sweeper(pool, backends, health).sweep)]
     for name, backend in backends.items():
-        provisioner = Provisioner(pool, vault, renter, backend, marks)
+        provisioner = Provisioner(pool, vault, renter, backend, marks, health)
         workers.append(ParallelWorker(pool, machines_queue(name), provisioner.provision))
     return workers

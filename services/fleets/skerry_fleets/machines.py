@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Final
 
+from skerry.offers.v1.offers_pb2 import Offer
 from skerry_fleets.backends.protocol import MachineState, ProviderMachine
 from skerry_fleets.deadlines import RENTED, is_overdue
 from skerry_fleets.instances import give_back
 from skerry_fleets.membership import address_of
-from skerry_fleets.model import ARRIVING, LINKED, Instance, InstancePhase
+from skerry_fleets.model import ARRIVING, LINKED, TAKEN_BACK, VANISHED, Instance, InstancePhase
 
 # One listing can be wrong. Where nothing else bears it out, a second must agree, this much later.
 SECOND_LOOK: Final = timedelta(seconds=2)
@@ -67,9 +68,13 @@ def seen(instance: Instance, machine: ProviderMachine, now: datetime) -> Instanc
         absent_since=None,
     )
     if machine.state is MachineState.LEAVING:
-        return give_back(instance, now, "Its provider has taken it back.")
+        return give_back(instance, now, TAKEN_BACK)
     if instance.phase is not InstancePhase.LAUNCHING:
         return instance
+    if machine.zone:
+        offer = Offer.FromString(instance.packed_offer)
+        offer.zone = machine.zone
+        instance = replace(instance, packed_offer=offer.SerializeToString(deterministic=True))
     if machine.state is MachineState.PENDING:
         return replace(instance, problem="")
     return replace(
@@ -91,7 +96,7 @@ def looked_up(instance: Instance, look: Look, now: datetime) -> Instance:
         return instance
     # An agent that answers outweighs any listing.
     if _was_missed_before(instance, look) and not instance.reachable:
-        return give_back(instance, now, "Its provider no longer has it.")
+        return give_back(instance, now, VANISHED)
     return replace(instance, absent_since=instance.absent_since or now)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import grpc
 
+from skerry.offers.v1.offers_pb2 import CatalogStatus
 from skerry_fleets.quotes import Question, Quotes, match_request
 
 if TYPE_CHECKING:
@@ -22,6 +23,14 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Market:
     offers: "MatchServiceAsyncStub"
+
+    async def catalogs(self) -> Sequence[CatalogStatus]:
+        """None if the offers service does not answer."""
+        try:
+            reply = await self.offers.MatchOffers(match_request([]), timeout=ANSWER_SECONDS)
+        except grpc.aio.AioRpcError:
+            return ()
+        return reply.catalogs
 
     async def quote(self, questions: Sequence[Question], quotes: Quotes) -> None:
         """Add the answers to `quotes`. A question that gets none is answered as not known."""

@@ -1,5 +1,6 @@
 """Deciding which instances a fleet has, from the hosts that its spec names."""
 
+import base64
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from datetime import datetime
 from skerry.fleets.v1.spec_pb2 import BlockMode, Blocks, FleetSpec, ProxyJump, Runtime, SshHost
 from skerry.gateway.v1.internal_pb2 import HostAccess, LocalTransport, SshLogin, SshTransport
 from skerry.money import parse_usd
-from skerry_fleets.backends.protocol import ProviderMachine
+from skerry_fleets.backends.protocol import HostKey, ProviderMachine
 from skerry_fleets.instances import drain
 from skerry_fleets.model import LEAVING, Fleet, Instance, InstancePhase
 from skerry_spec.fitting import AUTO, SHARED
@@ -123,10 +124,12 @@ def _jump(jump: ProxyJump) -> SshLogin | None:
     )
 
 
-def way_to(machine: ProviderMachine, private_key: str) -> HostAccess:
+def way_to(machine: ProviderMachine, private_key: str, host_key: HostKey) -> HostAccess:
     login = SshLogin(
         hostname=machine.host, port=machine.port, user=machine.user, private_key=private_key
     )
+    if machine.has_host_key:
+        login.host_key = base64.b64decode(host_key.public.split()[1])
     return HostAccess(ssh=SshTransport(host=login), rented=True)
 
 

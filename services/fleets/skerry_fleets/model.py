@@ -15,6 +15,9 @@ from skerry_chassis.lifecycle import Lifecycle
 from skerry_spec.fitting import GB, SHARED, Size
 
 LOCAL: Final = "local"
+# The farewells of machines that we did not choose to give back.
+TAKEN_BACK: Final = "Its provider has stopped it, or taken it back."
+VANISHED: Final = "Its provider no longer has it."
 _NOTHING: Final = Size()
 
 _parse_facts = lru_cache(maxsize=4096)(HostFacts.FromString)

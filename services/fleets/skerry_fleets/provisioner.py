@@ -21,14 +21,18 @@ from skerry_chassis.outages import report
 from skerry_chassis.times import utc_now
 from skerry_chassis.work import Batch, Item
 from skerry_fleets import machines, store
+from skerry_fleets.backend_health import Health
 from skerry_fleets.backends.protocol import (
     Backend,
     BackendError,
     Denied,
     NoCapacity,
     NoQuota,
+    NotYet,
+    OfferRefused,
     Order,
     ProviderMachine,
+    RegionUnusable,
     Throttled,
 )
 from skerry_fleets.bookkeeping import commit_machines
@@ -46,6 +50,7 @@ log = structlog.get_logger()
 
 POLL_SECONDS = 1.0
 MARK_SECONDS = 3.0
+LONGEST_WAIT_SECONDS = 60.0
 
 _UNLOCATED = (InstancePhase.REQUESTED, InstancePhase.LAUNCHING)
 
@@ -59,6 +64,7 @@ class Provisioner:
     renter: Renter
     backend: Backend
     marks: "MatchServiceAsyncStub"
+    health: Health
 
     async def provision(self, batch: Batch) -> None:
         hosts = {one.instance.id: one for one in await store.hosts_by_id(self.database, batch.keys)}
@@ -78,6 +84,8 @@ class Provisioner:
         except BackendError as error:
             await self._note_failure(instance, str(error))
             item.retry()
+            if isinstance(error, Throttled) and error.retry_after:
+                item.revisit(min(error.retry_after.total_seconds(), LONGEST_WAIT_SECONDS))
             return
         if instance.phase is InstancePhase.DELETING:
             item.retry()
@@ -87,7 +95,7 @@ class Provisioner:
         elif instance.phase in ARRIVING and (due := deadline(instance)):
             item.revisit((due - utc_now()).total_seconds())
 
-    async def _create(self, host: Host) -> Instance:
+    async def _create(self, host: Host, is_new: bool = True) -> Instance:
         before = host.instance
         asked = await self._commit_if_unchanged(
             before, lambda one, now: machines.asking(one, now, self.backend.call_limit)
@@ -102,7 +110,7 @@ class Provisioner:
             )
 
         try:
-            machine = await self.backend.create(self._order(host))
+            machine = await self._ask_for(self._order(host, is_new))
         except Throttled:
             await self._commit(asked, if_latest(lambda one, _: machines.unasked(one, before)))
             raise
@@ -117,15 +125,35 @@ class Provisioner:
             return await self._commit(
                 asked, if_latest(lambda one, now: machines.unanswered(one, before, why, now))
             )
+        await self._mark_if_stillborn(asked, machines.seen(asked, machine, utc_now()))
         return await self._commit(asked, lambda one, now: machines.seen(one, machine, now), machine)
+
+    async def _ask_for(self, order: Order) -> ProviderMachine:
+        try:
+            machine = await self.backend.create(order)
+        except BackendError as error:
+            if not isinstance(error, NotYet):
+                await self.health.launched(order.offer.backend, error)
+            raise
+        await self.health.launched(order.offer.backend)
+        return machine
+
+    async def _mark_if_stillborn(self, old: Instance, new: Instance) -> None:
+        """A provider may accept a launch, and only then find that it has no room."""
+        if new.phase is InstancePhase.DELETING:
+            await self._mark(_mark_for(old), f"It never came to run. {new.farewell}")
 
     async def _look_up(self, host: Host) -> Instance:
         instance = host.instance
         look = await self._look(instance, utc_now())
         if look.machine is None and machines.was_cut_off(instance):
-            return await self._create(host)  # Under the same ID, so it cannot make a second.
+            # Under the same ID, so it cannot make a second.
+            if self.backend.may_repeat_at_once or look.misses(instance):
+                return await self._create(host, is_new=False)
+            return instance
         if instance.ask_failure and look.misses(instance):
             return await self._give_up(instance, instance.ask_failure)
+        await self._mark_if_stillborn(instance, machines.looked_up(instance, look, utc_now()))
         return await self._commit_news(
             instance, lambda one, now: machines.looked_up(one, look, now), look.machine
         )
@@ -168,7 +196,7 @@ class Provisioner:
             instance, lambda one, _: one if one.phase in LINKED else replace(one, problem=problem)
         )
 
-    def _order(self, host: Host) -> Order:
+    def _order(self, host: Host, is_new: bool) -> Order:
         instance, fleet = host.instance, host.fleet
         return Order(
             instance.id,
@@ -176,8 +204,10 @@ class Provisioner:
             self.renter.public_key,
             fleet.project,
             fleet.name,
-            is_cluster=fleet.is_cluster,
+            cluster=fleet.id if fleet.is_cluster else "",
             tags=instance.tags,
+            host_key=self.renter.host_key(instance.id),
+            is_new=is_new,
         )
 
     async def _commit_news(
@@ -208,16 +238,18 @@ class Provisioner:
                 return host.instance  # Should it exist after all, a sweep removes it.
             new = decide(host.instance, now)
             if machine and new.access_version != host.instance.access_version:
-                way = way_to(machine, self.renter.private_key)
+                way = way_to(machine, self.renter.private_key, self.renter.host_key(new.id))
                 self.vault.keep_access(tx, host.fleet, new, way)
             await commit_machines(tx, [(host, new)], now)
         return new
 
 
 def _mark_for(instance: Instance, refusal: BackendError | None = None) -> offers.Offer:
-    if isinstance(refusal, Denied):  # Every other offer of the backend would fail alike.
-        return offers.Offer(backend=instance.backend, availability=offers.AVAILABILITY_FAILED)
     offer = offers.Offer.FromString(instance.packed_offer)
+    if isinstance(refusal, Denied) and not isinstance(refusal, OfferRefused):
+        # Every other offer of the region, or of the backend, would fail alike.
+        region = offer.region if isinstance(refusal, RegionUnusable) else ""
+        offer = offers.Offer(backend=offer.backend, region=region)
     offer.available, offer.availability = False, offers.AVAILABILITY_FAILED
     if isinstance(refusal, NoCapacity):
         offer.availability = offers.AVAILABILITY_NO_CAPACITY

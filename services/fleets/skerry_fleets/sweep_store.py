@@ -9,12 +9,17 @@ from skerry_chassis.bulk import among
 from skerry_chassis.ids import is_id
 from skerry_chassis.transaction import Transaction
 from skerry_fleets.model import InstancePhase
-from skerry_fleets.tables import instances, orphans
+from skerry_fleets.tables import fleets, instances, orphans
 
 _PHASES = select(instances.c.id, instances.c.phase).where(among(instances.c.id, "ids"))
 _WATCHED = select(orphans.c.machine_id, orphans.c.since).where(
     orphans.c.backend == bindparam("backend")
 )
+_LIVE_FLEETS = select(fleets.c.id).where(fleets.c.delete_time.is_(None))
+
+
+async def live_fleet_ids(tx: Transaction) -> frozenset[str]:
+    return frozenset(id_ for (id_,) in await tx.execute(_LIVE_FLEETS))
 
 
 async def records_of(tx: Transaction, machine_ids: Iterable[str]) -> dict[str, bool]:

@@ -3,8 +3,8 @@
 import asyncio
 import random
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
 import structlog
 
@@ -13,6 +13,7 @@ from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch, Item
 from skerry_fleets import machines, orphans, store, sweep_store
+from skerry_fleets.backend_health import Health
 from skerry_fleets.backends.protocol import Backend, BackendError
 from skerry_fleets.bookkeeping import commit_machines
 from skerry_fleets.machines import Look
@@ -24,12 +25,16 @@ SWEEP_SECONDS = 60.0
 # While a machine neither answers nor is listed.
 SUSPICIOUS_SECONDS = 2.5
 LEFTOVERS_PER_PASS = 16
+BETWEEN_TIDYINGS = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
 class Sweeper:
     database: Database
     backends: Mapping[str, Backend]
+    health: Health
+    # For each backend, the fleets that there were when it was last tidied, and when that was.
+    _tidied: dict[str, tuple[Set[str], datetime]] = field(default_factory=dict)
 
     async def sweep(self, batch: Batch) -> None:
         await asyncio.gather(
@@ -44,7 +49,9 @@ class Sweeper:
             listed = {machine.id: machine for machine in await backend.list()}
         except BackendError as error:
             log.warning("could not list machines", backend=name, cause=str(error))
+            await self.health.listed(name, error)
             return
+        await self.health.listed(name)
         # The records are read after the listing, so each machine in it that is ours has one.
         async with self.database.transaction() as tx:
             await store.lock_capacity(tx)
@@ -60,6 +67,23 @@ class Sweeper:
         ):
             item.revisit(SUSPICIOUS_SECONDS)
         await asyncio.gather(*(self._remove(name, id_) for id_ in unwanted))
+        await self._tidy(name)
+
+    async def _tidy(self, name: str) -> None:
+        async with self.database.transaction() as tx:
+            # A database from a backup has forgotten clusters that are still at work.
+            if await sweep_store.watched_orphans(tx, name):
+                return
+            fleets, now = await sweep_store.live_fleet_ids(tx), utc_now()
+        before = self._tidied.get(name)
+        if before and before[0] <= fleets and now < before[1] + BETWEEN_TIDYINGS:
+            self._tidied[name] = fleets, before[1]
+            return
+        try:
+            await self.backends[name].tidy(fleets)
+            self._tidied[name] = fleets, now
+        except BackendError as error:
+            log.warning("could not tidy up after clusters", backend=name, cause=str(error))
 
     async def _remove(self, name: str, id_: str) -> None:
         log.warning("deleting a machine that has no live record", backend=name, machine=id_)

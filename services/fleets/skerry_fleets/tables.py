@@ -109,6 +109,17 @@ orphans = Table(
     required("since", Time),
 )
 
+# How calls to each backend have gone. A row is written only when that changes.
+backend_health = Table(
+    "backend_health",
+    metadata,
+    Column("backend", Text, primary_key=True),
+    Column("listing_error", Text),  # Null until it has been listed.
+    required("denial", Text),
+    required("last_error", Text),
+    Column("last_error_time", Time),
+)
+
 # A fleet's spec, the way to an instance, or the installation's SSH key.
 sealed = Table(
     "sealed", metadata, Column("owner_id", Id, primary_key=True), required("data", LargeBinary)

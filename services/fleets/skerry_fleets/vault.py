@@ -1,5 +1,6 @@
 """Fleets' specs and the ways to their hosts. They hold keys, so they are stored encrypted."""
 
+import hmac
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from skerry_chassis.bulk import among
 from skerry_chassis.database import Database
 from skerry_chassis.sealing import Sealer
 from skerry_chassis.transaction import Transaction
+from skerry_fleets.backends.protocol import HostKey
 from skerry_fleets.model import Fleet, Instance
 from skerry_fleets.tables import installation, sealed
 
@@ -25,6 +27,24 @@ class Renter:
     installation: str
     public_key: str
     private_key: str = field(repr=False)
+    seed: bytes = field(repr=False)
+
+    def host_key(self, instance_id: str) -> HostKey:
+        """Derived, so that every replica and every repeat of a create comes to the same."""
+        secret = hmac.digest(self.seed, f"host key of {instance_id}".encode(), "sha256")
+        return HostKey(*_halves(secret))
+
+
+def _halves(secret: bytes) -> tuple[str, str]:
+    # Slow to load, and of no use without a backend.
+    from cryptography.hazmat.primitives import serialization as formats
+
+    key = Ed25519PrivateKey.from_private_bytes(secret)
+    public = key.public_key().public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH)
+    private = key.private_bytes(
+        formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
+    )
+    return public.decode(), private.decode()
 
 
 class Vault:
@@ -53,22 +73,13 @@ class Vault:
         ]
 
     async def renter(self) -> Renter:
-        # Slow to load, and of no use without a backend.
-        from cryptography.hazmat.primitives import serialization as formats
-
         ((id_,),) = await self._database.execute(select(installation.c.id))
         # Of replicas that start together, the first one's key stands.
         candidate = self._sealer.seal(Ed25519PrivateKey.generate().private_bytes_raw(), id_)
         async with self._database.transaction() as tx:
             tx.insert_unknown(sealed, [{"owner_id": id_, "data": candidate}])
-        key = Ed25519PrivateKey.from_private_bytes(*await self._open([id_]))
-        public = key.public_key().public_bytes(
-            formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH
-        )
-        private = key.private_bytes(
-            formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
-        )
-        return Renter(id_, public.decode(), private.decode())
+        (secret,) = await self._open([id_])
+        return Renter(id_, *_halves(secret), seed=secret)
 
     def forget_spec(self, tx: Transaction, fleet_id: str) -> None:
         tx.delete(sealed, [{"owner_id": fleet_id}])

@@ -30,7 +30,8 @@ class Prices:
 
     def rates(self, positions: Numbers) -> Numbers:
         table = self.table
-        return table.rates.take(positions) + self._shifts.take(table.extras_of.take(positions))
+        shifts: Numbers = self._shifts.take(table.extras_of.take(positions))
+        return shifts + np.asarray(table.rates.take(positions), np.int64)
 
     def at_most(self, nanos: int) -> Rows:
         table, found = self.table, 0

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence, Set
 from datetime import timedelta
 
 from skerry.offers.v1.offers_pb2 import Offer
@@ -11,15 +11,20 @@ from skerry_chassis.outages import backoff, report
 from skerry_fleets.backends.protocol import (
     Backend,
     BackendError,
+    NotYet,
+    OfferRefused,
     Order,
     OutcomeUnknown,
     ProviderMachine,
+    RegionUnusable,
     Throttled,
 )
 
 CONCURRENT_CALLS = 16
 TURN_SECONDS = 10.0
 LONGEST_PAUSE_SECONDS = 60.0
+# After so many, the fault is in the settings and not in each of thousands of offers.
+REFUSALS_IN_A_ROW = 5
 # Leaves a backend time to notice its own limit, and to say more than we could.
 _SLACK = timedelta(seconds=5)
 
@@ -73,6 +78,7 @@ class BoundedBackend:
         self._deletes = asyncio.Semaphore(concurrent_calls)
         self._throttling = _Pause(clock)
         self._failed_listings = _Pause(clock)
+        self._refusals = 0
         self._listing = asyncio.Lock()
         self._next_listing: _Listing | None = None
         self._listings: set[_Listing] = set()
@@ -86,13 +92,29 @@ class BoundedBackend:
         one_call = self._backend.call_limit + _SLACK
         return one_call + max(one_call, timedelta(seconds=self._turn_seconds))
 
+    @property
+    def may_repeat_at_once(self) -> bool:
+        return self._backend.may_repeat_at_once
+
     async def create(self, order: Order) -> ProviderMachine:
         async with self._turn(self._creates), self._call():
-            return await self._backend.create(order)
+            try:
+                machine = await self._backend.create(order)
+            except OfferRefused as error:
+                self._refusals += 1
+                if self._refusals >= REFUSALS_IN_A_ROW:
+                    raise RegionUnusable(str(error)) from None
+                raise
+            self._refusals = 0
+            return machine
 
     async def delete(self, id_: str, offer: Offer | None) -> None:
         async with self._turn(self._deletes), self._call():
             await self._backend.delete(id_, offer)
+
+    async def tidy(self, clusters: Set[str]) -> None:
+        async with self._turn(self._deletes), self._call():
+            await self._backend.tidy(clusters)
 
     async def find(self, id_: str, offer: Offer | None) -> ProviderMachine | None:
         return (await self._shared_listing()).get(id_)
@@ -133,7 +155,7 @@ class BoundedBackend:
             async with asyncio.timeout(self._turn_seconds):
                 await turns.acquire()
         except TimeoutError:
-            raise Throttled("The backend is busy with other machines.") from None
+            raise NotYet("The backend is busy with other machines.") from None
         try:
             self._throttling.check()
             yield
@@ -145,6 +167,8 @@ class BoundedBackend:
         try:
             async with asyncio.timeout((self._backend.call_limit + _SLACK).total_seconds()):
                 yield
+        except NotYet:
+            raise
         except Throttled as error:
             self._throttling.failed(str(error), error.retry_after)
             raise

@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from datetime import timedelta
 from typing import Any
 
 from skerry.offers.v1.offers_pb2 import Offer
 from skerry_chassis.backends import BackendSettings
+from skerry_fleets.backends.messages import showable
 from skerry_fleets.backends.program import MAX_OUTPUT_BYTES, Ending, run_program
 from skerry_fleets.backends.protocol import (
     Denied,
@@ -21,10 +22,8 @@ from skerry_fleets.backends.protocol import (
 NO_CAPACITY_STATUS = 75
 DEFAULT_TIMEOUT_SECONDS = 60
 DEFAULT_LISTING_LAG_SECONDS = 10
-MAX_MESSAGE_CHARACTERS = 500
 
 _WORD = re.compile(r"[!-~]{1,255}")
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 class _BadAnswer(ValueError):
@@ -32,6 +31,8 @@ class _BadAnswer(ValueError):
 
 
 class CommandBackend:
+    may_repeat_at_once = True
+
     def __init__(self, settings: BackendSettings, installation: str) -> None:
         options = settings.options
         self._installation = installation
@@ -66,6 +67,9 @@ class CommandBackend:
         except _BadAnswer as problem:
             raise _misunderstood("delete", problem) from None
 
+    async def tidy(self, clusters: Set[str]) -> None:
+        """What the program makes beside machines is its own to remove."""
+
     async def _ask(self, verb: str, request: Mapping[str, object]) -> Mapping[str, Any]:
         stdin = json.dumps({"installation": self._installation, **request}).encode() + b"\n"
         seconds = self.call_limit.total_seconds()
@@ -73,10 +77,10 @@ class CommandBackend:
             ending = await run_program([*self._command, verb], self._directory, stdin, seconds)
         except OSError as error:
             raise Denied(
-                f"The backend's command {_showable(self._command[0])} could not be started: "
+                f"The backend's command {showable(self._command[0])} could not be started: "
                 f"{error.strerror}. Check `command` in config.yml, and that it is executable."
             ) from None
-        said = _showable(ending.errors.decode(errors="replace"))
+        said = showable(ending.errors.decode(errors="replace"))
         if verb == "create" and ending.status == NO_CAPACITY_STATUS:
             raise NoCapacity(said or "The provider has no capacity.")
         if ending.status != 0 or ending.overflowed:
@@ -98,7 +102,7 @@ def _request(order: Order) -> Mapping[str, object]:
         "provider_data": offer.provider_data,
         "project": order.project,
         "fleet": order.fleet,
-        "cluster": order.is_cluster,
+        "cluster": bool(order.cluster),
         "tags": dict(order.tags),
     }
 
@@ -159,10 +163,3 @@ def _word(entry: object, key: str) -> str:
 def _misunderstood(verb: str, problem: _BadAnswer) -> OutcomeUnknown:
     # The answer is not quoted: only standard error is meant to be shown.
     return OutcomeUnknown(f"The answer of the backend's `{verb}` was not understood: {problem}.")
-
-
-def _showable(text: str) -> str:
-    """Its end, which is where a program says why it failed, on one line."""
-    plain = "".join(c if c.isprintable() else " " for c in _TERMINAL_CODE.sub("", text))
-    line = " ".join(plain.split())
-    return line if len(line) <= MAX_MESSAGE_CHARACTERS else f"…{line[-MAX_MESSAGE_CHARACTERS:]}"

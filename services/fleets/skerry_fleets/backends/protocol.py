@@ -1,12 +1,20 @@
 """What fleets needs of a source of machines, and the ways in which a call to one can fail."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import timedelta
 from enum import StrEnum
 from typing import Protocol
 
 from skerry.offers.v1.offers_pb2 import Offer
+
+
+@dataclass(frozen=True)
+class HostKey:
+    """Both halves, as OpenSSH writes them."""
+
+    public: str
+    private: str = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -19,9 +27,13 @@ class Order:
     public_key: str
     project: str = ""
     fleet: str = ""
-    # Whether the fleet's machines must share a fast network.
-    is_cluster: bool = False
+    # The fleet's ID, if its machines must share a fast network.
+    cluster: str = ""
     tags: Mapping[str, str] = field(default_factory=dict)
+    # For its sshd, where the provider lets us choose.
+    host_key: HostKey | None = None
+    # It is known that no earlier order with this ID made a machine, so none need be looked for.
+    is_new: bool = False
 
 
 class MachineState(StrEnum):
@@ -40,6 +52,10 @@ class ProviderMachine:
     host: str = ""
     port: int = 22
     user: str = ""
+    # Whether its sshd has its order's `host_key`.
+    has_host_key: bool = False
+    # Where the backend chose it.
+    zone: str = ""
 
 
 class BackendError(Exception):
@@ -58,12 +74,24 @@ class Denied(BackendError):
     """The credentials, the settings or the request are wrong. This call did nothing."""
 
 
+class RegionUnusable(Denied):
+    """As Denied, but only of the offer's region."""
+
+
+class OfferRefused(Denied):
+    """As Denied, but only of this offer."""
+
+
 class Throttled(BackendError):
     """This call did nothing, and the same call should be made later."""
 
     def __init__(self, message: str, retry_after: timedelta | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class NotYet(Throttled):
+    """We hold this call back ourselves, to keep to a limit. Other kinds of call may go on."""
 
 
 class OutcomeUnknown(BackendError):
@@ -84,6 +112,10 @@ class Backend(Protocol):
     def call_limit(self) -> timedelta:
         """The longest that a call takes to return or fail."""
 
+    @property
+    def may_repeat_at_once(self) -> bool:
+        """Whether a repeated create is safe even while listings lag the first."""
+
     async def create(self, order: Order) -> ProviderMachine:
         """Rent the machine, or return the one that an earlier order with this ID made."""
 
@@ -95,3 +127,6 @@ class Backend(Protocol):
 
     async def delete(self, id_: str, offer: Offer | None) -> None:
         """Begin to remove the machine, if it exists. It is gone when `find` no longer sees it."""
+
+    async def tidy(self, clusters: Set[str]) -> None:
+        """Remove the firewalls and placement groups of all clusters but these."""

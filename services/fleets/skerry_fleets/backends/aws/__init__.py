@@ -1,0 +1,1 @@
+"""The `aws` backend, on EC2."""

@@ -1,0 +1,1 @@
+"""What a cloud's machine does as it first boots."""

@@ -1,0 +1,1 @@
+"""The `gcp` backend, on Compute Engine."""

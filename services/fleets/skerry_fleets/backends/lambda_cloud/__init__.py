@@ -1,0 +1,1 @@
+"""The `lambda` backend, on Lambda Cloud."""
