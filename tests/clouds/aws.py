@@ -76,6 +76,7 @@ class Aws(StandIn):
     )
     offer = Offer(region="us-east-1", instance_type="g6.xlarge", gpu_count=1, disk_gb=100)
     other_offer = Offer(region="us-east-1", instance_type="m5.large", disk_gb=100)
+    first_places = "us-east-1a", "us-east-1b"
 
     def __init__(self, folder, moto_url):
         self.credentials = {
@@ -96,6 +97,9 @@ class Aws(StandIn):
             super().close()
         finally:
             self._moto.close()
+
+    def wrong_credentials(self):
+        return {"access_key": "AKIAWRONG"}
 
     def failure(self, kind):
         return refuse(*_FAILURES[kind], headers={"Retry-After": 7} if kind == "throttle" else ())
@@ -204,7 +208,7 @@ class Aws(StandIn):
 
     def _TerminateInstances(self, region, form):
         if machine := self.machines.get(form["InstanceId.1"]):
-            return self.remove(machine)
+            return ElementTree.Element("Response") if machine.is_undying else self.remove(machine)
         return self._forward(region, form)
 
     def _CreatePlacementGroup(self, region, form):

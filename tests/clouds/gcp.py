@@ -67,6 +67,7 @@ class Gcp(StandIn):
     )
     offer = _offer("g2-standard-4", gpu_count=1, gpu_name="L4")
     other_offer = _offer("e2-standard-2")
+    first_places = "us-central1-a", "us-central1-b"
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -92,6 +93,9 @@ class Gcp(StandIn):
         }
         (path := self.folder / f"{whose}.json").write_text(json.dumps(account, indent=2))
         return path
+
+    def wrong_credentials(self):
+        return {"credentials_file": str(self.key_file("theirs"))}
 
     def failure(self, kind):
         return refuse(*_FAILURES[kind], headers={"Retry-After": 7} if kind == "throttle" else ())

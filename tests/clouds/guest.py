@@ -73,7 +73,7 @@ class Guest(contextlib.ExitStack):
         for folder in ("tools", "usr/share/keyrings", "etc/apt/sources.list.d"):
             (self.root / folder).mkdir(parents=True)
         tools = self.root / "tools"
-        self._environment = {"PATH": tools, "TOOLS": tools, "CONSOLE": self.root / "console"}
+        self._environment = {"PATH": str(tools), "TOOLS": tools, "CONSOLE": self.root / "console"}
         self._furnish(tools, gpus)
         if is_offline:
             (self.root / "offline").touch()

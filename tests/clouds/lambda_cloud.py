@@ -67,6 +67,7 @@ class Lambda(StandIn):
     )
     offer = Offer(region="us-east-1", instance_type="gpu_1x_l4", gpu_count=1)
     other_offer = Offer(region="us-east-1", instance_type="cpu_4x_general")
+    first_places = "us-east-1", "us-west-1"
 
     def __init__(self, folder):
         self.credentials = {"api_key": API_KEY, "rate_limit_factor": 100}
@@ -78,6 +79,9 @@ class Lambda(StandIn):
 
     def keep_real_limits(self):
         del self.credentials["rate_limit_factor"]
+
+    def wrong_credentials(self):
+        return {"api_key": "secret_wrong"}
 
     def failure(self, kind):
         return refuse(*_FAILURES[kind], headers={"Retry-After": 7} if kind == "throttle" else ())

@@ -51,6 +51,8 @@ class Machine:
     state: str = "pending"
     # How many more reads miss it.
     hidden_for: int = 1
+    # While this is set, a delete is accepted and does nothing.
+    is_undying: bool = False
     guest: Guest | None = None
 
     @property
@@ -93,7 +95,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class StandIn:
-    """A subclass has `type`, `rows`, `offer`, `other_offer`, `credentials`, `answer`, `failure`."""
+    """A subclass has a catalog's `rows`, two of their offers, `credentials` and `answer`.
+
+    Its `first_places` are where its `offer` is tried first and second.
+    """
 
     def __init__(self, folder):
         self.folder = folder
@@ -199,7 +204,7 @@ class StandIn:
         state = machine.state
         if state == "pending":
             machine.state = "running"
-        elif state == "leaving":
+        elif state == "leaving" and not machine.is_undying:
             self.remove(machine)
         return state
 
@@ -217,6 +222,7 @@ class StandIn:
             if len(self.made) > count:
                 mishap, self._next_launch = self._next_launch, None
         if mishap == "held":
+            self.made[-1].hidden_for = 0  # By the time that its caller gives up, reads show it.
             self._closing.wait(PATIENCE)
         return None if mishap else reply
 
