@@ -67,10 +67,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, status, content):
         data = json.dumps(content).encode()
-        self.send_response(status)
-        self.send_header("content-length", len(data))
-        self.end_headers()
-        self.wfile.write(data)
+        # In one piece: if the way is cut after the headers have gone on, nobody can retry.
+        head = f"HTTP/1.1 {status} Status\r\ncontent-length: {len(data)}\r\n\r\n"
+        self.wfile.write(head.encode() + data)
 
     def stream(self, parts):
         self.send_response(200)

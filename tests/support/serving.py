@@ -117,7 +117,7 @@ class Load:
     def goes_on(self):
         before = self.answers.total()
         until(lambda: self.failures or self.answers.total() > before + 20, "more answers")
-        assert self.failures == []
+        assert self.failures == [], self.failures[:5]
 
     def _call(self, method):
         with http_client(self._app.system.token) as http:
