@@ -10,9 +10,11 @@ from skerry_fleets.backends import bounded
 from skerry_fleets.backends.bounded import LONGEST_PAUSE_SECONDS, BoundedBackend
 from skerry_fleets.backends.protocol import (
     MachineState,
+    OfferRefused,
     Order,
     OutcomeUnknown,
     ProviderMachine,
+    RegionUnusable,
     Throttled,
 )
 from tests.support.waiting import eventually
@@ -174,3 +176,16 @@ async def test_a_backend_that_overruns_its_limit_is_cut_short(provider, monkeypa
     provider.gates["create"].clear()
     with pytest.raises(OutcomeUnknown, match="did not answer in time"):
         await provider.bounded().create(order(1))
+
+
+async def test_refusals_in_a_row_are_taken_for_a_fault_of_the_settings(provider):
+    backend = provider.bounded()
+
+    async def kinds_of_refusal(count):
+        provider.errors = [OfferRefused("No.") for _ in range(count)]
+        orders = [Order(str(n), Offer(), "") for n in range(count + 1)]
+        outcomes = await asyncio.gather(*map(backend.create, orders), return_exceptions=True)
+        return [type(one) for one in outcomes[:-1]]
+
+    assert await kinds_of_refusal(4) == [OfferRefused] * 4
+    assert await kinds_of_refusal(6) == [OfferRefused] * 4 + [RegionUnusable] * 2

@@ -8,6 +8,7 @@ import tempfile
 import pytest
 
 from tests.bench import (
+    clouds,
     containers,
     costs,
     elastic,
@@ -29,6 +30,7 @@ BENCHMARKS = {
     "containers": containers.measure,
     "scheduler": scheduler.measure,
     "elastic": elastic.measure,
+    "clouds": clouds.measure,
     "services": services.measure,
     "long_work": long_work.measure,
     "costs": costs.measure,

@@ -1,5 +1,6 @@
 """Machines that come and go, here the example provider's."""
 
+import base64
 import gc
 import socket
 import weakref
@@ -116,3 +117,21 @@ async def test_a_deleted_machine_leaves_nothing_here_or_there(database, tmp_path
             assert await database.execute(select(host_keys)) == []
         assert provider.processes() == []
         assert not daemon.is_running() or daemon.status() == psutil.STATUS_ZOMBIE
+
+
+async def test_a_machine_must_show_the_host_key_that_it_was_launched_with(database, tmp_path):
+    with Sshd() as sshd:
+        issued, host = make_key(tmp_path / "issued"), rented(sshd)
+        host.ssh.host.host_key = base64.b64decode(issued.with_suffix(".pub").read_text().split()[1])
+        async with running_gateway(database) as gateway:
+            assert "not the one that it was launched with" in await gateway.why_unreachable(host)
+            assert (sshd.logins(), await database.execute(select(host_keys))) == (0, [])
+
+            sshd.cut()
+            for suffix in ("", ".pub"):
+                (sshd.folder / f"host_key{suffix}").write_text(
+                    issued.with_suffix(suffix).read_text()
+                )
+            sshd.restore()
+
+            await gateway.state(host, "connected")
