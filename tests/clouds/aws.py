@@ -10,6 +10,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
 from xml.etree import ElementTree
 
@@ -26,6 +27,8 @@ PARAMETERS = {
     "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id": "gpu",  # noqa: E501
     "/aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id": "cpu",
 }
+# The account allows only the actions that the manual's policy names.
+_MANUAL = (Path(__file__).parents[2] / "docs/aws.md").read_text()
 _FAILURES = {
     "outage": (503, "Unavailable"),
     "throttle": (503, "RequestLimitExceeded"),
@@ -137,6 +140,8 @@ class Aws(StandIn):
             return self._parameter(region, json.loads(request.body)["Name"])
         self.fail_as_told()
         form = dict(parse_qsl(request.body.decode(), keep_blank_values=True))
+        if f'"ec2:{form["Action"]}"' not in _MANUAL:
+            raise self.failure("forbidden")
         reply = getattr(self, f"_{form['Action']}", self._forward)(region, form)
         return 200, ElementTree.tostring(reply)
 

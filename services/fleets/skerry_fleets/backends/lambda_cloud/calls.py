@@ -59,7 +59,8 @@ class Calls:
         """For one caller at a time."""
         if (wait := self._next_launch - time.monotonic()) > _SHORT_WAIT_SECONDS:
             message = f"It waits its turn: Lambda allows one launch in {LAUNCH_SECONDS:g} s."
-            raise NotYet(message, timedelta(seconds=wait))
+            # Early enough to look at the stock again first.
+            raise NotYet(message, timedelta(seconds=wait - 0.75 * _SHORT_WAIT_SECONDS))
         await asyncio.sleep(wait)
         try:
             await self.call("instance-operations/launch", request)
