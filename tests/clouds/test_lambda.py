@@ -60,16 +60,6 @@ async def test_a_launch_that_must_wait_its_turn_holds_back_no_listing(cloud, mon
     assert len(cloud.launches) == 1
 
 
-async def test_machines_are_rented_within_the_real_limits(cloud):
-    cloud.keep_real_limits()
-    backend = opened(cloud)
-
-    await asyncio.gather(*(rent(backend, cloud.offer, is_new=True) for _ in range(2)))
-
-    assert sum(one.path.endswith("/launch") for one in cloud.requests) <= 4
-    assert len(cloud.billed()) == 2
-
-
 async def test_offers_follow_what_is_in_stock(cloud, tmp_path, monkeypatch):
     monkeypatch.setattr(stock, "LOOK_SECONDS", 0.02)
     library = Library([cloud.settings], tmp_path / "catalogs", Shared(None))

@@ -70,12 +70,12 @@ async def test_a_refusal_rules_out_as_much_as_it_concerns(world, refusal, made):
 
 async def test_a_launch_that_must_wait_is_made_when_its_turn_comes(world):
     await world.apply()
-    world.provider.mishaps["create"] = [raising(NotYet("It waits.", timedelta(seconds=12)))]
+    world.provider.mishaps["create"] = [raising(NotYet("It waits.", timedelta(seconds=60)))]
     await world.submit()
 
-    await world.wait(8)
+    await world.wait(20)
     assert [host.instance.problem for host in await world.hosts()] == ["It waits."]
-    await world.wait(5, steps=1)
+    await world.wait(41, steps=1)
 
     assert [order.is_new for order in world.provider.made] == [True]
     assert (await shown(world)).last_error == ""
