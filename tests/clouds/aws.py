@@ -93,6 +93,7 @@ class Aws(StandIn):
         # The tags of each, by name.
         self.placement_groups = {}
         self.regions_down = set()
+        self.spot_prices = {"us-east-1a": "0.300000", "us-east-1b": "0.300000"}
         super().__init__(folder)
 
     def close(self):
@@ -215,6 +216,14 @@ class Aws(StandIn):
         if machine := self.machines.get(form["InstanceId.1"]):
             return ElementTree.Element("Response") if machine.is_undying else self.remove(machine)
         return self._forward(region, form)
+
+    def _DescribeSpotPriceHistory(self, region, form):
+        items = "".join(
+            f"<item><availabilityZone>{zone}</availabilityZone><spotPrice>{usd}</spotPrice>"
+            f"<timestamp>{form['StartTime']}</timestamp></item>"
+            for zone, usd in self.spot_prices.items()
+        )
+        return ElementTree.fromstring(f"<R><spotPriceHistorySet>{items}</spotPriceHistorySet></R>")
 
     def _CreatePlacementGroup(self, region, form):
         if form["GroupName"] in self.placement_groups:

@@ -32,6 +32,7 @@ _FAILURES = {
 _OPERATION_ERRORS = {
     "capacity": (503, "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"),
     "quota": (403, "QUOTA_EXCEEDED"),
+    "throttle": (403, "RESOURCE_OPERATION_RATE_EXCEEDED"),
 }
 _NAME = re.compile(r"[a-z](?:[a-z0-9-]{0,61}[a-z0-9])?")
 _LABEL = re.compile(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}")
@@ -75,6 +76,7 @@ class Gcp(StandIn):
         # Each by its project and name.
         self.firewalls, self.policies = {}, {}
         self.unreachable_zones = []
+        self.operation_failures = iter(())
         self._operations, self._by_request_id = {}, {}
 
     def key_file(self, whose):
@@ -137,20 +139,23 @@ class Gcp(StandIn):
 
     _zoneOperations_wait = _regionOperations_wait = _globalOperations_wait = _wait
 
-    def _instances_insert(self, body, project, zone, requestId):
-        _require(uuid.UUID(requestId).int, "requestId")
-        if (zone, requestId) in self._by_request_id:
+    def _instances_insert(self, body, project, zone, requestId=None):
+        if requestId and (zone, requestId) in self._by_request_id:
             return self._by_request_id[zone, requestId]
+        if zone.endswith("-z"):
+            raise refuse(403, "forbidden", f"Permission denied on 'locations/{zone}'.")
         if f"{zone}/{body['name']}" in self.machines:
             raise refuse(409, "alreadyExists")
         kind = body["machineType"].removeprefix(f"zones/{zone}/machineTypes/")
         self._check_instance(body, kind, zone)
-        if not (failure := self.note_launch(kind, zone)):
+        failure = self.note_launch(kind, zone) or next(self.operation_failures, None)
+        if not failure:
             user_data = {one["key"]: one["value"] for one in body["metadata"]["items"]}["user-data"]
             machine = Machine(f"{zone}/{body['name']}", body["labels"], zone, user_data, body)
             is_public = "accessConfigs" in body["networkInterfaces"][0]
             self.add(machine, is_public, gpus=int(kind.startswith("g")))
-        return self._by_request_id.setdefault((zone, requestId), self._operation(failure))
+        self._by_request_id[zone, requestId] = operation = self._operation(failure)
+        return operation
 
     def _check_instance(self, body, kind, zone):
         disk, scheduling = body["disks"][0]["initializeParams"], body["scheduling"]

@@ -2,12 +2,15 @@ import asyncio
 
 import pytest
 
+from skerry.money import format_usd
 from skerry.offers.v1.offers_pb2 import Offer
 from skerry_chassis.ids import new_id
+from skerry_fleets.backends.aws import calls
 from skerry_fleets.backends.protocol import (
-    BackendError,
+    ClusterZoneFull,
     MachineState,
     NoCapacity,
+    PartialListing,
     RegionUnusable,
 )
 from tests.backends.renting import listed, opened, order_for, rent, running, until_gone
@@ -192,8 +195,10 @@ async def test_a_region_that_is_down_fails_the_listing_and_delays_no_other(cloud
 
     order = await rent(backend, cloud.offer)
 
-    with pytest.raises(BackendError, match="us-west-2"):
+    with pytest.raises(PartialListing, match="us-west-2") as partial:
         await listed(backend)
+    assert [one.id for one in partial.value.machines] == [order.id]
+    assert set(partial.value.silent_regions) == {"us-west-2"}
     await backend.delete(order.id, order.offer)
     await until_gone(backend, order)
 
@@ -207,3 +212,45 @@ async def test_a_machine_in_a_region_that_is_no_longer_configured_is_still_delet
     await backend.delete(order.id, order.offer)
 
     assert cloud.billed() == []
+
+
+async def test_spot_goes_to_the_cheapest_zone_with_room_within_max_price_at_its_own_rate(cloud):
+    cloud.spot_prices = {"us-east-1a": "0.90", "us-east-1b": "0.50", "us-east-1c": "0.30"}
+    cloud.sold_out = {("g6.xlarge", "us-east-1c")}
+    backend, offer = opened(cloud), offer_like(cloud, spot=True, disk_gb=730, max_price_usd="0.60")
+
+    machine = await backend.create(order_for(offer))
+
+    assert (machine.zone, format_usd(machine.rate_nanos)) == ("us-east-1b", "0.585")
+    cloud.sold_out.add(("g6.xlarge", "us-east-1b"))
+    with pytest.raises(NoCapacity):
+        await backend.create(order_for(offer))
+    assert [one.place[-1] for one in cloud.launches] == ["c", "b", "b", "c"]
+
+
+async def test_a_cluster_that_outgrew_its_zone_begins_again_in_another(cloud):
+    backend, cluster = opened(cloud, listing_lag=0), new_id()
+    first = await rent(backend, cloud.offer, cluster=cluster)
+    cloud.sold_out = {("g6.xlarge", "us-east-1a")}
+    with pytest.raises(ClusterZoneFull):
+        await backend.create(order_for(cloud.offer, cluster=cluster))
+
+    await backend.delete(first.id, first.offer)
+    cloud.sold_out.clear()
+
+    assert (await backend.create(order_for(cloud.offer, cluster=cluster))).zone == "us-east-1b"
+
+
+async def test_credentials_that_are_replaced_need_no_restart(cloud, tmp_path, monkeypatch):
+    monkeypatch.setattr(calls, "SEARCH_AGAIN_SECONDS", 0)
+    path, text = tmp_path / "AWS_SHARED_CREDENTIALS_FILE", "[default]\naws_secret_access_key=s\n"
+    path.write_text(f"{text}aws_access_key_id=AKIAOLD")
+    backend, order = opened(cloud, access_key=None, secret_key=None), order_for(cloud.offer)
+    with pytest.raises(RegionUnusable):
+        await backend.create(order)
+
+    path.write_text(f"{text}aws_access_key_id={cloud.credentials['access_key']}")
+    with pytest.raises(RegionUnusable):
+        await backend.create(order)
+
+    assert (await backend.create(order)).id == order.id

@@ -8,6 +8,7 @@ from skerry_chassis.ids import new_id
 from skerry_fleets.backends.protocol import (
     Denied,
     MachineState,
+    OfferRefused,
     OutcomeUnknown,
     RegionUnusable,
 )
@@ -118,8 +119,34 @@ async def test_a_failure_to_follow_an_accepted_launch_never_means_that_nothing_w
 
     cloud._zoneOperations_wait = fail
 
-    assert (await backend.impatient.create(order)).state is MachineState.PENDING
+    with pytest.raises(OutcomeUnknown):
+        await backend.impatient.create(order)
     await running(backend, order)
+
+
+async def test_a_launch_whose_operation_was_throttled_can_be_made_again(cloud):
+    cloud.operation_failures = iter(["throttle"])
+
+    order = await rent(opened(cloud), cloud.offer, is_new=True)
+
+    assert (len(cloud.launches), cloud.billed()) == (2, [order.id])
+
+
+async def test_a_zone_that_is_closed_to_the_project_rules_out_only_its_offer(cloud):
+    closed = offer("e2-standard-2")
+    closed.zone = "us-central1-z"
+
+    with pytest.raises(OfferRefused):
+        await opened(cloud).create(order_for(closed))
+
+
+@pytest.mark.parametrize("spot", [False, True])
+async def test_the_guest_agent_keeps_our_host_key_and_a_spot_machine_stays_on(cloud, spot):
+    order = await rent(opened(cloud), offer("e2-standard-2", spot=spot))
+
+    user_data = cloud.machine(order.id).user_data
+    assert "set_host_keys = false" in user_data
+    assert ("handle-power-key" in user_data) == spot
 
 
 async def test_a_machine_that_has_powered_itself_off_is_leaving_until_it_is_deleted(cloud):

@@ -12,7 +12,7 @@ from skerry_fleets.backends.protocol import (
     OutcomeUnknown,
     ProviderMachine,
 )
-from skerry_offers.marks import marks_for, merged
+from skerry_offers.marks import marks_for, merged, renewed
 from skerry_offers.search import Search
 from tests.fleets.hosts import facts, gpu
 from tests.offers.tables import search_of
@@ -156,4 +156,5 @@ class Offers:
 
     async def MarkOffers(self, request, timeout):
         now = utc_now().timestamp()
-        self._marks = merged(self._marks, marks_for(request.offers, request.message, now), now)
+        new = marks_for(request.offers, request.message, now, request.walk)
+        self._marks = merged(self._marks, {**renewed(self._marks, request.walk, now), **new}, now)

@@ -1,5 +1,6 @@
 """What fleets makes of the ways in which real clouds differ from an ideal one."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -9,9 +10,21 @@ from skerry.offers.v1.offers_pb2 import CatalogStatus
 from skerry_chassis.backends import BackendSettings
 from skerry_chassis.ids import new_id
 from skerry_fleets.backend_directory import BackendDirectory
-from skerry_fleets.backends.protocol import Denied, NotYet, OfferRefused, Order, RegionUnusable
+from skerry_fleets.backends.protocol import (
+    ClusterZoneFull,
+    Denied,
+    NoCapacity,
+    NotYet,
+    OfferRefused,
+    Order,
+    PartialListing,
+    RegionUnusable,
+)
 from tests.fleets.cloud import Crash, Machine
-from tests.fleets.world import MACHINES
+from tests.fleets.test_gangs import submit
+from tests.fleets.world import MACHINES, World
+from tests.offers.tables import search_of
+from tests.support.catalogs import row
 
 
 def raising(error):
@@ -129,3 +142,71 @@ async def test_a_provider_is_tidied_when_a_fleet_has_gone_but_not_while_it_has_o
     world.provider.vanish(orphan)
     await world.wait(300)
     assert list(map(len, world.provider.tidied)) == [1, 0]
+
+
+async def test_a_long_list_of_slow_stock_outs_is_walked_to_its_end(open_database, monkeypatch):
+    rows = [row(f"t{n}", "us-east-1", 1 + n, gpu="T4:16:1") for n in range(9)]
+    world = World(await open_database("fleets"), monkeypatch, rows)
+    await world.restart()
+    await world.apply()
+
+    async def slowly_refused():
+        world.now += timedelta(seconds=100)
+        raise NoCapacity("Sold out.")
+
+    world.provider.mishaps["create"] = [slowly_refused] * 8
+    await world.submit()
+    await world.settle()
+
+    assert [order.offer.instance_type for order in world.provider.made] == ["t8"]
+
+
+@pytest.mark.parametrize(("refusal", "kept"), [(ClusterZoneFull, 0), (NoCapacity, 1)])
+async def test_a_tasks_first_node_is_given_back_if_another_zone_may_hold_all(world, refusal, kept):
+    rows = [row("g4dn.xlarge", "us-east-1", 1, gpu="T4:16:1")]
+    world.offers._filters = search_of(rows, backend=BackendSettings("lab", "aws", "")).filters
+    await world.apply(placement="cluster")
+    world.provider.mishaps["create"] = [None, raising(refusal("No room."))]
+    jobs = await submit(world)
+
+    await world.wait(60)
+    assert (len(world.provider.made), len(world.provider.machines)) == (1, kept)
+
+    await world.wait(200)
+    assert [await world.told(job) for job in jobs] == ["granted"] * 2
+    await world.assert_records_match()
+
+
+async def test_a_machine_costs_what_its_zone_does(world):
+    create = world.provider.create
+
+    async def in_a_dearer_zone(order):
+        return replace(await create(order), zone="us-east-1b", rate_nanos=700_000_000)
+
+    world.provider.create = in_a_dearer_zone
+    await world.apply()
+    await world.submit()
+    await world.settle()
+
+    (host,), (span,) = await world.hosts(), await world.machine_spans()
+    assert (host.instance.offer.price_usd, span.rate_nanos) == ("0.70", 700_000_000)
+
+
+@pytest.mark.parametrize(("silent", "left"), [("us-east-1", 1), ("eu-west-1", 0)])
+async def test_a_region_that_cannot_be_listed_stops_no_sweep_of_another(world, silent, left):
+    await world.apply()
+    await world.submit()
+    await world.settle()
+    orphan, whole = new_id(), world.provider.list
+    world.provider.machines = {orphan: Machine(Order(orphan, None, ""), world.now)}
+
+    async def partly():
+        raise PartialListing("One is down.", await whole(), {silent})
+
+    async def find(id_, offer):
+        return None
+
+    world.provider.list, world.provider.find = partly, find
+    await world.wait(2400, steps=8)
+
+    assert (world.provider.machines, len(await world.hosts())) == ({}, left)

@@ -143,3 +143,24 @@ def test_a_mark_on_a_region_covers_its_offers_and_no_others():
 
     marked = [(one.backend, one.region) for one in found if not one.available]
     assert marked == [("aws", "us-east-1")] * len(CENTS)
+
+
+def test_a_clouds_quota_rules_out_all_in_the_region_with_as_many_of_those_gpus():
+    sizes = {"g2-standard-4": 1, "g2-standard-24": 2, "g2-standard-48": 4}
+    zones = "us-central1-a", "us-central1-b", "us-east4-a"
+    rows = [row(name, z, n, gpu=f"L4:24:{n}") for (name, n), z in product(sizes.items(), zones)]
+    search = search_over((GCP, [*rows, row("a2-highgpu-4g", zones[0], 9, gpu="A100:40:4")]))
+    refused = match(search, wanted(gpu="L4:2")).offers[0]
+    refused.availability = offers.AVAILABILITY_NO_QUOTA
+
+    found = match(Search(search.filters, marks_for([refused], "", 0), ()), wanted()).offers
+
+    marked = [(one.gpu_name, one.gpu_count, one.zone) for one in found if not one.available]
+    assert marked == [("L4", count, zone) for count in (2, 4) for zone in zones[:2]]
+
+
+def test_a_spot_offer_whose_zone_is_open_carries_the_lower_max_price():
+    search = search_over((AWS, [row("m5.large", "us-east-1", 1, spot=True)]))
+    run, fleet = (wanted(spot_policy="spot", max_price=most) for most in (3, 2))
+
+    assert match(search, run, fleet).offers[0].max_price_usd == "2.00"

@@ -11,7 +11,7 @@ from skerry.offers.v1.offers_pb2 import Constraints, Offer
 from skerry_chassis.clouds import picks_zone
 from skerry_fleets.capacity import Slot, Tier
 from skerry_fleets.demands import Demand
-from skerry_fleets.model import Fleet, Host
+from skerry_fleets.model import Allocation, Fleet, Host, Instance
 from skerry_fleets.prospects import Prospect, headroom
 from skerry_fleets.quotes import OWN_MACHINES, first_available, offer_key
 from skerry_fleets.scale_down import staying
@@ -90,6 +90,19 @@ def misplaced(prospects: Sequence[Prospect], count: int) -> list[Slot]:
         for slot in one.hosts
         if slot.tier is Tier.READY and slot not in kept
     ]
+
+
+def stranded(refused: Instance, hosts: Sequence[Host], waiting: Sequence[Allocation]) -> list[Host]:
+    """What holds a cluster to a zone that is full, if all of it was rented for the same task."""
+    gang_of = {one.id: AllocationRequest.FromString(one.packed_request).gang_id for one in waiting}
+    if (offer := refused.offer) is None or not (gang := gang_of.get(refused.rented_for or "")):
+        return []
+    site = Site(offer.backend, offer.region)
+    others = [h for h in staying(hosts) if h.instance.id != refused.id and _site_of(h) == site]
+    is_unused = all(
+        gang_of.get(h.instance.rented_for or "") == gang and not h.job_count for h in others
+    )
+    return others if is_unused else []
 
 
 def _site_of(host: Host) -> Site:

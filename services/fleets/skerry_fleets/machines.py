@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Final
 
+from skerry.money import format_usd
 from skerry.offers.v1.offers_pb2 import Offer
 from skerry_fleets.backends.protocol import MachineState, ProviderMachine
 from skerry_fleets.deadlines import RENTED, is_overdue
@@ -74,6 +75,9 @@ def seen(instance: Instance, machine: ProviderMachine, now: datetime) -> Instanc
     if machine.zone:
         offer = Offer.FromString(instance.packed_offer)
         offer.zone = machine.zone
+        if machine.rate_nanos is not None and not instance.span_id:
+            offer.price_usd = format_usd(machine.rate_nanos)
+            instance = replace(instance, rate_nanos=machine.rate_nanos)
         instance = replace(instance, packed_offer=offer.SerializeToString(deterministic=True))
     if machine.state is MachineState.PENDING:
         return replace(instance, problem="")

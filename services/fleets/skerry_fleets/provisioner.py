@@ -25,6 +25,7 @@ from skerry_fleets.backend_health import Health
 from skerry_fleets.backends.protocol import (
     Backend,
     BackendError,
+    ClusterZoneFull,
     Denied,
     NoCapacity,
     NoQuota,
@@ -37,7 +38,8 @@ from skerry_fleets.backends.protocol import (
 )
 from skerry_fleets.bookkeeping import commit_machines
 from skerry_fleets.deadlines import deadline
-from skerry_fleets.instances import give_back
+from skerry_fleets.gangs import stranded
+from skerry_fleets.instances import drain, give_back
 from skerry_fleets.machines import Look
 from skerry_fleets.membership import way_to
 from skerry_fleets.model import ARRIVING, LINKED, Host, Instance, InstancePhase
@@ -116,7 +118,9 @@ class Provisioner:
             raise
         except (NoCapacity, NoQuota, Denied) as refusal:
             why = str(refusal)
-            await self._mark(_mark_for(asked, refusal), why)
+            await self._mark(asked, why, refusal)
+            if isinstance(refusal, ClusterZoneFull):
+                await self._give_back_stranded(asked)
             return await self._commit(
                 asked, if_latest(lambda one, now: machines.refused(one, before, why, now))
             )
@@ -141,7 +145,7 @@ class Provisioner:
     async def _mark_if_stillborn(self, old: Instance, new: Instance) -> None:
         """A provider may accept a launch, and only then find that it has no room."""
         if new.phase is InstancePhase.DELETING:
-            await self._mark(_mark_for(old), f"It never came to run. {new.farewell}")
+            await self._mark(old, f"It never came to run. {new.farewell}")
 
     async def _look_up(self, host: Host) -> Instance:
         instance = host.instance
@@ -170,23 +174,35 @@ class Provisioner:
         )
 
     async def _give_up(self, instance: Instance, why: str) -> Instance:
-        await self._mark(_mark_for(instance), why)
+        await self._mark(instance, why)
         given_up = await self._commit_if_unchanged(
             instance, lambda one, now: give_back(one, now, why)
         )
         return given_up or instance
 
+    async def _give_back_stranded(self, refused: Instance) -> None:
+        async with self.database.transaction() as tx:
+            await store.lock_capacity(tx)
+            hosts, now = await store.hosts_of_fleets(tx, [refused.fleet_id]), utc_now()
+            why = "Its zone has no room for the other nodes, so another is to be tried."
+            useless = stranded(refused, hosts, await store.waiting_allocations(tx))
+            changes = [(one, drain(one.instance, now, why)) for one in useless]
+            await commit_machines(tx, changes, now)
+
     async def _look(self, instance: Instance, began: datetime) -> Look:
         machine = await self.backend.find(instance.id, instance.offer)
         return Look(machine, began, self.backend.listing_lag)
 
-    async def _mark(self, offer: offers.Offer, why: str) -> None:
+    async def _mark(
+        self, instance: Instance, why: str, refusal: BackendError | None = None
+    ) -> None:
         """This comes before the record ends, since that makes the scheduler plan again."""
+        offer = _mark_for(instance, refusal)
         log.warning(
             "could not rent", backend=offer.backend, instance_type=offer.instance_type, cause=why
         )
         try:
-            request = MarkOffersRequest(offers=[offer], message=why)
+            request = MarkOffersRequest(offers=[offer], message=why, walk=instance.fleet_id)
             await self.marks.MarkOffers(request, timeout=MARK_SECONDS)
         except grpc.aio.AioRpcError as error:
             report("marking an offer", error)  # At worst the offer is tried once more.

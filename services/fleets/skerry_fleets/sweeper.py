@@ -14,7 +14,7 @@ from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch, Item
 from skerry_fleets import machines, orphans, store, sweep_store
 from skerry_fleets.backend_health import Health
-from skerry_fleets.backends.protocol import Backend, BackendError
+from skerry_fleets.backends.protocol import Backend, BackendError, PartialListing
 from skerry_fleets.bookkeeping import commit_machines
 from skerry_fleets.machines import Look
 from skerry_fleets.model import LINKED
@@ -45,19 +45,25 @@ class Sweeper:
         name, began = item.key, utc_now()
         backend = self.backends[name]
         item.revisit(SWEEP_SECONDS)
+        silent: Set[str] = frozenset()
         try:
-            listed = {machine.id: machine for machine in await backend.list()}
+            found = await backend.list()
+            await self.health.listed(name)
         except BackendError as error:
             log.warning("could not list machines", backend=name, cause=str(error))
             await self.health.listed(name, error)
-            return
-        await self.health.listed(name)
+            if not isinstance(error, PartialListing):
+                return
+            found, silent = error.machines, error.silent_regions
+        listed = {machine.id: machine for machine in found}
         # The records are read after the listing, so each machine in it that is ours has one.
         async with self.database.transaction() as tx:
             await store.lock_capacity(tx)
             now, changes = utc_now(), []
             for host in await store.rented_hosts(tx):
-                if host.instance.backend == name and host.instance.phase in LINKED:
+                offer = host.instance.offer
+                is_covered = offer and offer.backend == name and offer.region not in silent
+                if is_covered and host.instance.phase in LINKED:
                     look = Look(listed.get(host.instance.id), began, backend.listing_lag)
                     changes.append((host, machines.looked_up(host.instance, look, now)))
             await commit_machines(tx, changes, now)

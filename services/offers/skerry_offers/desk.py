@@ -10,7 +10,7 @@ from skerry.offers.v1.internal_pb2 import MarkOffersRequest, MatchOffersRequest,
 from skerry.offers.v1.offers_pb2 import ListOffersRequest, ListOffersResponse
 from skerry_offers.library import Edition, Library
 from skerry_offers.listing import list_offers
-from skerry_offers.marks import Marks, marks_for, merged
+from skerry_offers.marks import Marks, marks_for, merged, renewed
 from skerry_offers.search import Search
 from skerry_offers.sharing import Shared
 
@@ -38,7 +38,8 @@ class Desk:
 
     async def mark(self, request: MarkOffersRequest) -> None:
         now = self._clock()
-        if new := marks_for(request.offers, request.message, now):
+        if new := marks_for(request.offers, request.message, now, request.walk):
+            new = {**renewed(self._marks, request.walk, now), **new}
             self._marks = merged(self._marks, new, now)
             await self._shared.add_marks(new)
 

@@ -17,7 +17,7 @@ from skerry_offers.filters import Filters
 from skerry_offers.marks import MARK_SECONDS, Mark, Marks, Target
 from skerry_offers.matching import Check, Matcher, disk_for, passing, search_checks
 from skerry_offers.prices import Prices
-from skerry_offers.table import DEFAULT_DISK_GB, Rows, Site
+from skerry_offers.table import DEFAULT_DISK_GB, Flags, Rows, Site
 from skerry_spec import fitting
 
 MOST_LISTED: Final = 1000
@@ -71,6 +71,9 @@ class Search:
             offer.zone = zones[0]
             if picks_zone(offer.backend_type):
                 offer.fallback_zones.extend(zones[1:])
+        caps = [fitting.price_cap(one) for one in wanted if one.max_price_usd]
+        if caps and offer.spot and picks_zone(offer.backend_type):
+            offer.max_price_usd = format_usd(min(caps))
         return offer
 
     def groups(self, rows: Rows, by: Sequence[int], prices: Prices) -> list[tuple[int, OfferGroup]]:
@@ -194,11 +197,24 @@ class Search:
             if not target.instance_type:
                 placed[at_site.take(table.site_of)] = number
                 continue
-            rows = np.flatnonzero(table.type_of == types.get(target.instance_type, -1))
+            if target.gpu_name:
+                rows = np.flatnonzero(self._at_least(target).take(table.hardware_of))
+            else:
+                rows = np.flatnonzero(table.type_of == types.get(target.instance_type, -1))
             placed[rows[at_site[table.site_of[rows]] & (table.is_spot[rows] == target.spot)]] = (
                 number
             )
         return placed
+
+    def _at_least(self, target: Target) -> Flags:
+        """For each kind of hardware."""
+        table = self._table
+        is_model = np.array([one.name == target.gpu_name for one in table.gpus], bool)
+        is_large = (table.gpu_count >= target.gpu_count) & (
+            table.cpu_milli >= round(target.cpus * 1000)
+        )
+        flags: Flags = is_model.take(table.gpus_of) & is_large
+        return flags
 
 
 def _covers(target: Target, site: Site) -> bool:

@@ -127,7 +127,7 @@ class Shared:
 
 
 def _pack_mark(target: Target, mark: Mark) -> str:
-    return json.dumps([target, mark.expiry, mark.availability, mark.message])
+    return json.dumps([target, mark.expiry, mark.availability, mark.message, mark.walk, mark.since])
 
 
 def _unpack_mark(packed: bytes) -> tuple[Target, Mark]:

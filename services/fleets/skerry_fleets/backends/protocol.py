@@ -56,6 +56,8 @@ class ProviderMachine:
     has_host_key: bool = False
     # Where the backend chose it.
     zone: str = ""
+    # Its price there for an hour, where that may differ from its offer's.
+    rate_nanos: int | None = None
 
 
 class BackendError(Exception):
@@ -64,6 +66,10 @@ class BackendError(Exception):
 
 class NoCapacity(BackendError):
     """The provider has no such machine now. This call made nothing."""
+
+
+class ClusterZoneFull(NoCapacity):
+    """Only in the zone that its cluster is in. The cluster might fit in another."""
 
 
 class NoQuota(BackendError):
@@ -96,6 +102,17 @@ class NotYet(Throttled):
 
 class OutcomeUnknown(BackendError):
     """The call may have had its effect, or may yet. Only a later look can tell."""
+
+
+class PartialListing(OutcomeUnknown):
+    """Some regions were not listed, so it says nothing of the machines there."""
+
+    def __init__(
+        self, message: str, machines: Sequence[ProviderMachine], silent_regions: Set[str]
+    ) -> None:
+        super().__init__(message)
+        self.machines = machines
+        self.silent_regions = silent_regions
 
 
 class Backend(Protocol):

@@ -4,12 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence, Set
 from datetime import timedelta
 from functools import cache
-from typing import TypeVar
 
 from skerry.offers.v1.offers_pb2 import Offer
-from skerry_fleets.backends.protocol import Backend, Order, ProviderMachine
-
-T = TypeVar("T")
+from skerry_fleets.backends.protocol import (
+    Backend,
+    BackendError,
+    Order,
+    PartialListing,
+    ProviderMachine,
+)
 
 
 class Regions:
@@ -17,7 +20,8 @@ class Regions:
 
     def __init__(self, names: Sequence[str], open_region: Callable[[str], Backend]) -> None:
         self._in = cache(open_region)
-        self._configured = [self._in(name) for name in dict.fromkeys(names)]
+        self._names = tuple(dict.fromkeys(names))
+        self._configured = [self._in(name) for name in self._names]
 
     @property
     def listing_lag(self) -> timedelta:
@@ -40,7 +44,22 @@ class Regions:
         return next((machine for machine in await self.list() if machine.id == id_), None)
 
     async def list(self) -> Sequence[ProviderMachine]:
-        return [machine for some in await self._each(lambda one: one.list()) for machine in some]
+        machines: list[ProviderMachine] = []
+        failures: dict[str, BackendError] = {}
+
+        async def ask(name: str) -> None:
+            try:
+                machines.extend(await self._in(name).list())
+            except BackendError as error:
+                failures[name] = error
+
+        await asyncio.gather(*map(ask, self._names))
+        if not failures:
+            return machines
+        first = failures[min(failures)]
+        if len(failures) == len(self._names):
+            raise first
+        raise PartialListing(str(first), machines, failures.keys())
 
     async def delete(self, id_: str, offer: Offer | None) -> None:
         if offer:
@@ -51,11 +70,8 @@ class Regions:
     async def tidy(self, clusters: Set[str]) -> None:
         await self._each(lambda one: one.tidy(clusters))
 
-    async def _each(self, call: Callable[[Backend], Awaitable[T]]) -> Sequence[T]:
+    async def _each(self, call: Callable[[Backend], Awaitable[None]]) -> None:
         """All are called, and then the first failure is raised."""
-        answers = []
         for outcome in await asyncio.gather(*map(call, self._configured), return_exceptions=True):
-            if isinstance(outcome, BaseException):
+            if outcome is not None:
                 raise outcome
-            answers.append(outcome)
-        return answers

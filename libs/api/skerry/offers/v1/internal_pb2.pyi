@@ -255,8 +255,13 @@ class MarkOffersRequest(_message.Message):
 
     OFFERS_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    WALK_FIELD_NUMBER: _builtins.int
     message: _builtins.str
     """What went wrong, for people to read."""
+    walk: _builtins.str
+    """Who is working through the offers, such as a fleet's ID. Its marks that still hold are renewed,
+    or a long list of failures would bring it back to the first before it came to the last.
+    """
     @_builtins.property
     def offers(self) -> _containers.RepeatedCompositeFieldContainer[_offers_pb2.Offer]:
         """The offers. Each is told by its backend, region, zone, instance type and market; with no
@@ -269,10 +274,11 @@ class MarkOffersRequest(_message.Message):
         *,
         offers: _abc.Iterable[_offers_pb2.Offer] | None = ...,
         message: _builtins.str = ...,
+        walk: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "offers", b"offers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "offers", b"offers", "walk", b"walk"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -237,6 +237,7 @@ class Offer(_message.Message):
     PROVIDER_DATA_FIELD_NUMBER: _builtins.int
     BACKEND_TYPE_FIELD_NUMBER: _builtins.int
     FALLBACK_ZONES_FIELD_NUMBER: _builtins.int
+    MAX_PRICE_USD_FIELD_NUMBER: _builtins.int
     backend: _builtins.str
     """The backend's name. Empty for a host of your own."""
     region: _builtins.str
@@ -281,6 +282,10 @@ class Offer(_message.Message):
     """What the catalog tells its backend about the machine, as JSON. Empty if nothing."""
     backend_type: _builtins.str
     """The backend's type, such as `command`."""
+    max_price_usd: _builtins.str
+    """Where the price depends on the zone that the backend picks: the most that it may be, if the run
+    or the fleet sets a limit.
+    """
     @_builtins.property
     def fallback_zones(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Where the backend picks the zone and `zone` is its first choice: the others that it may try."""
@@ -309,10 +314,11 @@ class Offer(_message.Message):
         provider_data: _builtins.str = ...,
         backend_type: _builtins.str = ...,
         fallback_zones: _abc.Iterable[_builtins.str] | None = ...,
+        max_price_usd: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability", b"availability", "available", b"available", "backend", b"backend", "backend_type", b"backend_type", "cpu_arch", b"cpu_arch", "cpus", b"cpus", "disk_gb", b"disk_gb", "fallback_zones", b"fallback_zones", "gpu_compute_capability", b"gpu_compute_capability", "gpu_count", b"gpu_count", "gpu_memory_gb", b"gpu_memory_gb", "gpu_name", b"gpu_name", "gpu_vendor", b"gpu_vendor", "instance", b"instance", "instance_type", b"instance_type", "memory_gb", b"memory_gb", "price_usd", b"price_usd", "provider_data", b"provider_data", "region", b"region", "spot", b"spot", "zone", b"zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability", b"availability", "available", b"available", "backend", b"backend", "backend_type", b"backend_type", "cpu_arch", b"cpu_arch", "cpus", b"cpus", "disk_gb", b"disk_gb", "fallback_zones", b"fallback_zones", "gpu_compute_capability", b"gpu_compute_capability", "gpu_count", b"gpu_count", "gpu_memory_gb", b"gpu_memory_gb", "gpu_name", b"gpu_name", "gpu_vendor", b"gpu_vendor", "instance", b"instance", "instance_type", b"instance_type", "max_price_usd", b"max_price_usd", "memory_gb", b"memory_gb", "price_usd", b"price_usd", "provider_data", b"provider_data", "region", b"region", "spot", b"spot", "zone", b"zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,12 +1,14 @@
 """Calling AWS through boto3, in threads of the backend's own, and sorting its errors."""
 
 import asyncio
+import contextlib
 import threading
 import time
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Final
 
+from skerry_chassis.times import utc_now
 from skerry_fleets.backends.cloud import MOST_PAGES, Account
 from skerry_fleets.backends.messages import missing_extra, sentence
 from skerry_fleets.backends.pacing import Pace, retry_after
@@ -60,11 +62,18 @@ class Sdk:
         self._search_time = float("-inf")
 
     def client(self, service: str, region: str) -> Any:
-        if (service, region) not in self._clients:
-            with self._lock:
-                if (service, region) not in self._clients:
-                    self._clients[service, region] = self._open(service, region)
-        return self._clients[service, region]
+        if client := self._clients.get(key := (service, region)):
+            return client
+        with self._lock:
+            if key not in self._clients:
+                self._clients[key] = self._open(service, region)
+            return self._clients[key]
+
+    def look_again(self) -> None:
+        """The credentials were refused, and may have been replaced since they were read."""
+        with self._lock, contextlib.suppress(Exception):  # The refusal is what is reported.
+            if (new := self._search()) and _keys(new) != _keys(self._session):
+                self._session, self._clients = new, {}
 
     def _open(self, service: str, region: str) -> Any:
         from botocore.config import Config
@@ -81,20 +90,30 @@ class Sdk:
         return self._logged_in().client(service, region, endpoint_url=endpoint, config=config)
 
     def _logged_in(self) -> Any:
-        import boto3
-
-        if self._session is None and time.monotonic() >= self._search_time:
-            options = self._account.options
-            session = boto3.Session(
-                options.get("access_key"),
-                options.get("secret_key"),
-                profile_name=options.get("profile"),
-            )
-            self._session = session if session.get_credentials() else None
-            self._search_time = time.monotonic() + SEARCH_AGAIN_SECONDS
+        self._session = self._session or self._search()
         if self._session is None:
             raise Denied(_NO_CREDENTIALS)
         return self._session
+
+    def _search(self) -> Any:
+        """A session that has credentials. None if there is none, or it is too soon to look."""
+        import boto3
+
+        if time.monotonic() < self._search_time:
+            return None
+        options = self._account.options
+        session = boto3.Session(
+            options.get("access_key"),
+            options.get("secret_key"),
+            profile_name=options.get("profile"),
+        )
+        has_credentials = session.get_credentials()
+        self._search_time = time.monotonic() + SEARCH_AGAIN_SECONDS
+        return session if has_credentials else None
+
+
+def _keys(session: Any) -> object:
+    return session.get_credentials().get_frozen_credentials()
 
 
 class Calls:
@@ -120,6 +139,8 @@ class Calls:
                 for name, values in filters.items()
             ]
         }
+        if action == "describe_spot_price_history":
+            request["StartTime"] = utc_now()  # Only the prices that hold now.
         if action == "describe_instances":
             request["MaxResults"] = 1000
         for _ in range(MOST_PAGES):
@@ -161,6 +182,8 @@ class Calls:
         except errors.ClientError as error:
             if error.response.get("Error", {}).get("Code") in tolerate:
                 return {}
+            if error.response.get("Error", {}).get("Code") in _BAD_CREDENTIALS:
+                self._sdk.look_again()
             raise _sorted(error.response, error.operation_name, self.region) from None
         except errors.SSLError as error:  # It may have come after the request was sent.
             raise OutcomeUnknown(f"TLS to AWS failed: {sentence(error)}") from None

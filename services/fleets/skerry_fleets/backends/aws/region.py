@@ -1,8 +1,8 @@
 """Machines in one region of EC2."""
 
 import asyncio
-import time
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Final
 
 from skerry.offers.v1.offers_pb2 import Offer
@@ -10,16 +10,17 @@ from skerry_fleets.backends.aws.calls import Calls, Json, Sdk
 from skerry_fleets.backends.aws.images import candidates, find_image
 from skerry_fleets.backends.aws.launch_request import launch_request, takes_placement_group
 from skerry_fleets.backends.aws.network import Network, Subnet, tags_of
+from skerry_fleets.backends.aws.zones import Zones, spot_prices, spot_rates
 from skerry_fleets.backends.cloud import ID_TAG, Account, before_launch
 from skerry_fleets.backends.protocol import (
-    BackendError,
+    ClusterZoneFull,
     MachineState,
     NoCapacity,
+    NotYet,
     OfferRefused,
     Order,
     OutcomeUnknown,
     ProviderMachine,
-    Throttled,
 )
 from skerry_fleets.backends.remembered import Remembered
 
@@ -41,26 +42,18 @@ class AwsRegion:
         # Launched by us, and not yet seen running.
         self._awaited: set[str] = set()
         self._cluster_turn = asyncio.Lock()
-        # Each cluster's zone, and until when listings may not show the launch that chose it.
-        self._cluster_zones: dict[str, tuple[str, float]] = {}
+        self._zones = Zones(self.listing_lag.total_seconds())
 
     async def create(self, order: Order) -> ProviderMachine:
         with before_launch():
             if not order.is_new and (made := await self.find(order.id, order.offer)):
                 return made
             subnets = await self._known.get("subnets", self._network.subnets)
-        if zones := [order.offer.zone, *order.offer.fallback_zones] * bool(order.offer.zone):
-            subnets = [one for zone in zones for one in subnets if one.zone == zone]
-        if not subnets:
-            raise OfferRefused(f"AWS has no subnet to use in {' or '.join(zones)}. See `subnets`.")
-        if not order.cluster:
-            return await self._launch_somewhere(order, subnets)
-        async with self._cluster_turn:
-            with before_launch():
-                zone = await self._zone_of(order.cluster)
-            if not (subnets := [one for one in subnets if zone in ("", one.zone)]):
-                raise NoCapacity(f"Its cluster is in {zone}, which this machine may not be.")
-            return await self._launch_somewhere(order, subnets)
+            rates = await self._rates(order.offer)
+        choices = self._zones.choices(order.offer, subnets, rates)
+        launch = self._launch_in_cluster if order.cluster else self._launch_somewhere
+        machine = await launch(order, choices)
+        return replace(machine, rate_nanos=rates.get(machine.zone))
 
     async def find(self, id_: str, offer: Offer | None) -> ProviderMachine | None:
         return next(iter(self._machines(await self._instances(tag_skerry_id=[id_]))), None)
@@ -81,8 +74,28 @@ class AwsRegion:
                 )
 
     async def tidy(self, clusters: Set[str]) -> None:
-        self._cluster_zones = {k: v for k, v in self._cluster_zones.items() if k in clusters}
+        self._zones.keep_only(clusters)
         await self._network.tidy(clusters)
+
+    async def _rates(self, offer: Offer) -> Mapping[str, int]:
+        if not offer.spot:
+            return {}
+        kind = offer.instance_type
+        prices = await self._known.get(("spot", kind), lambda: spot_prices(self._calls, kind))
+        return spot_rates(prices, offer, self._account.extras)
+
+    async def _launch_in_cluster(self, order: Order, subnets: Sequence[Subnet]) -> ProviderMachine:
+        async with self._cluster_turn:
+            with before_launch():
+                zone = await self._zone_of(order.cluster)
+            if not (own := [one for one in subnets if zone in ("", one.zone)]):
+                raise NoCapacity(f"Its cluster is in {zone}, which this machine may not be.")
+            try:
+                return await self._launch_somewhere(order, own)
+            except NoCapacity as error:
+                if all(self._zones.is_short(order.offer, one) for one in subnets):
+                    raise
+                raise ClusterZoneFull(str(error)) from None
 
     async def _launch_somewhere(self, order: Order, subnets: Sequence[Subnet]) -> ProviderMachine:
         for subnet in subnets[:-1]:
@@ -99,13 +112,15 @@ class AwsRegion:
             # A mismatch means that the token has made a machine: user data differs each time.
             await self._calls.ec2("run_instances", ["IdempotentParameterMismatch"], **request)
         except OutcomeUnknown:
-            self._settle_cluster(order, subnet)
+            self._zones.settle(order.cluster, subnet)
             raise
-        except BackendError as error:
-            if isinstance(error, OfferRefused | Throttled):
-                self._known.forget()  # An image, a subnet or a group may have been deleted.
+        except NoCapacity:
+            self._zones.note_shortage(order.offer, subnet)
             raise
-        self._settle_cluster(order, subnet)
+        except (OfferRefused, NotYet):
+            self._known.forget()  # An image, a subnet or a group may have been deleted.
+            raise
+        self._zones.settle(order.cluster, subnet)
         self._awaited.add(order.id)
         return ProviderMachine(order.id, MachineState.PENDING, zone=subnet.zone)
 
@@ -123,15 +138,9 @@ class AwsRegion:
             )
         return launch_request(self._account, order, image, subnet, groups, placement)
 
-    def _settle_cluster(self, order: Order, subnet: Subnet) -> None:
-        if order.cluster:
-            until = time.monotonic() + self.listing_lag.total_seconds()
-            self._cluster_zones[order.cluster] = subnet.zone, until
-
     async def _zone_of(self, cluster: str) -> str:
         """Empty if it has no machine."""
-        zone, until = self._cluster_zones.get(cluster, ("", 0.0))
-        if time.monotonic() < until:
+        if zone := self._zones.just_settled(cluster):
             return zone
         members = await self._instances(tag_skerry_cluster=[cluster], instance_state_name=_STATES)
         return str(members[0]["Placement"]["AvailabilityZone"]) if members else ""

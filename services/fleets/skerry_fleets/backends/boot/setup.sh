@@ -25,6 +25,8 @@ add_nvidia_toolkit() {
         systemctl restart docker
 }
 
+# The gateway keeps trying to log in meanwhile, and must not be shut out for that.
+systemctl disable --now sshguard.service
 # An upgrade of the driver would break the jobs that are running.
 systemctl disable --now apt-daily.timer apt-daily-upgrade.timer
 has docker || fetch docker.io git python3-venv

@@ -31,7 +31,7 @@ class UserData:
     def __init__(self, account: Account, order: Order) -> None:
         self._account = account
         self._order = order
-        self._files: list[dict[str, str]] = []
+        self._files: list[dict[str, str | bool]] = []
         self._commands: list[list[str]] = []
         self._write(f"{_FOLDER}/authorized_keys", f"{order.public_key}\n")
         self._write(f"/etc/sudoers.d/{USER}", f"{USER} ALL=(ALL) NOPASSWD:ALL\n", "0440")
@@ -51,6 +51,16 @@ class UserData:
         script, account = self._install(__package__, "firewall.sh"), self._account
         command = f"/bin/sh {script} {account.ssh_port} {' '.join(account.ssh_sources)}"
         self._serve("firewall", "Close every public port but SSH's", command)
+        return self
+
+    def with_googles_ways(self) -> "UserData":
+        if self._account.pins_host_key:  # Or its guest agent may replace the host key.
+            settings = "\n[InstanceSetup]\nset_host_keys = false\n"
+            self._write("/etc/default/instance_configs.cfg", settings)
+            self._files[-1]["append"] = True
+        if self._order.offer.spot:  # Its notice comes with a press of the power button.
+            command = "/usr/bin/env systemd-inhibit --what=handle-power-key sleep infinity"
+            self._serve("stay-on", "Leave jobs their time after a spot notice", command)
         return self
 
     def text(self) -> str:

@@ -58,11 +58,10 @@ class GcpBackend:
                 return made
             body = await self._body(order)
         try:
-            operation = await self._calls.call(
-                "POST", f"{zone}/instances", body, tolerate=[409], requestId=order.id
-            )
-            if operation:
-                await self._calls.finish(zone, operation)
+            # Its name is the token. A `requestId` would bring back an earlier try's failure.
+            operation = await self._calls.call("POST", f"{zone}/instances", body, tolerate=[409])
+            if operation and not await self._calls.finish(zone, operation):
+                raise OutcomeUnknown(f"{GOOGLE} has not said how the launch ended.")
         except OfferRefused:
             self._known.forget()  # An image or a policy may have been deleted.
             raise

@@ -107,7 +107,7 @@ def _sorted(status: int, reason: str, said: str, reply: Reply) -> BackendError:
         return NotYet(said)
     if status == 401:
         return Denied(f"{GOOGLE} refused the credentials. Renew or correct them. {said}")
-    if status == 403 and "location" not in reason:
+    if status == 403 and "location" not in f"{reason} {said.lower()}":
         return Denied(f"{GOOGLE} does not allow it. See docs/gcp.md for the role. {said}")
     if 400 <= status < 500 and status != 408:
         return OfferRefused(f"{GOOGLE} refused the request. {said}")

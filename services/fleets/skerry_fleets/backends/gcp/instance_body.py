@@ -42,6 +42,7 @@ def instance_body(
     offer, zone = order.offer, f"zones/{order.offer.zone}"
     labels = {_label_key(key): _label(value) for key, value in users_tags(order)}
     labels |= {key: _label(value) for key, value in account.own_tags(order).items()}
+    user_data = UserData(account, order).with_dead_man().with_googles_ways().text()
     body: dict[str, Any] = {
         "name": instance_name(account, order.id),
         "machineType": f"{zone}/machineTypes/{offer.instance_type}",
@@ -50,11 +51,7 @@ def instance_body(
         "disks": [_boot_disk(account, offer, image, labels)],
         "networkInterfaces": [_interface(account, offer, interface)],
         "scheduling": _scheduling(offer, is_placed=bool(policy)),
-        "metadata": {
-            "items": [
-                {"key": "user-data", "value": UserData(account, order).with_dead_man().text()}
-            ]
-        },
+        "metadata": {"items": [{"key": "user-data", "value": user_data}]},
     }
     if offer.gpu_count and offer.instance_type.startswith("n1-"):
         model = f"{zone}/acceleratorTypes/{GCP_ACCELERATORS[offer.gpu_name]}"
