@@ -32,6 +32,7 @@ VIEWER = OUTSIDER | {
         "GetCostReport",
         "ExportCosts",
         "ListBudgets",
+        "ListBackends",
     ),
 }
 MEMBER = VIEWER | {
