@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from skerry_chassis.ids import new_id
 from skerry_fleets.backends.opening import TYPES
-from skerry_fleets.backends.protocol import HostKey, MachineState, Order, Throttled
+from skerry_fleets.backends.protocol import HostKey, MachineState, Order, PartialListing, Throttled
 from tests.support.waiting import PATIENCE, eventually
 
 PUBLIC_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
@@ -21,8 +21,13 @@ class Patient:
                 while True:
                     try:
                         return await getattr(self.impatient, verb)(*arguments)
-                    except Throttled:
-                        await asyncio.sleep(0.02)
+                    except (Throttled, PartialListing) as error:
+                        # A listing is partial while one of its regions is held back.
+                        if isinstance(error, PartialListing) and not isinstance(
+                            error.__cause__, Throttled
+                        ):
+                            raise
+                    await asyncio.sleep(0.02)
 
         return call
 

@@ -59,7 +59,7 @@ class Regions:
         first = failures[min(failures)]
         if len(failures) == len(self._names):
             raise first
-        raise PartialListing(str(first), machines, failures.keys())
+        raise PartialListing(str(first), machines, failures.keys()) from first
 
     async def delete(self, id_: str, offer: Offer | None) -> None:
         if offer:
