@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from skerry_embedded.addresses import Address
 from skerry_embedded.envoy import find_program
 from skerry_embedded.envoy_json import extension, listener
 from tests.bench.figures import Figure, median_of
@@ -94,7 +95,15 @@ def plain_envoy(address):
     router = extension("router", "filters.http.router.v3.Router")
     endpoints = [{"lb_endpoints": [{"endpoint": {"address": address}}]}]
     resources = {
-        "listeners": [listener("app", port, 1 << 20, route_config=table, http_filters=[router])],
+        "listeners": [
+            listener(
+                "app",
+                Address("127.0.0.1", port),
+                1 << 20,
+                route_config=table,
+                http_filters=[router],
+            )
+        ],
         "clusters": [
             {"name": "app", "load_assignment": {"cluster_name": "app", "endpoints": endpoints}}
         ],

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from google.protobuf import duration_pb2
@@ -9,13 +11,14 @@ from google.rpc import error_details_pb2
 
 from skerry.descriptors import public_api, public_services
 from skerry_chassis import data_plane
-from skerry_embedded import disk, json_fields
-from skerry_embedded.envoy_json import Json, extension, has_status, listener, typed
+from skerry_embedded import disk, envoy_clusters, envoy_tls, json_fields
+from skerry_embedded.addresses import Address
+from skerry_embedded.envoy_clusters import MAX_CALLS, STREAM_WINDOW_BYTES
+from skerry_embedded.envoy_json import Json, extension, has_status, listener
 from skerry_embedded.errors import ServerError
-from skerry_embedded.layout import ENVOY_ADMIN, METRICS, XDS, Home, socket_path
+from skerry_embedded.layout import ENVOY_ADMIN, METRICS, XDS, socket_path
 from skerry_embedded.parts import ENVOY_CONFIG
 from skerry_embedded.services_listener import FROM_THE_GATEWAY, services_listener
-from skerry_embedded.state import Plan
 
 DESCRIPTOR_SET = "api.binpb"
 
@@ -37,10 +40,6 @@ STANDARD_SERVICES = [
 
 MAX_REQUEST_BYTES = 4 << 20
 MAX_JSON_REPLY_BYTES = 64 << 20
-MAX_CALLS = 20_000
-# A stalled reader holds one window on each side of Envoy.
-STREAM_WINDOW_BYTES = 512 << 10
-STREAMS_PER_CONNECTION = 1024
 
 # Envoy's own replies to JSON calls, by HTTP status, as google.rpc.Status like the services'.
 _BODY = "%LOCAL_REPLY_BODY%"
@@ -50,6 +49,16 @@ JSON_ERRORS = {
     413: (8, f"The request is larger than {MAX_REQUEST_BYTES >> 20} MiB."),
     503: (14, f"The service is down or restarting; try again. {_BODY}"),
 }
+
+
+@dataclass(frozen=True)
+class Wiring:
+    api: Address
+    services: Address
+    tls: envoy_tls.KeyPair | None = None
+    # By service. Without them, each service is a socket in Envoy's folder.
+    replicas: Mapping[str, Sequence[Address]] | None = None
+    mutual_tls: envoy_tls.MutualTls | None = None
 
 
 def find_program() -> Path:
@@ -83,17 +92,20 @@ def _is_native_program(path: Path) -> bool:
         return file.read(4) == b"\x7fELF"
 
 
-def write_config(home: Home, plan: Plan) -> None:
+def write_config(folder: Path, wiring: Wiring) -> None:
+    """Envoy must run in `folder`, as the gateway does."""
     counted = [{"suffix": f".{name}"} for name in data_plane.COUNTED]
+    counted.append({"prefix": f"cluster.{XDS}.membership_"})
+    tls = envoy_tls.from_clients() if wiring.tls else None
     config = {
         "node": {"id": "embedded", "cluster": "skerry"},
         "admin": {"address": {"pipe": {"path": socket_path(ENVOY_ADMIN)}}},
         "dynamic_resources": {"ads_config": _discovery(), "cds_config": FROM_THE_GATEWAY},
         "static_resources": {
-            "listeners": [_listener(plan.port), services_listener(plan.services_port)],
-            "clusters": [_cluster(service) for service in sorted({*OWNERS.values(), XDS, METRICS})],
+            "listeners": [_listener(wiring, tls), services_listener(wiring.services, tls)],
+            "clusters": _clusters(wiring),
         },
-        # The gateway reads these, and nothing reads any other.
+        # The gateway and /readyz read these, and nothing reads any other.
         "stats_config": {"stats_matcher": {"inclusion_list": {"patterns": counted}}},
         "stats_flush_on_admin": True,
         "overload_manager": {
@@ -107,8 +119,19 @@ def write_config(home: Home, plan: Plan) -> None:
             ],
         },
     }
-    disk.write_private(home.run / ENVOY_CONFIG, json.dumps(config, indent=2))
-    (home.run / DESCRIPTOR_SET).write_bytes(_descriptor_set())
+    envoy_tls.write_secrets(folder, wiring.tls, wiring.mutual_tls)
+    disk.write_private(folder / ENVOY_CONFIG, json.dumps(config, indent=2))
+    (folder / DESCRIPTOR_SET).write_bytes(_descriptor_set())
+
+
+def _clusters(wiring: Wiring) -> list[Json]:
+    if wiring.replicas is None:
+        return [envoy_clusters.on_socket(name) for name in sorted({*OWNERS.values(), XDS, METRICS})]
+    services = [
+        envoy_clusters.replicated(name, addresses, is_mutual_tls=wiring.mutual_tls is not None)
+        for name, addresses in wiring.replicas.items()
+    ]
+    return [*services, envoy_clusters.watched_gateway()]
 
 
 def _discovery() -> Json:
@@ -131,25 +154,32 @@ def _descriptor_set() -> bytes:
     return api.SerializeToString()
 
 
-def _http2_options() -> Json:
-    return {
-        "max_concurrent_streams": STREAMS_PER_CONNECTION,
-        "initial_stream_window_size": STREAM_WINDOW_BYTES,
-        # Room for every stream, or stalled ones would block the rest of their connection.
-        "initial_connection_window_size": STREAM_WINDOW_BYTES * STREAMS_PER_CONNECTION,
-    }
-
-
-def _listener(port: int) -> Json:
+def _listener(wiring: Wiring, tls: Json | None) -> Json:
+    routes, filters = _routes(), _filters()
+    if wiring.replicas is not None:
+        routes["retry_policy"] = envoy_clusters.ON_ANOTHER_REPLICA
+        filters.insert(0, _readiness())
     return listener(
         "api",
-        port,
+        wiring.api,
         STREAM_WINDOW_BYTES,
+        tls,
         stream_idle_timeout="0s",
-        http2_protocol_options=_http2_options(),
-        route_config={"virtual_hosts": [_routes()]},
-        http_filters=_filters(),
+        http2_protocol_options=envoy_clusters.http2_options(),
+        route_config={"virtual_hosts": [routes]},
+        http_filters=filters,
         local_reply_config={"mappers": [_json_error(status) for status in JSON_ERRORS]},
+    )
+
+
+def _readiness() -> Json:
+    """It asks after its own gateway alone: the name of them all may list only ready ones."""
+    return extension(
+        "envoy.filters.http.health_check",
+        "filters.http.health_check.v3.HealthCheck",
+        pass_through_mode=False,
+        headers=[{"name": ":path", "string_match": {"exact": "/readyz"}}],
+        cluster_min_healthy_percentages={XDS: {"value": 100}},
     )
 
 
@@ -217,27 +247,4 @@ def _json_error(status: int) -> Json:
     return {
         "filter": {"and_filter": {"filters": conditions}},
         "body_format_override": {"json_format": {"code": code, "message": message}},
-    }
-
-
-def _cluster(service: str) -> Json:
-    endpoint = {"endpoint": {"address": {"pipe": {"path": socket_path(service)}}}}
-    limits = ("max_connections", "max_pending_requests", "max_requests")
-    protocol = (
-        {"http_protocol_options": {}}
-        if service == METRICS
-        else {"http2_protocol_options": _http2_options()}
-    )
-    return {
-        "name": service,
-        "connect_timeout": "5s",
-        "per_connection_buffer_limit_bytes": STREAM_WINDOW_BYTES,
-        "circuit_breakers": {"thresholds": [dict.fromkeys(limits, MAX_CALLS)]},
-        "load_assignment": {"cluster_name": service, "endpoints": [{"lb_endpoints": [endpoint]}]},
-        "typed_extension_protocol_options": {
-            "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": typed(
-                "upstreams.http.v3.HttpProtocolOptions",
-                explicit_http_config=protocol,
-            )
-        },
     }

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from skerry_chassis.backends import to_json
 from skerry_embedded import disk, envoy, lock, packages, postgres, redis_server
+from skerry_embedded.addresses import Address
 from skerry_embedded.announcements import READY
 from skerry_embedded.config import read_config
 from skerry_embedded.errors import ServerError
@@ -89,7 +90,9 @@ def _prepare(home: Home, port: int) -> tuple[Plan, int]:
     )
     plan.save(home)
     disk.write_private(home.backends, to_json(config.backends))
-    envoy.write_config(home, plan)
+    envoy.write_config(
+        home.run, envoy.Wiring(Address(HOST, api_port), Address(HOST, services_port))
+    )
     return plan, descriptor
 
 

@@ -24,15 +24,18 @@ def starters(home: Home, plan: Plan) -> dict[str, Starter]:
     for name, package in SERVICES.items():
         environment = service_environment(home, plan, name)
         parts[name] = partial(_spawn, home, [sys.executable, "-P", "-m", package], environment)
-    envoy = [plan.envoy, "--config-path", ENVOY_CONFIG, "--disable-hot-restart"]
-    envoy += ["--concurrency", "1", "--log-level", "warn"]
-    parts["envoy"] = partial(_spawn, home, envoy, _inherited_environment())
+    parts["envoy"] = partial(_spawn, home, envoy_command(plan.envoy, 1), _inherited_environment())
     if plan.postgres_programs:
         parts["postgres"] = partial(postgres.start, Path(plan.postgres_programs), home.database)
     if plan.redis_program:
         redis = redis_server.command(plan.redis_program)
         parts["redis"] = partial(_spawn, home, redis, {"LC_ALL": "C", "TZ": "UTC"})
     return parts
+
+
+def envoy_command(program: str, threads: int) -> list[str]:
+    command = [program, "--config-path", ENVOY_CONFIG, "--disable-hot-restart"]
+    return [*command, "--concurrency", str(threads), "--log-level", "warn"]
 
 
 def service_environment(home: Home, plan: Plan, name: str) -> dict[str, str]:

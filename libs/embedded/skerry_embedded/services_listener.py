@@ -1,6 +1,7 @@
 """Envoy's second port, for users' services. It never changes: the gateway sends its routes."""
 
 from skerry_chassis import data_plane
+from skerry_embedded.addresses import Address
 from skerry_embedded.envoy_json import Json, extension, has_status, listener, typed
 
 BUFFER_BYTES = 256 << 10
@@ -22,11 +23,13 @@ _MESSAGES: dict[int | str, str] = {
 }
 
 
-def services_listener(port: int) -> Json:
+def services_listener(address: Address, tls: Json | None) -> Json:
     return listener(
         "services",
-        port,
+        address,
         BUFFER_BYTES,
+        tls,
+        http2_protocol_options={"initial_stream_window_size": BUFFER_BYTES},
         rds={"route_config_name": data_plane.ROUTE_TABLE, "config_source": FROM_THE_GATEWAY},
         http_filters=_filters(),
         upgrade_configs=[{"upgrade_type": "websocket"}],
