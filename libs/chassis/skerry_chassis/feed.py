@@ -16,6 +16,7 @@ class Feed(Generic[M]):
 
     def __init__(self) -> None:
         self._offers: asyncio.Queue[tuple[M, asyncio.Future[None]]] = asyncio.Queue(maxsize=1)
+        self.has_been_joined = asyncio.Event()
 
     async def deliver(self, batch: M) -> None:
         """Return once the batch is acknowledged. After any error it must be sent again."""
@@ -28,6 +29,7 @@ class Feed(Generic[M]):
             raise TimeoutError("no consumer acknowledged the batch") from None
 
     async def serve(self, acks: AsyncIterator[Ack]) -> AsyncIterator[M]:
+        self.has_been_joined.set()
         while True:
             batch, acknowledged = await self._offers.get()
             if acknowledged.cancelled():

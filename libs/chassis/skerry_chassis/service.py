@@ -14,12 +14,14 @@ import structlog
 import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
+from skerry_chassis import mutual_tls
 from skerry_chassis.access import Access
 from skerry_chassis.database import Database
 from skerry_chassis.guard import Guard
+from skerry_chassis.listening import is_socket, listen
 from skerry_chassis.migration import migrate
 from skerry_chassis.outages import backoff, is_outage, keep_running, report
-from skerry_chassis.peers import MAX_MESSAGE_BYTES, Peer
+from skerry_chassis.peers import KEEPALIVE, MAX_MESSAGE_BYTES, Peer
 from skerry_chassis.sealing import Sealer, WrongKey
 from skerry_chassis.settings import Settings, StartupError, setting
 from skerry_chassis.streams import StreamKeeper
@@ -36,6 +38,9 @@ class Service:
 
     def __init__(self, schema: str, settings: Settings) -> None:
         self.settings = settings
+        # Only one that is reached over a network can have other replicas.
+        self.is_replica = not is_socket(settings.listen)
+        self.tls = mutual_tls.configured()
         self.database = Database(settings.database_url, schema)
         self.sealer = Sealer(settings.encryption_key)
         self.access = Access(self.database, settings.service_token)
@@ -46,17 +51,23 @@ class Service:
             options=[
                 ("grpc.so_reuseport", 0),  # Else two servers share a port without a word.
                 ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+                *(KEEPALIVE if self.is_replica else ()),
             ],
         )
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
         self._peers: dict[str, Peer] = {}
         self._background: list[Coroutine[Any, Any, Any]] = []
+        # It is not called healthy until all of the first are done. The second run at SIGTERM.
+        self.before_ready: list[Callable[[], Awaitable[object]]] = [self.access.has_policy.wait]
+        self.before_stop: list[Callable[[], Awaitable[object]]] = []
+
+    def dial(self, address: str) -> Peer:
+        return Peer(address, self.settings.service_token, self.tls)
 
     def peer(self, address_setting: str) -> Peer:
         if address_setting not in self._peers:
-            address = setting(address_setting, str)
-            self._peers[address_setting] = Peer(address, self.settings.service_token)
+            self._peers[address_setting] = setting(address_setting, self.dial)
         return self._peers[address_setting]
 
     def background(self, *tasks: Coroutine[Any, Any, Any]) -> None:
@@ -83,31 +94,35 @@ class Service:
 
     async def serve(self, stop: asyncio.Event) -> None:
         await self._health.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
-        try:
-            self.server.add_insecure_port(self.settings.listen)
-        except RuntimeError as error:
-            message = f"Cannot listen on {self.settings.listen}. Is it in use?"
-            raise StartupError(message) from error
+        listen(self.server, self.settings.listen, self.tls)
         await self.server.start()
-        self.background(keep_running("signals", self.database.signals.relay), self._become_ready())
+        signals = self.database.signals
+        self.background(keep_running("signals", signals.relay), self._become_ready())
+        if self.is_replica:
+            self.background(signals.watch_replicas())
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(task) for task in self._background]
             await stop.wait()
             await self._drain()
             for task in tasks:
                 task.cancel()
+        if self.is_replica:
+            await signals.bid_farewell()
         for peer in self._peers.values():
             await peer.channel.close()
         await self.database.close()
 
     async def _become_ready(self) -> None:
-        await self.access.has_policy.wait()
+        for step in self.before_ready:
+            await step()
         await self._health.set("", health_pb2.HealthCheckResponse.SERVING)
         log.info("serving", address=self.settings.listen)
 
     async def _drain(self) -> None:
         log.info("stopping")
         await self._health.enter_graceful_shutdown()
+        for step in self.before_stop:
+            await step()
         self._streams.end_all()
         await self.server.stop(GRACE_SECONDS)
 

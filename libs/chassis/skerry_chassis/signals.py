@@ -6,9 +6,10 @@ after a while without one.
 
 import asyncio
 import contextlib
+import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
     import asyncpg
@@ -19,6 +20,11 @@ MAX_UNSENT = 10 * TOPICS_PER_NOTIFY
 # Hints pile up for this long after a NOTIFY, so that a busy service sends few.
 NOTIFY_SPACING = 0.1
 SLOW_SCAN = 30.0
+# Replicas tell each other this often that they live, and miss one after two and a half times that.
+PULSE = "."
+PULSE_SECONDS = 1.5
+SILENT_SECONDS = 2.5 * PULSE_SECONDS
+FAREWELL_SECONDS = 2
 
 
 class Subscription:
@@ -46,6 +52,7 @@ class Signals:
         self._subscriptions: dict[str, set[Subscription]] = {}
         self._unsent: set[str] = set()
         self._has_news = asyncio.Event()
+        self._last_heard: dict[str, float] = {}
 
     @contextlib.contextmanager
     def subscribe(self, *topics: str) -> Iterator[Subscription]:
@@ -83,16 +90,41 @@ class Signals:
         finally:
             connection.terminate()
 
+    async def watch_replicas(self) -> NoReturn:
+        """One that dies takes its unsent hints with it, so then everybody looks again."""
+        while True:
+            self.publish({PULSE})
+            await asyncio.sleep(PULSE_SECONDS)
+            overdue = time.monotonic() - SILENT_SECONDS
+            for replica in [key for key, heard in self._last_heard.items() if heard < overdue]:
+                del self._last_heard[replica]
+                self._deliver([EVERYTHING])
+
+    async def bid_farewell(self) -> None:
+        """Have the other replicas pick up, at once, what this one has handed back."""
+        with contextlib.suppress(Exception):  # They will miss its pulse instead.
+            async with asyncio.timeout(FAREWELL_SECONDS):
+                connection = await self._connect()
+                try:
+                    await self._send(connection, [EVERYTHING])
+                finally:
+                    connection.terminate()
+
     async def _notify(self, connection: "asyncpg.Connection") -> None:
         topics, self._unsent = list(self._unsent), set()
         for start in range(0, len(topics), TOPICS_PER_NOTIFY):
-            payload = " ".join([self._replica, *topics[start : start + TOPICS_PER_NOTIFY]])
-            await connection.execute("SELECT pg_notify($1, $2)", self._channel, payload)
+            await self._send(connection, topics[start : start + TOPICS_PER_NOTIFY])
         await asyncio.sleep(NOTIFY_SPACING)
+
+    async def _send(self, connection: "asyncpg.Connection", topics: list[str]) -> None:
+        payload = " ".join([self._replica, *topics])
+        await connection.execute("SELECT pg_notify($1, $2)", self._channel, payload)
 
     def _on_notify(self, _connection: object, _pid: int, _channel: str, payload: object) -> None:
         sender, *topics = str(payload).split(" ")
         if sender != self._replica:
+            if PULSE in topics or sender in self._last_heard:
+                self._last_heard[sender] = time.monotonic()
             self._deliver(topics)
 
     def _deliver(self, topics: Iterable[str]) -> None:

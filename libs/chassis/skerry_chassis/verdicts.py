@@ -39,7 +39,7 @@ class BudgetFollower:
         self._budgets = Budgets(Verdicts.FromString(packed).budgets)
 
     async def follow(self, metering: Peer) -> NoReturn:
-        await metering.consume(
+        await metering.consume_one(
             "budgets", LedgerServiceStub(metering.channel).WatchBudgets, self.adopt
         )
 
@@ -52,4 +52,5 @@ class BudgetFollower:
                 tx.update(
                     self._table, [{"singleton": True, "packed": verdicts.SerializeToString()}]
                 )
-                self._on_change(tx, Budgets(before.budgets), self._budgets)
+            # Also when another replica stored it: this one may have taken the work that it woke.
+            self._on_change(tx, Budgets(before.budgets), self._budgets)
