@@ -1,0 +1,117 @@
+"""What a new deployment needs once: its keys, and a first admin's token."""
+
+import asyncio
+import base64
+import os
+import secrets
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import grpc
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from skerry.gateway.v1.internal_pb2 import IssueAdminTokenRequest
+from skerry.gateway.v1.internal_pb2_grpc import IdentityServiceStub
+from skerry_chassis import mutual_tls
+from skerry_chassis.listening import as_ip, join_address, split_address
+from skerry_chassis.peers import Peer
+from skerry_chassis.settings import StartupError, setting
+from skerry_embedded import disk
+from skerry_embedded.errors import ConfigError, ServerError
+
+CERTIFICATE_LIFETIME = timedelta(days=3650)
+
+
+def make_keys(folder: Path) -> list[Path]:
+    """Returns what it made. What is there already stays as it is."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    texts = {
+        folder / "service-token": secrets.token_urlsafe(32),
+        folder / "encryption-key": base64.b64encode(secrets.token_bytes(32)).decode(),
+    }
+    made = [path for path in texts if not os.path.lexists(path)]
+    for path in made:
+        disk.write_private(path, texts[path], durable=True)
+    if not os.path.lexists(certificates := folder / "mtls"):
+        draft = folder / "mtls.new"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(mode=0o700)
+        for name, pem in _certificates().items():
+            disk.write_private(draft / name, pem.decode(), durable=True)
+        made.append(draft.rename(certificates))
+    disk.sync(folder)
+    return made
+
+
+def _certificates() -> dict[str, bytes]:
+    """The authority's own key is dropped, so that nothing else can ever be signed with it."""
+    signer, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    issuer = f"Skerry {secrets.token_hex(4)}"
+    signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+    authority = (
+        _draft(issuer, issuer, signer)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(signs, critical=True)
+    )
+    both_ways = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    name = mutual_tls.INTERNAL_NAME
+    signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    own = (
+        _draft(name, issuer, key)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(both_ways), critical=False)
+        .add_extension(signed_by, critical=False)
+    )
+    return {
+        mutual_tls.AUTHORITY: authority.sign(signer, hashes.SHA256()).public_bytes(Encoding.PEM),
+        mutual_tls.CERTIFICATE: own.sign(signer, hashes.SHA256()).public_bytes(Encoding.PEM),
+        mutual_tls.KEY: key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
+    }
+
+
+def _draft(subject: str, issuer: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return (
+        x509.CertificateBuilder()
+        .subject_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, subject)]))
+        .issuer_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, issuer)]))
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_after(now + CERTIFICATE_LIFETIME)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def admin_token() -> str:
+    try:
+        return asyncio.run(_issue())
+    except StartupError as error:
+        raise ConfigError(f"{error} Run this with a gateway's environment.") from None
+    except grpc.aio.AioRpcError as error:
+        raise ServerError(
+            f"The gateway issued no token: {error.details()} "
+            "Check that it is running, and that this has its environment."
+        ) from None
+
+
+async def _issue() -> str:
+    token = setting("SKERRY_SERVICE_TOKEN_FILE", lambda path: Path(path).read_text().strip())
+    tls = mutual_tls.configured()
+    if os.environ.get("SKERRY_GATEWAY_ADDRESS"):
+        peer = setting("SKERRY_GATEWAY_ADDRESS", lambda address: Peer(address, token, tls))
+    else:
+        peer = Peer(setting("SKERRY_LISTEN", _from_this_machine), token, tls)
+    async with peer.channel:
+        reply = await IdentityServiceStub(peer.channel).IssueAdminToken(IssueAdminTokenRequest())
+        return reply.token
+
+
+def _from_this_machine(listen: str) -> str:
+    host, port = split_address(listen)
+    return join_address("127.0.0.1" if (ip := as_ip(host)) and ip.is_unspecified else host, port)
