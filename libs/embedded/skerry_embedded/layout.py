@@ -76,6 +76,11 @@ class Home:
         """The sockets that lead to replicas, in a folder for each SSH host."""
         return self.run / "traffic"
 
+    @property
+    def restoring(self) -> Path:
+        """Where `restore` prepares the home's contents."""
+        return self.root / ".restoring"
+
     def log(self, part: str) -> Path:
         return self.logs / f"{part}.log"
 

@@ -42,6 +42,8 @@ from skerry_fleets.queues import (
 from skerry_fleets.scale_down import staying
 from skerry_fleets.usage import allocation_span, instance_span
 
+UNKNOWN_SINCE_BACKUP = "Skerry was restored from a backup, and how this went on is unknown."
+
 
 def commit_fleet(tx: Transaction, fleet: Fleet) -> None:
     """Once in a transaction at most."""
@@ -149,13 +151,22 @@ async def lose_attempts(
     tx: Transaction, instance: Instance, why: str, now: datetime, *, release: bool
 ) -> None:
     """End the instance's attempts. Their capacity stays held unless `release` says otherwise."""
+    doubted = await store.doubts_on(tx, [instance.id])
     for old in await store.allocations_on(tx, [instance.id]):
-        new = allocations.lost(old, now)
-        if new is not old:
-            loss = Loss(time=to_timestamp(new.end_time), message=why)
-            tell_runs(
-                tx,
-                AllocationUpdate(id=new.id, granted=Grant.FromString(new.packed_grant), lost=loss),
-            )
-        commit_allocation(tx, old, new.advance(AllocationPhase.RELEASED) if release else new)
+        if old.id in doubted:
+            lose_attempt(tx, old, f"{UNKNOWN_SINCE_BACKUP} {why}", doubted[old.id], release=release)
+        else:
+            lose_attempt(tx, old, why, now, release=release)
     tx.wake(INSTANCES, instance.id)
+
+
+def lose_attempt(
+    tx: Transaction, old: Allocation, why: str, end: datetime, *, release: bool
+) -> None:
+    new = allocations.lost(old, end)
+    if new is not old:
+        loss = Loss(time=to_timestamp(new.end_time), message=why)
+        tell_runs(
+            tx, AllocationUpdate(id=new.id, granted=Grant.FromString(new.packed_grant), lost=loss)
+        )
+    commit_allocation(tx, old, new.advance(AllocationPhase.RELEASED) if release else new)

@@ -17,6 +17,7 @@ from skerry_fleets.tables import (
     LIVE_AND_OWN,
     WAITING,
     allocations,
+    doubts,
     fleet_requests,
     fleets,
     gpu_holds,
@@ -76,6 +77,9 @@ _ANY_WAITING = select(select(allocations.c.id).where(WAITING).exists())
 _WAITING = select(allocations).where(WAITING)
 _ALLOCATIONS_BY_ID = select(allocations).where(among(allocations.c.id, "keys"))
 _ALLOCATIONS_ON = select(allocations).where(HOLDING, among(allocations.c.instance_id, "keys"))
+_DOUBTS_ON = select(doubts).where(
+    doubts.c.allocation_id == allocations.c.id, among(allocations.c.instance_id, "keys"), HOLDING
+)
 _SPREAD = (
     select(allocations.c.spread_key, allocations.c.instance_id, func.count())
     .where(HOLDING, among(allocations.c.spread_key, "keys"))
@@ -209,6 +213,11 @@ async def allocations_on(reader: Reader, instance_ids: Sequence[str]) -> list[Al
     return [
         Allocation(*row) for row in await reader.execute(_ALLOCATIONS_ON, {"keys": instance_ids})
     ]
+
+
+async def doubts_on(reader: Reader, instance_ids: Sequence[str]) -> dict[str, datetime]:
+    """Since when each allocation there has been in doubt, for those that are."""
+    return {row[0]: row[1] for row in await reader.execute(_DOUBTS_ON, {"keys": instance_ids})}
 
 
 def add_unknown_allocations(tx: Transaction, new: Sequence[Allocation]) -> None:

@@ -161,4 +161,10 @@ gpu_holds = Table(
     Index("gpu_holds_of_allocation", "allocation_id"),
 )
 
+# Allocations that were held when a backup was made, and that no host has vouched for since it
+# was restored. One that is lost is charged until `since`.
+doubts = Table(
+    "doubts", metadata, Column("allocation_id", Id, primary_key=True), required("since", Time)
+)
+
 verdicts = verdicts_table(metadata)

@@ -61,6 +61,7 @@ _OWN_STOPS: Final = {
     Reason.RUN_ENDED: (Status.STOPPED, "Stopped because another job of its run ended."),
     Reason.MAX_COST: (Status.STOPPED, AT_MAX_COST),
     Reason.BUDGET: (Status.STOPPED, "Stopped because a budget is spent."),
+    Reason.INTERRUPTED: (Status.FAILED, "Interrupted."),
     Reason.NO_CAPACITY: (Status.FAILED, "It had no capacity within its `retry.duration`."),
 }
 

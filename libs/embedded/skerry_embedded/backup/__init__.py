@@ -1,0 +1,1 @@
+"""Backing a home up into one file, and restoring that file into an empty home."""

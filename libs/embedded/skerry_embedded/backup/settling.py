@@ -1,0 +1,79 @@
+"""Readying a restored database for a world that has moved on since its backup."""
+
+import asyncio
+import os
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.resources import files
+from pathlib import Path
+
+from sqlalchemy import text
+
+from skerry_chassis.database import Database
+from skerry_chassis.migration import migrate
+from skerry_chassis.settings import StartupError
+from skerry_embedded import external_database
+from skerry_embedded.errors import ServerError
+from skerry_embedded.layout import SERVICES
+from skerry_fleets import doubts
+from skerry_runs import aftermath
+
+_SERVICES_CONNECTED = """
+    SELECT count(*) FROM pg_stat_activity
+    WHERE datname = current_database() AND application_name LIKE 'skerry-%'
+        AND pid <> pg_backend_pid()
+"""
+
+
+@dataclass(frozen=True)
+class Settled:
+    runs: aftermath.ActiveRuns
+    hosts: doubts.HostCounts
+
+
+def settle(url: str, doubted_since: datetime | None) -> Settled:
+    """No service may be running. With no time, nothing is taken to have happened since."""
+    try:
+        return asyncio.run(_settle(url, doubted_since))
+    except StartupError as error:
+        raise ServerError(str(error)) from error
+
+
+def settle_external(doubted_since: datetime | None) -> Settled:
+    if not (url := os.environ.get("SKERRY_DATABASE_URL")):
+        raise ServerError("Set SKERRY_DATABASE_URL to the database that you have restored.")
+    if not external_database.has_data(url):
+        raise ServerError(
+            "The database in SKERRY_DATABASE_URL holds nothing of Skerry's. Run pg_restore first."
+        )
+    if asyncio.run(_is_in_use(url)):
+        raise ServerError(
+            "Skerry's services are connected to the database in SKERRY_DATABASE_URL, and this "
+            "would interrupt their queued runs. Stop them all first."
+        )
+    return settle(url, doubted_since)
+
+
+async def _is_in_use(url: str) -> bool:
+    database = Database(url, "public")
+    try:
+        ((count,),) = await database.execute(text(_SERVICES_CONNECTED))
+        return bool(count)
+    finally:
+        await database.close()
+
+
+async def _settle(url: str, doubted_since: datetime | None) -> Settled:
+    async with AsyncExitStack() as stack:
+        schemas = {}
+        for package in SERVICES.values():
+            name = package.removeprefix("skerry_")
+            schemas[name] = Database(url, name)
+            stack.push_async_callback(schemas[name].close)
+            await migrate(schemas[name], Path(str(files(package)), "migrations"))
+        runs = await aftermath.active_runs(schemas["runs"])
+        if doubted_since:
+            await aftermath.interrupt_unbegun(schemas["runs"])
+            await doubts.doubt_all(schemas["fleets"], doubted_since)
+        return Settled(runs, await doubts.count_hosts(schemas["fleets"]))
