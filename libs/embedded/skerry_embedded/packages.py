@@ -48,9 +48,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "skerry"
 
 
+def find_installed(package: Package) -> Path | None:
+    prefix = _prefix_of(package)
+    return prefix / "bin" if _is_complete(package, prefix) else None
+
+
 def ensure_installed(package: Package) -> Path:
     """Return the folder that holds the package's programs."""
-    prefix = cache_folder() / f"{package.name}-{package.version}-{platform.machine()}"
+    prefix = _prefix_of(package)
     try:
         if not _is_complete(package, prefix):
             _make_readable_folder(prefix.parent)
@@ -64,6 +69,10 @@ def ensure_installed(package: Package) -> Path:
             "Set SKERRY_CACHE_DIR to a folder that you can write to."
         ) from error
     return prefix / "bin"
+
+
+def _prefix_of(package: Package) -> Path:
+    return cache_folder() / f"{package.name}-{package.version}-{platform.machine()}"
 
 
 def _is_complete(package: Package, prefix: Path) -> bool:
