@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import grpc
 import structlog
@@ -16,21 +16,26 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from skerry_chassis import mutual_tls
 from skerry_chassis.access import Access
+from skerry_chassis.call_metrics import CallMetrics
 from skerry_chassis.database import Database
 from skerry_chassis.guard import Guard
-from skerry_chassis.listening import is_socket, listen
+from skerry_chassis.listening import is_socket, listen, split_address
+from skerry_chassis.metrics import Census
 from skerry_chassis.migration import migrate
 from skerry_chassis.outages import backoff, is_outage, keep_running, report
 from skerry_chassis.peers import KEEPALIVE, MAX_MESSAGE_BYTES, Peer
 from skerry_chassis.sealing import Sealer, WrongKey
 from skerry_chassis.settings import Settings, StartupError, setting
 from skerry_chassis.streams import StreamKeeper
-from skerry_chassis.telemetry import configure_logging, server_tracing
+from skerry_chassis.telemetry import configure_logging, exporting_traces, server_tracing
+from skerry_chassis.work_metrics import count_work
 
 log = structlog.get_logger()
 
 GRACE_SECONDS = 2
 MAX_CONCURRENT_CALLS = 20_000
+# Room for the traces of a full batch, which a peer may send even if this service exports none.
+MAX_METADATA_BYTES = 128 * 1024
 
 
 class Service:
@@ -45,12 +50,20 @@ class Service:
         self.sealer = Sealer(settings.encryption_key)
         self.access = Access(self.database, settings.service_token)
         self._streams = StreamKeeper()
+        self._monitored_at = setting("SKERRY_TELEMETRY_LISTEN", _optional_address, "")
+        self.censuses: list[Census] = [count_work]
         self.server = grpc.aio.server(
-            interceptors=[self._streams, server_tracing(), Guard(self.access)],
+            interceptors=[
+                *([CallMetrics()] if self._monitored_at else []),
+                self._streams,
+                *server_tracing(settings.service_token),
+                Guard(self.access),
+            ],
             maximum_concurrent_rpcs=MAX_CONCURRENT_CALLS,
             options=[
                 ("grpc.so_reuseport", 0),  # Else two servers share a port without a word.
                 ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+                ("grpc.max_metadata_size", MAX_METADATA_BYTES),
                 *(KEEPALIVE if self.is_replica else ()),
             ],
         )
@@ -76,6 +89,18 @@ class Service:
 
     def follow_policy(self) -> None:
         self.background(self.access.follow(self.peer("SKERRY_GATEWAY_ADDRESS")))
+
+    async def be_monitored(self, name: str) -> None:
+        """This comes first, so that one that waits for PostgreSQL is seen to be alive."""
+        await self._health.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
+        if self._monitored_at:
+            from skerry_chassis.http_pages import close_at_end
+            from skerry_chassis.monitor import Monitor
+            from skerry_chassis.prometheus import Exposition
+
+            metrics = Exposition(name, self.database.separate_pool(connections=1), self.censuses)
+            server = await Monitor(metrics, self._is_ready).on_port(*self._monitored_at)
+            self.background(close_at_end(server))
 
     async def prepare(self, revisions: Path) -> None:
         """Wait for PostgreSQL, and bring the schema up to date."""
@@ -112,6 +137,10 @@ class Service:
             await peer.channel.close()
         await self.database.close()
 
+    async def _is_ready(self) -> bool:
+        reply = await self._health.Check(health_pb2.HealthCheckRequest(), cast(Any, None))
+        return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
+
     async def _become_ready(self) -> None:
         for step in self.before_ready:
             await step()
@@ -127,12 +156,17 @@ class Service:
         await self.server.stop(GRACE_SECONDS)
 
 
+def _optional_address(text: str) -> tuple[str, int] | None:
+    return split_address(text) if text else None
+
+
 Assemble = Callable[[Service], Awaitable[None]]
 
 
 def run_service(name: str, schema: str, revisions: Path, assemble: Assemble) -> None:
     async def main() -> None:
         service = Service(schema, Settings.from_environment())
+        await service.be_monitored(name)
         await service.prepare(revisions)
         await assemble(service)
         stop = asyncio.Event()
@@ -144,6 +178,7 @@ def run_service(name: str, schema: str, revisions: Path, assemble: Assemble) -> 
 
     try:
         configure_logging(name)
-        uvloop.run(main())
+        with exporting_traces(name):
+            uvloop.run(main())
     except (StartupError, WrongKey) as error:
         sys.exit(f"{name} cannot start: {error}")

@@ -1,16 +1,15 @@
-"""Structured logs, and OpenTelemetry's interceptors."""
+"""Structured logs, and turning tracing on."""
 
+import contextlib
 import logging
+import os
 import sys
+from collections.abc import Iterator
 
 import grpc
 import structlog
-from opentelemetry.instrumentation.grpc import (
-    aio_client_interceptors,
-    aio_server_interceptor,
-    filters,
-)
 
+from skerry_chassis import tracing
 from skerry_chassis.settings import setting
 
 
@@ -41,18 +40,37 @@ def configure_logging(service: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=stamp))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    # It warns of every peer that is a Unix socket.
-    logging.getLogger("opentelemetry.instrumentation.grpc._server").setLevel(logging.ERROR)
 
 
-def server_tracing() -> grpc.aio.ServerInterceptor:
-    # The interceptor breaks handlers that call `context.write()`, as Health.Watch does.
-    traced = filters.negate(filters.health_check())
-    interceptor: grpc.aio.ServerInterceptor = aio_server_interceptor(filter_=traced)  # type: ignore[no-untyped-call]
-    return interceptor
+@contextlib.contextmanager
+def exporting_traces(service: str) -> Iterator[None]:
+    """With no collector named, nothing is traced, and neither SDK nor interceptors are imported."""
+    endpoints = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    is_disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+    is_refused = os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() == "none"
+    if is_disabled or is_refused or not any(map(os.environ.get, endpoints)):
+        yield
+        return
+    from skerry_chassis import otlp
+
+    tracing.provider = provider = otlp.open_provider(service)
+    try:
+        yield
+    finally:
+        otlp.flush(provider)
+
+
+def server_tracing(service_token: str) -> list[grpc.aio.ServerInterceptor]:
+    if not tracing.is_on():
+        return []
+    from skerry_chassis import call_tracing
+
+    return call_tracing.for_server(service_token)
 
 
 def client_tracing() -> list[grpc.aio.ClientInterceptor]:
-    """Trace unary calls only: internal streams last as long as the service does."""
-    interceptors = aio_client_interceptors()  # type: ignore[no-untyped-call]
-    return [one for one in interceptors if isinstance(one, grpc.aio.UnaryUnaryClientInterceptor)]
+    if not tracing.is_on():
+        return []
+    from skerry_chassis import call_tracing
+
+    return call_tracing.for_client()

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from sqlalchemy import text
 
+from skerry_chassis import tracing, work_metrics
 from skerry_chassis.database import Database
 from skerry_chassis.ids import new_id
 from skerry_chassis.outages import backoff, is_outage, keep_running, report
@@ -26,18 +27,20 @@ SHORTEST_WAIT_SECONDS = 0.01
 
 _CLAIM = text("""
     WITH due AS (
-        SELECT key FROM work WHERE queue = :queue AND due_at <= now()
+        SELECT key, due_at FROM work WHERE queue = :queue AND due_at <= now()
         ORDER BY due_at LIMIT :size FOR UPDATE SKIP LOCKED
     ), claimed AS (
         UPDATE work SET lease_token = :token, due_at = now() + make_interval(secs => :lease)
         WHERE queue = :queue AND key = ANY(ARRAY(SELECT key FROM due))
         RETURNING key, payload, wakes, failures
     )
-    SELECT claimed.*, upcoming.seconds
+    SELECT claimed.*, upcoming.seconds, upcoming.lag
     FROM (SELECT (
         SELECT CAST(extract(epoch FROM due_at - now()) AS float8) FROM work
         WHERE queue = :queue AND key NOT IN (SELECT key FROM due) ORDER BY due_at LIMIT 1
-    ) AS seconds) AS upcoming LEFT JOIN claimed ON true
+    ) AS seconds, (
+        SELECT CAST(extract(epoch FROM now() - min(due_at)) AS float8) FROM due
+    ) AS lag) AS upcoming LEFT JOIN claimed ON true
 """)
 
 _RENEW = text("""
@@ -97,8 +100,11 @@ class Item:
 
 
 class Batch:
-    def __init__(self, database: Database, queue: str, token: str, items: Sequence[Item]) -> None:
+    def __init__(
+        self, database: Database, queue: str, token: str, items: Sequence[Item], lag: float = 0
+    ) -> None:
         self.items = items
+        self.lag = lag  # How long its oldest item had been due.
         self.keys = [item.key for item in items]
         self.finished = False
         self.next_due = SLOW_SCAN
@@ -128,7 +134,7 @@ class Batch:
                 await self._database.execute(_RENEW, {**self._lease(), "lease": seconds})
 
     def alone(self, item: Item) -> "Batch":
-        return Batch(self._database, self._queue, self._token, [item])
+        return Batch(self._database, self._queue, self._token, [item], self.lag)
 
     def _lease(self) -> dict[str, object]:
         return {"queue": self._queue, "token": self._token, "keys": self.keys}
@@ -154,6 +160,9 @@ class Worker:
     handler: Handler
     batch_size: int = 200
     lease_seconds: float = LEASE_SECONDS
+
+    def __post_init__(self) -> None:
+        work_metrics.watch(self.queue)
 
     async def run(self) -> NoReturn:
         await keep_running(f"{self.queue} queue", self._serve)
@@ -185,14 +194,21 @@ class Worker:
         token = new_id()
         values = {"queue": self.queue, "token": token, "size": size}
         rows = await self.database.execute(_CLAIM, {**values, "lease": self.lease_seconds})
-        items = [Item(key, data or b"", wakes, fails) for key, data, wakes, fails, _ in rows if key]
-        upcoming = SLOW_SCAN if rows[0][-1] is None else rows[0][-1]
-        return Batch(self.database, self.queue, token, items), upcoming
+        items = [
+            Item(key, data or b"", wakes, fails) for key, data, wakes, fails, *_ in rows if key
+        ]
+        upcoming, lag = rows[0][-2:]
+        if items:
+            work_metrics.WAITS.observe(lag, self.queue)
+        batch = Batch(self.database, self.queue, token, items, lag or 0)
+        return batch, SLOW_SCAN if upcoming is None else upcoming
 
     async def _handle(self, batch: Batch) -> None:
         try:
-            await self.handler(batch)
+            with tracing.stage(f"{self.queue} queue", size=len(batch.items), lag_seconds=batch.lag):
+                await self.handler(batch)
         except Exception as error:
+            work_metrics.BATCHES.count(self.queue, "delayed" if is_outage(error) else "failed")
             if is_outage(error):
                 raise
             if len(batch.items) > 1:
@@ -200,6 +216,8 @@ class Worker:
                 return
             report(f"{self.queue} {batch.keys[0]}", error)
             batch.items[0].retry()
+        else:
+            work_metrics.BATCHES.count(self.queue, "done")
         await batch.finish()
 
     async def _handle_each(self, batch: Batch) -> None:

@@ -19,6 +19,7 @@ from skerry_fleets import queues
 from skerry_fleets.allocation_servicer import AllocationServicer
 from skerry_fleets.backend_directory import BackendDirectory
 from skerry_fleets.budget_turns import note_verdicts, take_turn
+from skerry_fleets.census import count_hosts
 from skerry_fleets.fleet_servicer import FleetServicer
 from skerry_fleets.host_reports import record_host_reports
 from skerry_fleets.machine_workers import machine_workers
@@ -75,6 +76,7 @@ async def assemble(service: Service) -> None:
         service.server, ["skerry.fleets.v1.FleetService", "skerry.fleets.v1.AllocationService"]
     )
     service.follow_policy()
+    service.censuses.append(count_hosts)
     service.background(
         Worker(database, queues.SCHEDULER, scheduler.place).run(),
         Worker(database, queues.RENTING, scheduler.rent).run(),

@@ -6,6 +6,7 @@ from skerry.common.v1.stream_pb2 import Ack
 from skerry.fleets.v1 import internal_pb2 as internal
 from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceServicer
 from skerry.fleets.v1.plan_pb2 import Plan
+from skerry_chassis import tracing
 from skerry_chassis.database import Database
 from skerry_chassis.feed import Feed
 from skerry_chassis.times import from_timestamp, utc_now
@@ -67,5 +68,6 @@ class AllocationServicer(AllocationServiceServicer):
 
 
 def _waiting(request: internal.AllocationRequest) -> Allocation:
+    request.traceparent = tracing.place_of(request.id)
     since = from_timestamp(request.create_time)
     return Allocation(request.id, AllocationPhase.WAITING, since, request.SerializeToString())

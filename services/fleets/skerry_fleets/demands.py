@@ -24,6 +24,7 @@ _NO_BEARING_ON_FIT: Final = (
     "tags",
     "spread_key",
     "gang_id",
+    "traceparent",
 )
 # PyTorch's for its rendezvous. Holding it keeps a host to one node, of one run.
 NODE_PORT: Final = 29500

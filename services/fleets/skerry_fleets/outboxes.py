@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate, AllocationUpdates
 from skerry.metering.v1.internal_pb2 import RecordSpansRequest, Span
+from skerry_chassis import tracing
 from skerry_chassis.feed import Feed
 from skerry_chassis.work import Batch
 
@@ -13,9 +14,13 @@ if TYPE_CHECKING:
 
 async def send_updates(feed: Feed[AllocationUpdates], batch: Batch) -> None:
     updates = [AllocationUpdate.FromString(item.payload) for item in batch.items]
+    tracing.follow((update.id, update.traceparent) for update in updates)
+    for update in updates:
+        update.traceparent = tracing.place_of(update.id)
     await feed.deliver(AllocationUpdates(updates=updates))
 
 
 async def send_spans(ledger: "LedgerServiceAsyncStub", batch: Batch) -> None:
     spans = [Span.FromString(item.payload) for item in batch.items]
+    tracing.follow((span.id, span.traceparent) for span in spans)
     await ledger.RecordSpans(RecordSpansRequest(spans=spans))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.fleets.v1.plan_pb2 import Plan
 from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry_chassis import tracing
 from skerry_chassis.budgets import as_of
 from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
@@ -51,7 +52,9 @@ class Planner:
             for demand in doubtful
             if (fleets := [one.fleet for one in walk.prospects(demand) if one.rents])
         ]
-        await self.market.quote(questions, walk.quotes)
+        pairs = zip(requests, demands, strict=True)
+        with tracing.only(request.id for request, demand in pairs if demand in doubtful):
+            await self.market.quote(questions, walk.quotes)
         refused = {
             one: reasons.refusal(one, walk.prospects(one), walk.fleets_of(one.request.project))
             for one in doubtful

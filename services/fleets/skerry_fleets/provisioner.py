@@ -6,7 +6,7 @@ it has become meanwhile. Any step may be cut off, or run twice.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING
 import grpc
 import structlog
 
+from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.offers.v1 import offers_pb2 as offers
 from skerry.offers.v1.internal_pb2 import MarkOffersRequest
+from skerry_chassis import tracing
 from skerry_chassis.database import Database
 from skerry_chassis.outages import report
 from skerry_chassis.times import utc_now
@@ -70,9 +72,20 @@ class Provisioner:
 
     async def provision(self, batch: Batch) -> None:
         hosts = {one.instance.id: one for one in await store.hosts_by_id(self.database, batch.keys)}
+        if tracing.is_on():
+            await self._follow_runs(host.instance for host in hosts.values())
         await asyncio.gather(
             *(self._step(item, hosts[item.key]) for item in batch.items if item.key in hosts)
         )
+
+    async def _follow_runs(self, instances: Iterable[Instance]) -> None:
+        """Asking for a machine is a step of the run that it is rented for."""
+        new = [one for one in instances if one.phase is InstancePhase.REQUESTED]
+        if ids := [one.rented_for for one in new if one.rented_for]:
+            tracing.follow(
+                (one.id, AllocationRequest.FromString(one.packed_request).traceparent)
+                for one in await store.allocations_by_id(self.database, ids)
+            )
 
     async def _step(self, item: Item, host: Host) -> None:
         instance = host.instance

@@ -2,6 +2,7 @@
 
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate
 from skerry.metering.v1.internal_pb2 import Span
+from skerry_chassis import tracing
 from skerry_chassis.transaction import Transaction
 
 SCHEDULER = "scheduler"  # It has one key, so one replica books at a time.
@@ -24,10 +25,12 @@ def wake_scheduler(tx: Transaction) -> None:
 
 
 def tell_runs(tx: Transaction, update: AllocationUpdate) -> None:
+    update.traceparent = tracing.place_of(update.id)
     tx.wake(UPDATES, update.id, update)
 
 
 def tell_metering(tx: Transaction, span: Span) -> None:
+    span.traceparent = tracing.place_of(span.id)
     tx.wake(USAGE, span.id, span)
 
 

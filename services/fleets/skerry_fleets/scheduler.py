@@ -1,8 +1,9 @@
 """Passes of the scheduler: load all waiting requests, place them, and book the result."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, AllocationUpdate, Grant
+from skerry_chassis import tracing
 from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
@@ -15,7 +16,7 @@ from skerry_fleets.bookkeeping import (
     commit_instance,
     request_instance,
 )
-from skerry_fleets.decisions import Decision, Launch, Place, Wait
+from skerry_fleets.decisions import Decision, Launch, Place, Undecided, Wait
 from skerry_fleets.instances import drain
 from skerry_fleets.market import Market
 from skerry_fleets.model import Allocation
@@ -38,6 +39,7 @@ class Scheduler:
         self._market = market
         # Good enough to say why a request waits, but too old to rent by.
         self._last_quotes = Quotes()
+        self._last_priced: set[str] = set()
 
     async def place(self, batch: Batch) -> None:
         """Book the room that there is, and leave to `rent` whatever depends on prices."""
@@ -51,7 +53,7 @@ class Scheduler:
         snapshot, _ = await _load(self._database, self._purse())
         quotes = Quotes()
         rehearsal = Pass(snapshot, quotes)
-        rehearsal.run()
+        self._follow_newly_priced(rehearsal.run())
         if not rehearsal.questions:
             return
         await self._market.quote(rehearsal.questions, quotes)
@@ -65,6 +67,13 @@ class Scheduler:
                 item.revisit(0)
             elif done.questions:
                 item.revisit(AFTER_FAILURE_SECONDS if quotes.failed else LOOK_AGAIN_SECONDS)
+
+    def _follow_newly_priced(self, decisions: Iterable[Decision]) -> None:
+        """One that waits is priced again and again, which would swell its trace without end."""
+        if tracing.is_on():
+            priced = [one.request for one in decisions if isinstance(one, Undecided)]
+            known, self._last_priced = self._last_priced, {one.id for one in priced}
+            tracing.follow((one.id, one.traceparent) for one in priced if one.id not in known)
 
 
 async def _load(reader: store.Reader, purse: Purse) -> tuple[Snapshot, dict[str, Allocation]]:
@@ -103,11 +112,13 @@ def _commit_decision(
 ) -> None:
     old = waiting[decision.request.id]
     if isinstance(decision, Place):
+        tracing.follow([(old.id, decision.request.traceparent)])
         new = booked(old, decision, snapshot.now)
         store.hold_gpus(tx, new, decision.share.held_gpus)
         tell_runs(tx, AllocationUpdate(id=new.id, granted=Grant.FromString(new.packed_grant)))
         commit_allocation(tx, old, new)
     elif isinstance(decision, Wait) and (new := kept_waiting(old, decision)) != old:
+        tracing.follow([(old.id, decision.request.traceparent)])
         update = AllocationUpdate(
             id=old.id,
             waiting=decision.reason,

@@ -50,6 +50,7 @@ _HOSTS_OF_PROJECTS = _HOSTS.where(
 )
 _HOSTS_OF_FLEETS = _HOSTS.where(LIVE, among(fleets.c.id, "keys"))
 _HOSTS_AT = _HOSTS.where(LIVE_AND_OWN, among(instances.c.address, "keys"))
+_LIVE_HOSTS = _HOSTS.where(LIVE)
 _RENTED_HOSTS = _HOSTS.where(LIVE, text("packed_offer <> ''"))
 _WASTED_HOSTS = _HOSTS.where(
     text("""
@@ -141,6 +142,10 @@ async def hosts_at(reader: Reader, addresses: Sequence[str]) -> list[Host]:
 
 async def hosts_by_id(reader: Reader, instance_ids: Sequence[str]) -> list[Host]:
     return _hosts(await reader.execute(_HOSTS_BY_ID, {"keys": instance_ids}))
+
+
+async def live_hosts(reader: Reader) -> list[Host]:
+    return _hosts(await reader.execute(_LIVE_HOSTS))
 
 
 async def rented_hosts(reader: Reader) -> list[Host]:

@@ -39,7 +39,7 @@ def _instance(host: Host, release_time: datetime | None) -> api.Instance:
     return api.Instance(
         id=instance.id,
         name=instance.name,
-        status=api.InstanceStatus.Value(f"INSTANCE_STATUS_{_status(host)}"),
+        status=api.InstanceStatus.Value(f"INSTANCE_STATUS_{status_of(host)}"),
         message=_message(host),
         price_usd=format_usd(instance.rate_nanos),
         hostname=facts.hostname,
@@ -56,7 +56,7 @@ def _instance(host: Host, release_time: datetime | None) -> api.Instance:
     )
 
 
-def _status(host: Host) -> str:
+def status_of(host: Host) -> str:
     if host.instance.phase is InstancePhase.DELETING:
         return "TERMINATING"
     if host.instance.phase is not InstancePhase.READY:

@@ -1,7 +1,7 @@
 """`GET /metrics`, which Prometheus scrapes through the front door."""
 
 import asyncio
-import contextlib
+import os
 from http import HTTPStatus
 from typing import Final
 from urllib.parse import parse_qs, urlsplit
@@ -11,15 +11,18 @@ import h11
 
 from skerry.common.v1.access_pb2 import ROLE_VIEWER, AccessRule
 from skerry.metering.v1.metrics_pb2 import ListJobMetricsRequest
+from skerry_chassis import mutual_tls
 from skerry_chassis.access import Access, current_user
 from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError
-from skerry_chassis.outages import report
+from skerry_chassis.http_pages import Page, PageServer
+from skerry_chassis.listening import _check_exposure, split_address
+from skerry_chassis.settings import setting
 from skerry_chassis.times import utc_now
 from skerry_metering import exposition, sample_store
 
-REQUEST_SECONDS: Final = 60
 AT_ONCE: Final = 2
+_ON_TCP: Final = "SKERRY_JOB_METRICS_LISTEN"
 _STATUSES: Final = {
     grpc.StatusCode.UNAUTHENTICATED: HTTPStatus.UNAUTHORIZED,
     grpc.StatusCode.PERMISSION_DENIED: HTTPStatus.FORBIDDEN,
@@ -33,28 +36,15 @@ class Endpoint:
         self._access = access
         self._turns = asyncio.Semaphore(AT_ONCE)
 
-    async def serve(self, path: str) -> None:
-        async with await asyncio.start_unix_server(self._talk, path) as server:
-            await server.serve_forever()
+    async def listen(self) -> asyncio.Server:
+        pages = PageServer(self._answer)
+        if not (address := os.environ.get(_ON_TCP)):
+            return await pages.on_socket(setting("SKERRY_METRICS_SOCKET", str))
+        host, port = setting(_ON_TCP, split_address)
+        _check_exposure(address, mutual_tls.configured())  # Its requests hold users' tokens.
+        return await pages.on_port(host, port, mutual_tls.server_context())
 
-    async def _talk(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        http = h11.Connection(h11.SERVER)
-        with contextlib.closing(writer), contextlib.suppress(OSError, h11.ProtocolError):
-            async with asyncio.timeout(REQUEST_SECONDS):
-                while (request := http.next_event()) is h11.NEED_DATA:
-                    http.receive_data(await reader.read(65536))
-                if isinstance(request, h11.Request):
-                    status, body = await self._answer(request)
-                    headers = [
-                        ("content-type", "text/plain; version=0.0.4; charset=utf-8"),
-                        ("content-length", str(len(body))),
-                        ("connection", "close"),
-                    ]
-                    writer.write(http.send(h11.Response(status_code=status, headers=headers)))
-                    writer.write(body if request.method != b"HEAD" else b"")
-                    await writer.drain()
-
-    async def _answer(self, request: h11.Request) -> tuple[HTTPStatus, bytes]:
+    async def _answer(self, request: h11.Request) -> Page:
         try:
             projects = await self._projects(request)
             async with self._turns:
@@ -64,9 +54,6 @@ class Endpoint:
             return _STATUSES.get(
                 refusal.code, HTTPStatus.SERVICE_UNAVAILABLE
             ), f"{refusal}\n".encode()
-        except Exception as error:
-            report("serving metrics", error)
-            return HTTPStatus.SERVICE_UNAVAILABLE, b"Metrics cannot be read now. Try again.\n"
 
     async def _projects(self, request: h11.Request) -> list[str]:
         """The one that is asked for, or else all that the caller may view."""

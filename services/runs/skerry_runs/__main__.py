@@ -17,6 +17,7 @@ from skerry_chassis.work import Worker
 from skerry_runs.admission import Admission
 from skerry_runs.budget_stops import note_verdicts, stop_the_spent
 from skerry_runs.capacity import ask_for_capacity, record_allocation_updates
+from skerry_runs.census import count_runs
 from skerry_runs.costs import Costs
 from skerry_runs.dispatch import Dispatcher, record_attempt_reports
 from skerry_runs.history import remove_events, remove_logs
@@ -29,6 +30,7 @@ from skerry_runs.secret_store import SecretStore
 from skerry_runs.servicer import RunServicer
 from skerry_runs.settings import Addresses, Limits, images_from_environment
 from skerry_runs.specs import Specs
+from skerry_runs.starts import expect_starts
 from skerry_runs.steering import steer
 from skerry_runs.tables import verdicts
 from skerry_runs.traffic import ROUTES_PER_CALL, record_traffic, send_routes
@@ -70,6 +72,8 @@ async def assemble(service: Service) -> None:
     # The front door sends reflection here: without runs there is little to call anyway.
     reflect_public_api(service.server)
     service.follow_policy()
+    service.censuses.append(count_runs)
+    expect_starts()
     service.background(
         admission.run(),
         budgets.follow(metering),

@@ -10,6 +10,7 @@ from skerry.fleets.v1.internal_pb2 import CheckAllocationsRequest
 from skerry.gateway.v1.gateway_pb2 import User
 from skerry.runs.v1.runs_pb2 import ApplyRunRequest
 from skerry.runs.v1.spec_pb2 import RUN_TYPE_SERVICE, RUN_TYPE_TASK, RunSpec
+from skerry_chassis import tracing
 from skerry_chassis.batching import Batcher
 from skerry_chassis.configuration import spec_of
 from skerry_chassis.database import Database
@@ -22,6 +23,7 @@ from skerry_runs.model import Run
 from skerry_runs.pictures import Picture
 from skerry_runs.requirements import Requirements
 from skerry_runs.specs import Specs
+from skerry_runs.starts import traces_of
 from skerry_runs.updates import Updates
 
 if TYPE_CHECKING:
@@ -59,7 +61,8 @@ class Admission:
         spec = await spec_of(request, RunSpec)
         digest = self._sealer.digest(spec.SerializeToString(deterministic=True))
         spec.name = spec.name or f"{_NAME_PREFIXES.get(spec.type, 'dev')}-{secrets.token_hex(4)}"
-        new = Application(new_task(request.project, user, spec), spec, request.request_id, digest)
+        task = new_task(request.project, user, spec, tracing.place_of_call())
+        new = Application(task, spec, request.request_id, digest)
         try:
             await self._requirements.check(request.project, spec)
             if changed := await self._change_service(new):
@@ -89,8 +92,11 @@ class Admission:
         return await pictures.again(self._database, run_id) if run_id else None
 
     async def _admit(self, batch: list[Application]) -> list[ApiError | None]:
-        refusals = await self._refusals(batch)
-        added = await self._add([one for one, why in zip(batch, refusals, strict=True) if not why])
+        with tracing.stage("admission", size=len(batch)):
+            tracing.follow(traces_of(one.task for one in batch))
+            refusals = await self._refusals(batch)
+            pairs = zip(batch, refusals, strict=True)
+            added = await self._add([one for one, why in pairs if not why])
         return [
             None if one.task.run.id in added else _refused(one.task.run, refusal)
             for one, refusal in zip(batch, refusals, strict=True)

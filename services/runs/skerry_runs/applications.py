@@ -37,9 +37,11 @@ class Application:
         return Picture(task.run, revising.with_spec(Service(task.run.id), self.spec))
 
 
-def new_task(project: str, user: User, spec: RunSpec) -> Task:
+def new_task(project: str, user: User, spec: RunSpec, trace: str = "") -> Task:
     now = utc_now()
-    run = Run(new_id(), project, spec.name, user.name, spec.type, 1, now, by_admin=user.admin)
+    run = Run(
+        new_id(), project, spec.name, user.name, spec.type, 1, now, by_admin=user.admin, trace=trace
+    )
     job = Job(new_id(), run.id, run.revision)
     attempt = Attempt(new_id(), job.id, run.id, number=1, create_time=now, by_admin=user.admin)
     task = progress.applied(Task(run, job, attempt), now)

@@ -13,6 +13,7 @@ from skerry.fleets.v1.internal_pb2 import (
     ReleaseAllocationsRequest,
 )
 from skerry.runs.v1.spec_pb2 import CREATION_POLICY_REUSE, InstanceSelector, RunSpec
+from skerry_chassis import tracing
 from skerry_chassis.budgets import Budgets
 from skerry_chassis.database import Database
 from skerry_chassis.times import to_timestamp
@@ -22,6 +23,7 @@ from skerry_runs.budget_stops import recheck
 from skerry_runs.containers import container_key
 from skerry_runs.model import Queue, Status, Task
 from skerry_runs.specs import Specs
+from skerry_runs.starts import traces_of
 
 if TYPE_CHECKING:
     from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceAsyncStub
@@ -84,6 +86,7 @@ async def ask_for_capacity(
     if stopping := [task.attempt.id for task in tasks if task.attempt.status is Status.STOPPING]:
         await fleets.ReleaseAllocations(ReleaseAllocationsRequest(ids=stopping))
     if queued := [task for task in tasks if task.attempt.status is Status.QUEUED]:
+        tracing.follow(traces_of(queued))
         spec_of = await specs.of_attempts(queued)
         requests = [
             allocation_request(task, spec_of[task.attempt.id], is_stored=True) for task in queued
@@ -95,9 +98,11 @@ async def record_allocation_updates(
     database: Database, budgets: Callable[[], Budgets], batch: AllocationUpdates
 ) -> None:
     updates = {update.id: update for update in batch.updates}
-    await store.advance(
-        database,
-        list(updates),
-        lambda task, now: progress.allocation_changed(task, updates[task.attempt.id], now),
-    )
+    with tracing.stage("record allocation", size=len(updates)):
+        tracing.follow((update.id, update.traceparent) for update in batch.updates)
+        await store.advance(
+            database,
+            list(updates),
+            lambda task, now: progress.allocation_changed(task, updates[task.attempt.id], now),
+        )
     await recheck(database, budgets())

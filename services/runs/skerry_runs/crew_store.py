@@ -71,6 +71,10 @@ class Crews:
         rows = await self._tx.execute(_JOBS_ON, {"ids": ids}) if ids else []
         return {row[0]: row[1] for row in rows}
 
+    def is_new(self, task: Task) -> bool:
+        old = self._loaded[task.run.id].tasks.get(task.job.id)
+        return old is None or old.attempt.id != task.attempt.id
+
     def save(self, crew: Crew) -> bool:
         """Write what has changed, and return whether anything has."""
         tx, old = self._tx, self._loaded[crew.run.id]

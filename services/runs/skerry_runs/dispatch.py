@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,9 +16,10 @@ from skerry.gateway.v1.internal_pb2 import (
     Stop,
 )
 from skerry.runs.v1.spec_pb2 import RunSpec
+from skerry_chassis import tracing
 from skerry_chassis.database import Database
 from skerry_chassis.work import Batch
-from skerry_runs import progress, store
+from skerry_runs import progress, starts, store
 from skerry_runs.containers import Images
 from skerry_runs.launch import start_of
 from skerry_runs.model import HOST_DEADLINES, Queue, Status, Task
@@ -49,11 +51,14 @@ class Dispatcher:
             for task in await store.tasks_of_attempts(self.database, batch.keys)
             if progress.owed(task.attempt) is Queue.DISPATCH
         }
+        placed = (task for task in tasks.values() if task.attempt.status is Status.PROVISIONING)
+        tracing.follow(starts.traces_of(placed))
         reply = SendCommandsResponse()
         commands = await self._commands(list(tasks.values()))
         unsent = tasks.keys() - {command.attempt_id for command in commands}
         for request in _requests(commands):
-            reply.MergeFrom(await self.gateway.SendCommands(request))
+            with tracing.only(command.attempt_id for command in request.commands):
+                reply.MergeFrom(await self.gateway.SendCommands(request))
         for item in batch.items:
             if item.key in reply.errors or item.key in unsent:
                 item.retry()
@@ -167,8 +172,14 @@ async def record_attempt_reports(database: Database, batch: AttemptReports) -> N
         ),
     )
     reports = {report.attempt_id: report for report in in_order}
-    await store.advance(
-        database,
-        list(reports),
-        lambda task, now: progress.host_reported(task, reports[task.attempt.id], now),
-    )
+    started: list[Task] = []
+
+    def decide(before: Task, now: datetime) -> Task:
+        after = progress.host_reported(before, reports[before.attempt.id], now)
+        if starts.has_just_started(before, after):
+            started.append(after)
+        return after
+
+    await store.advance(database, list(reports), decide)
+    for task in started:
+        starts.note_start(task)

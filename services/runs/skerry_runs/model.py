@@ -135,6 +135,8 @@ class Run:
     outcome: Status | None = None
     abort: bool = False
     next_start_time: datetime | None = None
+    # The `traceparent` of the ApplyRun that is being followed, if one is.
+    trace: str = ""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from skerry.fleets.v1.plan_pb2 import Plan
 from skerry.runs.v1 import runs_pb2 as api
 from skerry.runs.v1.runs_pb2_grpc import RunServiceServicer
 from skerry.runs.v1.spec_pb2 import RunSpec
+from skerry_chassis import tracing
 from skerry_chassis.access import current_user
 from skerry_chassis.configuration import check_request_id
 from skerry_chassis.database import Database
@@ -55,7 +56,11 @@ class RunServicer(RunServiceServicer):
     addresses: Addresses
 
     async def ApplyRun(self, request: api.ApplyRunRequest, context: object) -> api.Run:
-        return await self._show(*await self.admission.apply(request, current_user.get()))
+        run = await self._show(*await self.admission.apply(request, current_user.get()))
+        tracing.describe_call(
+            {"skerry.project": run.project, "skerry.run.id": run.id, "skerry.run.name": run.name}
+        )
+        return run
 
     async def PlanRun(self, request: api.PlanRunRequest, context: object) -> Plan:
         return await self.planner.plan(request, current_user.get())

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
+from skerry_chassis import tracing
 from skerry_chassis.budgets import Budgets
 from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch
@@ -13,6 +14,7 @@ from skerry_runs.rollbacks import roll_back
 from skerry_runs.rounds import Rounds
 from skerry_runs.serving import Serving
 from skerry_runs.specs import Specs
+from skerry_runs.starts import end_trace_if_started
 
 CATCHING_UP = timedelta(seconds=15)
 
@@ -44,6 +46,8 @@ async def steer(
             if crew.tally:
                 (rounds := Rounds(crew, crew.tally, spec_of[crew.run.id])).steer()
                 crew.tally = rounds.tally
+            tracing.follow((one.attempt.id, crew.run.trace) for one in crew if store.is_new(one))
+            end_trace_if_started(crew)
             store.save(crew)
             if crew.due_time and crew.run.status not in FINISHED:
                 items[crew.run.id].revisit((crew.due_time - crew.now).total_seconds())

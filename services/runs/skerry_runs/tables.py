@@ -43,6 +43,7 @@ runs = Table(
     Column("outcome", Named(Status)),
     required("abort", Boolean),
     Column("next_start_time", Time),
+    required("trace", Text),
     required("position", BigInteger, Identity()),
     Column("request_id", Text),
     required("request_digest", LargeBinary),

@@ -4,6 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from skerry.gateway.v1.internal_pb2 import SendUploadRequest
+from skerry_chassis import tracing
 from skerry_chassis.database import Database
 from skerry_chassis.work import Batch
 from skerry_runs import progress, store
@@ -44,8 +45,11 @@ class Transfers:
                 self._database, batch.keys, partial(progress.cannot_start, why=_GONE)
             )
             return
+        tracing.follow([(task.attempt.id, task.run.trace)])
         for upload in uploads.values():
-            if error := await self._send(task, upload):
+            with tracing.only(()):  # It takes a call for each chunk.
+                error = await self._send(task, upload)
+            if error:
                 item.retry()
                 stuck = partial(progress.host_not_reached, error=error)
                 await store.advance(self._database, batch.keys, stuck)

@@ -69,6 +69,7 @@ class Updates:
         self, tx: Transaction, crew: Crew, service: Service, new: Application, keys: list[str]
     ) -> None:
         user, by_admin = new.task.run.user_name, new.task.run.by_admin
+        crew.run = replace(crew.run, trace=new.task.run.trace)
         if revising.needs_rollout(keys):
             number = service.latest_revision + 1
             service = revising.with_rollout(service, crew.run.revision)

@@ -77,6 +77,7 @@ class AllocationRequest(_message.Message):
     NODE_COUNT_FIELD_NUMBER: _builtins.int
     GANG_ID_FIELD_NUMBER: _builtins.int
     SHUNNED_OFFER_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The allocation's ID, which is its attempt's."""
     project: _builtins.str
@@ -115,6 +116,8 @@ class AllocationRequest(_message.Message):
     """What the requests of those nodes have in common. A plan, which has one request, leaves it out."""
     shunned_offer: _builtins.str
     """The `offer_key` of a machine that has just failed the job. Another is rented if there is one."""
+    traceparent: _builtins.str
+    """Set by fleets: its place in its run's trace, if that is traced."""
     @_builtins.property
     def resources(self) -> _resources_pb2.Resources:
         """What it needs."""
@@ -187,10 +190,11 @@ class AllocationRequest(_message.Message):
         node_count: _builtins.int = ...,
         gang_id: _builtins.str = ...,
         shunned_offer: _builtins.str = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "idle_duration", b"idle_duration", "resources", b"resources"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability_zones", b"availability_zones", "backends", b"backends", "by_admin", b"by_admin", "container_key", b"container_key", "create_time", b"create_time", "fleets", b"fleets", "gang_id", b"gang_id", "id", b"id", "idle_duration", b"idle_duration", "instance_types", b"instance_types", "instances", b"instances", "max_price_usd", b"max_price_usd", "node_count", b"node_count", "nvcc", b"nvcc", "port", b"port", "priority", b"priority", "project", b"project", "python", b"python", "regions", b"regions", "resources", b"resources", "reuse_only", b"reuse_only", "run_id", b"run_id", "run_name", b"run_name", "shunned_offer", b"shunned_offer", "shuns_local", b"shuns_local", "spot_policy", b"spot_policy", "spread_key", b"spread_key", "tags", b"tags", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability_zones", b"availability_zones", "backends", b"backends", "by_admin", b"by_admin", "container_key", b"container_key", "create_time", b"create_time", "fleets", b"fleets", "gang_id", b"gang_id", "id", b"id", "idle_duration", b"idle_duration", "instance_types", b"instance_types", "instances", b"instances", "max_price_usd", b"max_price_usd", "node_count", b"node_count", "nvcc", b"nvcc", "port", b"port", "priority", b"priority", "project", b"project", "python", b"python", "regions", b"regions", "resources", b"resources", "reuse_only", b"reuse_only", "run_id", b"run_id", "run_name", b"run_name", "shunned_offer", b"shunned_offer", "shuns_local", b"shuns_local", "spot_policy", b"spot_policy", "spread_key", b"spread_key", "tags", b"tags", "traceparent", b"traceparent", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -417,6 +421,7 @@ class AllocationUpdate(_message.Message):
     LOST_FIELD_NUMBER: _builtins.int
     AWAITS_MACHINE_FIELD_NUMBER: _builtins.int
     AWAITS_MONEY_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The allocation's ID."""
     waiting: _builtins.str
@@ -427,6 +432,8 @@ class AllocationUpdate(_message.Message):
     """With `waiting`: whether a machine that will have room for it is on its way."""
     awaits_money: _builtins.bool
     """With `waiting`: whether a budget holds it back."""
+    traceparent: _builtins.str
+    """Its place in its run's trace, if that is traced."""
     @_builtins.property
     def granted(self) -> Global___Grant:
         """It holds capacity."""
@@ -445,10 +452,11 @@ class AllocationUpdate(_message.Message):
         lost: Global___Loss | None = ...,
         awaits_machine: _builtins.bool = ...,
         awaits_money: _builtins.bool = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "lost", b"lost", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_machine", b"awaits_machine", "awaits_money", b"awaits_money", "granted", b"granted", "id", b"id", "lost", b"lost", "state", b"state", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_machine", b"awaits_machine", "awaits_money", b"awaits_money", "granted", b"granted", "id", b"id", "lost", b"lost", "state", b"state", "traceparent", b"traceparent", "waiting", b"waiting", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_state: _TypeAlias = _typing.Literal["waiting", "granted", "withdrawn"]  # noqa: Y015
     _WhichOneofArgType_state: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015

@@ -107,6 +107,7 @@ class Span(_message.Message):
     GPU_MODEL_FIELD_NUMBER: _builtins.int
     GPU_COUNT_FIELD_NUMBER: _builtins.int
     TAGS_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The ID of the allocation, or one that fleets made for the instance's span."""
     version: _builtins.int
@@ -139,6 +140,8 @@ class Span(_message.Message):
     """The model of its GPUs."""
     gpu_count: _builtins.int
     """How many of them the run holds."""
+    traceparent: _builtins.str
+    """While it is in the outbox: its place in its run's trace, if that is traced."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it began."""
@@ -173,10 +176,11 @@ class Span(_message.Message):
         gpu_model: _builtins.str = ...,
         gpu_count: _builtins.int = ...,
         tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "end_estimated", b"end_estimated", "end_time", b"end_time", "fleet", b"fleet", "gpu_count", b"gpu_count", "gpu_model", b"gpu_model", "id", b"id", "instance", b"instance", "instance_id", b"instance_id", "project", b"project", "rate_nanos", b"rate_nanos", "region", b"region", "run_id", b"run_id", "run_name", b"run_name", "share_ppb", b"share_ppb", "start_time", b"start_time", "tags", b"tags", "user", b"user", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "end_estimated", b"end_estimated", "end_time", b"end_time", "fleet", b"fleet", "gpu_count", b"gpu_count", "gpu_model", b"gpu_model", "id", b"id", "instance", b"instance", "instance_id", b"instance_id", "project", b"project", "rate_nanos", b"rate_nanos", "region", b"region", "run_id", b"run_id", "run_name", b"run_name", "share_ppb", b"share_ppb", "start_time", b"start_time", "tags", b"tags", "traceparent", b"traceparent", "user", b"user", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
