@@ -89,10 +89,10 @@ async def test_a_job_is_found_by_its_labels_only_while_it_runs(open_database, fo
     async with running_gateway(await open_database("gateway"), folder) as gateway:
         await gateway.enrol(host)
         attempt_id = await gateway.start(host, wait_for_file(tmp_path / "go"), labels=labels)
-        found = await eventually(lambda: gateway.links.find_attempt("main", "train", node=1))
+        found = await eventually(lambda: gateway.outlets.running.find(("main", "train", 0, 1)))
 
         assert (found.attempt_id, found.is_local) == (attempt_id, True)
-        assert gateway.links.find_attempt("other", "train", node=1) is None
+        assert gateway.outlets.running.find(("other", "train", 0, 1)) is None
         (tmp_path / "go").touch()
         await gateway.end(attempt_id)
-        assert gateway.links.find_attempt("main", "train", node=1) is None
+        assert gateway.outlets.running.find(("main", "train", 0, 1)) is None

@@ -10,6 +10,7 @@ import pytest
 from skerry.gateway.v1.internal_pb2 import AttemptLabels, ExitCause
 from skerry_agent.sessions import frames
 from skerry_gateway import courier, grace, link, shim_http, ssh_login, ssh_transport, turns
+from skerry_gateway.entrances import Entrances
 from tests.gateway.rig import access, running_gateway, start_command, wait_for_file
 from tests.support.sshd import Sshd
 from tests.support.waiting import eventually
@@ -105,8 +106,8 @@ async def test_a_session_outlives_the_shim_on_the_same_connection(database, sshd
     async with running_gateway(database) as gateway:
         await gateway.enrol(host := access(sshd))
         await gateway.start(host, "sleep 1000", labels=AttemptLabels(project="p", run_name="r"))
-        attempt = await eventually(lambda: gateway.links.find_attempt("p", "r"))
-        reader, writer = await gateway.links.open_session(attempt)
+        attempt = await eventually(lambda: gateway.outlets.running.find(("p", "r", 0, 0)))
+        reader, writer = await Entrances(gateway.links).open_session(attempt)
         os.kill(shim_pid(sshd), signal.SIGKILL)
         assert await gateway.output(host, "echo new shim") == "new shim\n"
 
@@ -167,8 +168,8 @@ async def test_a_session_that_nobody_reads_holds_up_only_itself(database, sshd):
     async with running_gateway(database) as gateway:
         await gateway.enrol(host := access(sshd))
         await gateway.start(host, "sleep 1000", labels=AttemptLabels(project="p", run_name="r"))
-        attempt = await eventually(lambda: gateway.links.find_attempt("p", "r"))
-        reader, writer = await gateway.links.open_session(attempt)
+        attempt = await eventually(lambda: gateway.outlets.running.find(("p", "r", 0, 0)))
+        reader, writer = await Entrances(gateway.links).open_session(attempt)
         request = b'{"kind": "exec", "command": "cat /dev/zero", "tty": null, "env": {}}'
         writer.write(bytes([frames.OPEN]) + len(request).to_bytes(4) + request)
         await eventually(lambda: reader._paused)

@@ -1,7 +1,7 @@
 """The sending end of a stream on which a lower service tells its caller what it knows."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Generic, TypeVar
 
 from skerry.common.v1.stream_pb2 import Ack
@@ -28,7 +28,7 @@ class Feed(Generic[M]):
         except TimeoutError:
             raise TimeoutError("no consumer acknowledged the batch") from None
 
-    async def serve(self, acks: AsyncIterator[Ack]) -> AsyncIterator[M]:
+    async def serve(self, acks: AsyncIterator[Ack]) -> AsyncGenerator[M, None]:
         self.has_been_joined.set()
         while True:
             batch, acknowledged = await self._offers.get()

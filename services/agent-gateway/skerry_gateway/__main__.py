@@ -3,17 +3,24 @@ from pathlib import Path
 
 from skerry_chassis.reflection import reflect_own_services
 from skerry_chassis.service import Service, run_service
+from skerry_gateway.entrances import Entrances
 from skerry_gateway.front_door.listener import add_front_door
 from skerry_gateway.host_service import add_hosts
 from skerry_gateway.identity_service import add_identity
+from skerry_gateway.replicas.entrances import SharedEntrances
+from skerry_gateway.replicas.service import add_replication, find_siblings
 from skerry_gateway.traffic.service import add_traffic
 
 
 async def assemble(service: Service) -> None:
     identities = await add_identity(service)
-    links = await add_hosts(service)
-    await add_front_door(service, identities, links)
-    await add_traffic(service, identities, links)
+    siblings = find_siblings(service)
+    links = await add_hosts(service, siblings)
+    entrances = SharedEntrances(links, siblings) if siblings else Entrances(links)
+    await add_front_door(service, identities, entrances)
+    routing = await add_traffic(service, identities, links, siblings.lease if siblings else None)
+    if siblings:
+        add_replication(service, siblings, identities, links, routing)
     names = ("AccessService", "IdentityService", "HostService", "RouteService")
     reflect_own_services(service.server, [f"skerry.gateway.v1.{name}" for name in names])
 

@@ -82,7 +82,11 @@ class Enrolment:
 
     async def open(self, socket: str) -> Streams:
         """Connect to a socket that is named from the agent's folder."""
-        return await self._transport.open(_socket_path(self._shim, socket))
+        return await self._transport.open(self.path_of(socket))
+
+    def path_of(self, socket: str) -> str:
+        """Empty until the agent has been started."""
+        return _socket_path(self._shim, socket) if self._shim else ""
 
     def disconnect(self) -> None:
         self._transport.close()

@@ -11,17 +11,19 @@ from skerry_gateway.host_servicer import HostServicer
 from skerry_gateway.host_store import HostStore
 from skerry_gateway.links import Links
 from skerry_gateway.outlets import SAMPLE_SECONDS, Outlets
+from skerry_gateway.replicas.siblings import Siblings
 
 
-async def add_hosts(service: Service) -> Links:
+async def add_hosts(service: Service, siblings: Siblings | None) -> Links:
     outlets = Outlets(setting("SKERRY_METRICS_INTERVAL_SECONDS", _seconds, str(SAMPLE_SECONDS)))
     links = Links(
         HostStore(service.database, service.sealer),
         outlets,
         setting("SKERRY_LOCAL_AGENT_DIR", Path),
         setting("SKERRY_HOST_GRACE_SECONDS", _seconds, "120"),
+        siblings.lease.holds if siblings else None,
     )
-    add_HostServiceServicer_to_server(HostServicer(links, outlets), service.server)
+    add_HostServiceServicer_to_server(HostServicer(links, outlets, siblings), service.server)
     await links.load(bundle.build())
     service.background(links.run(), outlets.attempts.run(), outlets.hosts.run(), outlets.logs.run())
     service.background(outlets.readings.run())

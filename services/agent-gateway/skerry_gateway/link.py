@@ -83,9 +83,12 @@ class Link:
     async def open_session(self, attempt_id: str) -> Streams:
         await self.shim()
         try:
-            return await self._enrolment.open(f"attempts/{attempt_id}/session.sock")
+            return await self._enrolment.open(_session_socket(attempt_id))
         except OSError as error:
             raise HostError(f"The job cannot be entered, and may have ended. {error}") from error
+
+    def session_socket(self, attempt_id: str) -> str:
+        return self._enrolment.path_of(_session_socket(attempt_id))
 
     def try_now(self) -> None:
         self._try_now.set()
@@ -239,6 +242,10 @@ class Link:
 class _Break(Exception):
     def __init__(self, reason: Exception) -> None:
         self.reason = reason
+
+
+def _session_socket(attempt_id: str) -> str:
+    return f"attempts/{attempt_id}/session.sock"
 
 
 async def _first(news: AsyncIterator[News]) -> News:

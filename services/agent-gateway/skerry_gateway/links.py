@@ -1,9 +1,9 @@
-"""The hosts that the gateway stays connected to."""
+"""The hosts that the gateway knows, and its links to those that it holds."""
 
 import asyncio
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,8 +17,7 @@ from skerry_gateway.host_store import Host, HostStore, Stage, server_name
 from skerry_gateway.link import Link
 from skerry_gateway.local_transport import LocalTransport
 from skerry_gateway.outlets import Outlets
-from skerry_gateway.running_attempts import RunningAttempt
-from skerry_gateway.transport import HostError, Streams, Transport
+from skerry_gateway.transport import HostError, Transport
 from skerry_gateway.turns import Turns
 
 # By default sshd begins to drop connections when 10 have not yet logged in.
@@ -29,10 +28,17 @@ DIRECT_LOGINS = 32
 
 class Links:
     def __init__(
-        self, store: HostStore, outlets: Outlets, local_folder: Path, grace_seconds: float
+        self,
+        store: HostStore,
+        outlets: Outlets,
+        local_folder: Path,
+        grace_seconds: float,
+        share: Callable[[str], bool] | None = None,
     ) -> None:
+        """`share` says whether a host is this replica's. Without it, all are."""
+        self._share = share
         self._store = store
-        self._outlets = outlets
+        self.outlets = outlets
         self._local_folder = local_folder
         self._grace_seconds = grace_seconds
         self._hosts: dict[str, Host] = {}
@@ -54,42 +60,68 @@ class Links:
         disconnect: Sequence[str] = (),
         remove: Sequence[str] = (),
     ) -> None:
+        if self._share:
+            await self.catch_up()
         async with self._updating:
             changed = self._changes(connect, remove)
             for instance_id in disconnect:
                 changed.pop(instance_id, None)
             if changed or disconnect:
                 await self._store.save(changed.values(), disconnect)
-            for host in changed.values():
-                self._adopt(host)
-            for instance_id in self._hosts.keys() & disconnect:
-                del self._hosts[instance_id], self._links[instance_id]
-                self._changed.set()
-            if disconnect:
-                self._retry_contested()
+            self._apply(changed.values(), self._hosts.keys() & disconnect)
+
+    async def catch_up(self) -> None:
+        """Learn what other replicas have been told."""
+        async with self._updating:
+            changed, present = await self._store.news()
+            self._apply(changed, self._hosts.keys() - present)
+
+    def holds(self, instance_id: str) -> bool:
+        return self._share is None or self._share(instance_id)
+
+    def reconsider(self) -> None:
+        """Follow a change of which hosts this gateway holds."""
+        self._apply(list(self._hosts.values()), ())
+
+    def is_linked(self, instance_id: str) -> bool:
+        return instance_id in self._links
 
     def link(self, instance_id: str) -> Link:
+        self._host(instance_id)
         if instance_id not in self._links:
-            raise HostError("The gateway does not know the host.")
+            raise HostError("The host is moving to another gateway.")
         return self._links[instance_id]
 
     def is_local(self, instance_id: str) -> bool:
         return instance_id in self._hosts and not self._hosts[instance_id].access.HasField("ssh")
 
-    def way_to(self, instance_id: str) -> tuple[SshTransport, dict[str, bytes]]:
+    async def way_to(self, instance_id: str) -> tuple[SshTransport, dict[str, bytes]]:
         """How to log in to an SSH host, and the pinned keys of the `host` and of its `jump`."""
-        self.link(instance_id)
-        way, pinned = self._hosts[instance_id].access.ssh, self._store.keys_of(instance_id)
+        way, pinned = self._host(instance_id).access.ssh, self._store.keys_of(instance_id)
+        if self._share:
+            await pinned.reload()
         names = {"host": server_name("host", way.host), "jump": server_name("jump host", way.jump)}
         return way, {role: key for role, name in names.items() if (key := pinned.get(name))}
 
-    def find_attempt(
-        self, project: str, run_name: str, replica: int = 0, node: int = 0
-    ) -> RunningAttempt | None:
-        return self._outlets.running.find((project, run_name, replica, node))
+    async def new_transport(self, instance_id: str) -> Transport:
+        """One more way to a host, whoever holds it."""
+        await self.way_to(instance_id)
+        return self._transport(self._host(instance_id).access, Boot(is_expected=False))
 
-    async def open_session(self, attempt: RunningAttempt) -> Streams:
-        return await self.link(attempt.instance_id).open_session(attempt.attempt_id)
+    def _host(self, instance_id: str) -> Host:
+        if instance_id not in self._hosts:
+            raise HostError("The gateway does not know the host.")
+        return self._hosts[instance_id]
+
+    def _apply(self, changed: Iterable[Host], gone: Collection[str]) -> None:
+        for host in changed:
+            self._adopt(host)
+        for instance_id in gone:
+            del self._hosts[instance_id]
+            self._links.pop(instance_id, None)
+            self._changed.set()
+        if gone:
+            self._retry_contested()
 
     async def run(self) -> NoReturn:
         running: dict[Link, asyncio.Task[None]] = {}
@@ -127,10 +159,15 @@ class Links:
         access = host.access
         known = self._hosts.get(access.instance_id)
         self._hosts[access.instance_id] = host
-        if known is None or known.access.version != access.version:
+        if not self.holds(access.instance_id):
+            if self._links.pop(access.instance_id, None):
+                self._changed.set()
+            return
+        is_current = known and known.access.version == access.version
+        if not (is_current and access.instance_id in self._links):
             boot = Boot(is_expected=access.rented)
             enrolment = Enrolment(self._installation, access, self._transport(access, boot))
-            link = Link(access, enrolment, self._outlets, self._grace_seconds, boot)
+            link = Link(access, enrolment, self.outlets, self._grace_seconds, boot)
             self._links[access.instance_id] = link
             self._changed.set()
         if host.stage is Stage.LEAVING:
@@ -140,9 +177,8 @@ class Links:
     async def _record_removal(self, instance_id: str, link: Link) -> None:
         async with self._updating:
             if self._links.get(instance_id) is link:
-                host = replace(self._hosts[instance_id], stage=Stage.REMOVED)
-                await self._store.save([host])
-                self._hosts[instance_id] = host
+                await self._store.note_removal(instance_id)
+                self._hosts[instance_id] = replace(self._hosts[instance_id], stage=Stage.REMOVED)
         self._retry_contested()
 
     def _retry_contested(self) -> None:

@@ -13,6 +13,7 @@ class RunningAttempt:
     instance_id: str
     attempt_id: str
     is_local: bool
+    socket: str = ""  # Its path on the host, for a gateway that does not hold the host.
 
 
 class RunningAttempts:
@@ -24,6 +25,9 @@ class RunningAttempts:
     def find(self, job: Job) -> RunningAttempt | None:
         times = self._start_times.get(job, {})
         return max(times, key=times.__getitem__, default=None)
+
+    def start_time(self, job: Job, attempt: RunningAttempt) -> int:
+        return self._start_times[job][attempt]
 
     def has_any_on(self, instance_id: str) -> bool:
         return bool(self._by_instance.get(instance_id))

@@ -1,6 +1,6 @@
-from sqlalchemy import Column, ForeignKey, LargeBinary, MetaData, Table, Text
+from sqlalchemy import Boolean, Column, ForeignKey, LargeBinary, MetaData, Table, Text
 
-from skerry_chassis.tables import Id, required
+from skerry_chassis.tables import Id, Time, required
 
 metadata = MetaData()
 
@@ -30,4 +30,23 @@ routes = Table(
     metadata,
     Column("run_id", Id, primary_key=True),
     required("packed_route", LargeBinary),
+)
+
+# A row is a replica's lease.
+gateways = Table(
+    "gateways",
+    metadata,
+    Column("address", Text, primary_key=True),
+    required("process_id", Id),
+    required("renew_time", Time),
+    required("phase", Text),
+    required("has_envoy", Boolean),
+)
+
+route_views = Table(
+    "route_views",
+    metadata,
+    Column("run_id", Id, primary_key=True),
+    Column("address", Text, primary_key=True),
+    required("packed_view", LargeBinary),
 )

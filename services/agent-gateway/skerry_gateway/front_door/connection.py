@@ -11,11 +11,11 @@ import structlog
 
 from skerry.gateway.v1.gateway_pb2 import User
 from skerry_chassis.outages import report
+from skerry_gateway.entrances import Entrances
 from skerry_gateway.front_door.channels import Forward, Relay, Shell
 from skerry_gateway.front_door.job_session import ANSWER_SECONDS, JobSession, Refused
 from skerry_gateway.front_door.rules import Target, is_loopback, may_enter, parse_target
 from skerry_gateway.identity import Identities
-from skerry_gateway.links import Links
 from skerry_gateway.running_attempts import RunningAttempt
 
 log = structlog.get_logger()
@@ -37,11 +37,9 @@ class Login:
 
 
 class Connection(asyncssh.SSHServer):
-    def __init__(self, identities: Identities, links: Links, settled_at: float) -> None:
-        """Until `settled_at` on the loop's clock, hosts may not have listed their attempts yet."""
+    def __init__(self, identities: Identities, entrances: Entrances) -> None:
         self._identities = identities
-        self._links = links
-        self._settled_at = settled_at
+        self._entrances = entrances
         self.login: Login | None = None
         self.writable = asyncio.Event()
         self.writable.set()
@@ -149,8 +147,13 @@ class Connection(asyncssh.SSHServer):
 
     async def _find_attempt(self, login: Login) -> RunningAttempt:
         to = login.target
-        while not (attempt := self._links.find_attempt(to.project, to.run, to.replica, to.node)):
-            if asyncio.get_running_loop().time() >= self._settled_at:
+        while True:
+            attempt, may_come = await self._entrances.find(
+                (to.project, to.run, to.replica, to.node)
+            )
+            if attempt:
+                break
+            if not may_come:
                 raise Refused(
                     f"{to} is not running in project {to.project}, or its host is cut off. "
                     "`skerry ps` lists the runs."
@@ -176,7 +179,7 @@ class Connection(asyncssh.SSHServer):
         assert self._attempt
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
-                session = JobSession(await self._links.open_session(self._attempt))
+                session = JobSession(await self._entrances.open_session(self._attempt))
             try:
                 if not self._reason:
                     await session.begin(request)

@@ -8,22 +8,20 @@ from typing import TYPE_CHECKING, NoReturn
 from skerry_chassis.outages import report
 from skerry_chassis.service import Service
 from skerry_chassis.settings import StartupError, setting
+from skerry_gateway.entrances import Entrances
 from skerry_gateway.identity import Identities
-from skerry_gateway.links import Links
 
 if TYPE_CHECKING:
     from skerry_gateway.front_door.server import Server
 
-# For this long after a start, a run that is not known yet is waited for.
-SETTLING_SECONDS = 5
 RETRY_SECONDS = 0.5
 
 
-async def add_front_door(service: Service, identities: Identities, links: Links) -> None:
+async def add_front_door(service: Service, identities: Identities, entrances: Entrances) -> None:
     """The port listens when this returns. Without SKERRY_SSH_LISTEN there is no front door."""
     if address := setting("SKERRY_SSH_LISTEN", _parse_address, ""):
         host_key = await identities.host_key()
-        service.background(_accept(_listen(*address), identities, links, host_key))
+        service.background(_accept(_listen(*address), identities, entrances, host_key))
 
 
 def _parse_address(text: str) -> tuple[str, int] | None:
@@ -49,10 +47,9 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 async def _accept(
-    listener: socket.socket, identities: Identities, links: Links, host_key: bytes
+    listener: socket.socket, identities: Identities, entrances: Entrances, host_key: bytes
 ) -> NoReturn:
     loop = asyncio.get_running_loop()
-    settled_at = loop.time() + SETTLING_SECONDS
     server: Server | None = None
     async with asyncio.TaskGroup() as tasks:
         with listener:
@@ -66,6 +63,6 @@ async def _accept(
                 if server is None:
                     name = "skerry_gateway.front_door.server"
                     module = await asyncio.to_thread(importlib.import_module, name)
-                    server = module.Server(identities, links, host_key, settled_at)
+                    server = module.Server(identities, entrances, host_key)
                     tasks.create_task(server.enforce_rights())
                 tasks.create_task(server.serve(client))

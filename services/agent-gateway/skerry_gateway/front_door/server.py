@@ -8,9 +8,9 @@ import asyncssh
 import structlog
 
 from skerry_chassis.outages import keep_running
+from skerry_gateway.entrances import Entrances
 from skerry_gateway.front_door.connection import Connection
 from skerry_gateway.identity import Identities
-from skerry_gateway.links import Links
 
 log = structlog.get_logger()
 
@@ -28,12 +28,9 @@ CIPHERS = ["aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "ae
 
 
 class Server:
-    def __init__(
-        self, identities: Identities, links: Links, host_key: bytes, settled_at: float
-    ) -> None:
+    def __init__(self, identities: Identities, entrances: Entrances, host_key: bytes) -> None:
         self._identities = identities
-        self._links = links
-        self._settled_at = settled_at
+        self._entrances = entrances
         self._logging_in: dict[Connection, socket.socket] = {}  # Oldest first.
         self._inside: set[Connection] = set()
         self._options = asyncssh.SSHServerConnectionOptions(
@@ -56,7 +53,7 @@ class Server:
         )
 
     async def serve(self, client: socket.socket) -> None:
-        connection = Connection(self._identities, self._links, self._settled_at)
+        connection = Connection(self._identities, self._entrances)
         ssh = await self._log_in(connection, client)
         if ssh is None:
             return

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from skerry.gateway.v1.routes_pb2 import Load, Route, TrafficReport
+from skerry_gateway.traffic import reports
 from skerry_gateway.traffic.holder import Holder
 from skerry_gateway.traffic.load import Window
 
@@ -27,7 +28,7 @@ class Destination:
     # Leaving attempts that had no request at the last look.
     quiet: set[str] = field(default_factory=set)
     standings: dict[str, Standing] = field(default_factory=dict)
-    _told: dict[str, Standing] = field(default_factory=dict)
+    _told: TrafficReport = field(default_factory=TrafficReport)
 
     def follow(self, route: Route) -> None:
         self.route = route
@@ -47,15 +48,18 @@ class Destination:
                 )
         return before != (self.standings, self.live_digest)
 
-    def report(self) -> TrafficReport:
-        news = [pair for pair in self.standings.items() if self._told.get(pair[0]) is not pair[1]]
-        self._told = dict(self.standings)
+    def view(self) -> TrafficReport:
+        standings = self.standings.items()
         return TrafficReport(
             run_id=self.route.run_id,
-            routed=[key for key, one in news if one is Standing.ROUTED],
-            unrouted=[key for key, one in news if one is Standing.UNROUTED],
-            drained=[key for key, one in news if one is Standing.DRAINED],
+            routed=[key for key, one in standings if one is Standing.ROUTED],
+            unrouted=[key for key, one in standings if one is Standing.UNROUTED],
+            drained=[key for key, one in standings if one is Standing.DRAINED],
             problem=self.problem,
             load=self.load,
             rules_digest=self.live_digest,
         )
+
+    def report(self) -> TrafficReport:
+        told, self._told = self._told, self.view()
+        return reports.news(self._told, told)

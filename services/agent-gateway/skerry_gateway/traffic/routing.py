@@ -51,7 +51,7 @@ class Routing:
     async def load(self, policy: Policy) -> None:
         self._policy = policy
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        self._follow(await self._store.load())
+        self._follow((await self._store.news())[0])
         await self.tunnels.adopt(self._ports())
 
     async def update(self, routes: Iterable[Route]) -> None:
@@ -61,10 +61,24 @@ class Routing:
             self._follow(newer)
             self.tunnels.want(self._ports())
 
+    async def catch_up(self) -> None:
+        """Learn what other replicas have been told. A route that one has forgotten has ended."""
+        async with self._updating:
+            changed, present = await self._store.news()
+            changed += [
+                Route(run_id=run_id, version=one.route.version + 1, removed=True)
+                for run_id, one in self.services.items()
+                if run_id not in present and not one.route.removed
+            ]
+            if newer := [route for route in changed if self._is_newer(route)]:
+                self._follow(newer)
+                self.tunnels.want(self._ports())
+
     async def adopt(self, policy: Policy) -> None:
         """Return once Envoy goes by it, so that a revoked token is refused from then on."""
-        self._policy = policy
-        self._mark_table()
+        if policy.version > self._policy.version:
+            self._policy = policy
+            self._mark_table()
         if self.services:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._table_is_in_force.wait(), POLICY_SECONDS)
@@ -73,6 +87,12 @@ class Routing:
     def is_settled(self) -> bool:
         """Whether Envoy has taken every route, or said that it will not."""
         return not self.services or self._table_is_in_force.is_set() or bool(self.xds.refusal)
+
+    @property
+    def is_warm(self) -> bool:
+        """Whether Envoy can send each service's requests wherever they can be sent."""
+        are_in_force = all(map(self.is_in_force, self.services))
+        return self.is_settled and self.tunnels.have_all_been_tried and are_in_force
 
     def is_in_force(self, run_id: str) -> bool:
         """Whether Envoy has the service's endpoints as its route now states them."""
@@ -225,6 +245,7 @@ class Routing:
     async def _forget(self, run_ids: list[str]) -> None:
         for run_id in run_ids:
             self._ended.append(run_id)
+            self.unreported.add(run_id)  # So that other replicas' views of it go too.
             if holder := self.services.pop(run_id).holder:
                 holder.close()
         try:

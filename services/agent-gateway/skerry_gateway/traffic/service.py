@@ -17,6 +17,8 @@ from skerry_chassis.settings import setting
 from skerry_gateway.identity import Identities
 from skerry_gateway.links import Links
 from skerry_gateway.outlets import REPORT_BATCH_BYTES, Outlet
+from skerry_gateway.replicas.lease import Lease
+from skerry_gateway.replicas.views import Views
 from skerry_gateway.traffic.figures import Figures
 from skerry_gateway.traffic.route_store import RouteStore
 from skerry_gateway.traffic.routing import Routing
@@ -26,14 +28,17 @@ REPORTS_PER_BATCH = 100
 
 
 class RouteServicer(RouteServiceServicer):
-    def __init__(self, routing: Routing) -> None:
+    def __init__(self, routing: Routing, is_shared: bool) -> None:
         self._routing = routing
+        self._is_shared = is_shared
         self.outlet: Outlet[TrafficReports] = Outlet("traffic reports", REPORT_BATCH_BYTES)
 
     async def UpdateRoutes(
         self, request: UpdateRoutesRequest, context: object
     ) -> UpdateRoutesResponse:
         was_in_force = self._routing.is_settled
+        if self._is_shared:
+            await self._routing.catch_up()
         await self._routing.update(request.routes)
         return UpdateRoutesResponse(was_in_force=was_in_force)
 
@@ -50,12 +55,14 @@ class RouteServicer(RouteServiceServicer):
                 await self.outlet.send(TrafficReports(reports=reports))
 
 
-async def add_traffic(service: Service, identities: Identities, links: Links) -> None:
+async def add_traffic(
+    service: Service, identities: Identities, links: Links, lease: Lease | None
+) -> Routing:
     folder = setting("SKERRY_TRAFFIC_DIR", Path)
     domain = setting("SKERRY_SERVICES_DOMAIN", str, "")
     routing = Routing(RouteStore(service.database), links, folder, domain)
     await routing.load(await identities.policy())
-    servicer = RouteServicer(routing)
+    servicer = RouteServicer(routing, is_shared=lease is not None)
     add_RouteServiceServicer_to_server(servicer, service.server)
 
     async def follow_policy() -> None:
@@ -69,6 +76,10 @@ async def add_traffic(service: Service, identities: Identities, links: Links) ->
         routing.xds.serve(setting("SKERRY_XDS_SOCKET", str)),
         Watcher(routing, Figures(setting("SKERRY_ENVOY_ADMIN_SOCKET", str))).run(),
         keep_running("routes' policy", follow_policy),
-        servicer.tell_runs(),
-        servicer.outlet.run(),
     )
+    if lease:
+        views = Views(service.database, lease, routing, servicer.outlet.feed)
+        service.background(views.share_own(), views.tell_runs())
+    else:
+        service.background(servicer.tell_runs(), servicer.outlet.run())
+    return routing

@@ -48,7 +48,7 @@ class Tunnel:
     async def _serve(self, on_news: Callable[[], None]) -> None:
         line = await self.master.attach()
         if line is None and self.wanted:
-            await self.master.start(*self._links.way_to(self._instance_id))
+            await self.master.start(*await self._links.way_to(self._instance_id))
             line = await self.master.attach()
         if line is None:
             raise HostError("The SSH connection for requests is not open.")
@@ -119,6 +119,10 @@ class Tunnels:
 
     def problem(self, instance_id: str) -> str:
         return self._tunnels[instance_id].problem if instance_id in self._tunnels else ""
+
+    @property
+    def have_all_been_tried(self) -> bool:
+        return all(one.problem or one.open == one.wanted for one in self._tunnels.values())
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:

@@ -25,6 +25,7 @@ class Xds:
         self.wanted: dict[str, dict[str, bytes]] = {
             kind: {} for kind in (FILTERS, CLUSTERS, ENDPOINTS, ROUTES)
         }
+        self.connections = 0
         self._on_news = on_news
         self._is_loaded = asyncio.Event()
         self._envoys: dict[Discovery, asyncio.Event] = {}
@@ -56,7 +57,14 @@ class Xds:
         return next((why for one in self._envoys for why in one.refusals.values()), "")
 
     async def _talk(self, requests: AsyncIterator[bytes], context: Any) -> None:
-        await self._is_loaded.wait()
+        self.connections += 1
+        try:
+            await self._is_loaded.wait()
+            await self._configure(requests, context)
+        finally:
+            self.connections -= 1
+
+    async def _configure(self, requests: AsyncIterator[bytes], context: Any) -> None:
         from skerry_gateway.traffic import packing
 
         envoy, has_work = Discovery(self.wanted), asyncio.Event()

@@ -1,0 +1,1 @@
+"""What the gateway does only when it is one of several replicas."""

@@ -1,0 +1,89 @@
+"""The part of the gateway that makes it one of several."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from skerry.gateway.v1.routes_pb2_grpc import add_ReplicaServiceServicer_to_server
+from skerry_chassis.listening import as_ip, join_address, split_address
+from skerry_chassis.outages import keep_running
+from skerry_chassis.service import Service
+from skerry_chassis.settings import setting
+from skerry_gateway import host_store
+from skerry_gateway.identity import Identities
+from skerry_gateway.links import Links
+from skerry_gateway.replicas.lease import Lease
+from skerry_gateway.replicas.servicer import ReplicaServicer
+from skerry_gateway.replicas.sharing import Phase
+from skerry_gateway.replicas.siblings import Siblings
+from skerry_gateway.traffic import route_store
+from skerry_gateway.traffic.routing import Routing
+
+# It is called ready after this long even if its Envoy, or the way to some host, is not.
+WARM_UP_SECONDS = 30
+POLL_SECONDS = 0.1
+
+
+def find_siblings(service: Service) -> Siblings | None:
+    if not service.is_replica:
+        return None
+    address = setting("SKERRY_ADVERTISE", _dialable, "") or setting("SKERRY_LISTEN", _own_address)
+    return Siblings(Lease(service.database, address), service.dial)
+
+
+def add_replication(
+    service: Service, siblings: Siblings, identities: Identities, links: Links, routing: Routing
+) -> None:
+    lease = siblings.lease
+    lease.has_envoy = lambda: routing.xds.connections > 0
+    lease.on_change(links.reconsider)
+
+    async def adopt_policy() -> None:
+        policy = await identities.policy()
+        await service.access.adopt(policy)
+        await routing.adopt(policy)
+
+    async def take_hosts_once_heard() -> None:
+        await links.outlets.attempts.feed.has_been_joined.wait()
+        await links.outlets.hosts.feed.has_been_joined.wait()
+        await lease.enter(Phase.SERVING)
+
+    async def follow(topic: str, catch_up: Callable[[], Awaitable[None]]) -> None:
+        with service.database.signals.subscribe(topic) as changes:
+            while True:
+                await catch_up()
+                await changes.wait()
+
+    async def warm_up() -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(WARM_UP_SECONDS):
+                while not (lease.sharing.live and routing.is_warm):
+                    await asyncio.sleep(POLL_SECONDS)
+
+    add_ReplicaServiceServicer_to_server(ReplicaServicer(links, adopt_policy), service.server)
+    service.before_ready.append(warm_up)
+    service.before_stop.append(partial(lease.enter, Phase.LEFT))
+    service.background(
+        lease.keep(),
+        take_hosts_once_heard(),
+        keep_running("hosts", partial(follow, host_store.TOPIC, links.catch_up)),
+        keep_running("routes", partial(follow, route_store.TOPIC, routing.catch_up)),
+        keep_running("passing policies on", partial(siblings.pass_policies_on, identities)),
+    )
+
+
+def _dialable(text: str) -> str:
+    if not text:
+        return ""
+    host, port = split_address(text)
+    if (ip := as_ip(host)) and ip.is_unspecified:
+        raise ValueError(f"other gateways cannot call {host}; give this machine's own address")
+    return join_address(host, port)
+
+
+def _own_address(listen: str) -> str:
+    host, port = split_address(listen)
+    is_any = (ip := as_ip(host)) and ip.is_unspecified
+    return join_address(socket.gethostname() if is_any else host, port)

@@ -1,0 +1,38 @@
+"""The internal service through which one gateway reaches what another holds."""
+
+from collections.abc import Awaitable, Callable
+
+from skerry.gateway.v1 import internal_pb2 as internal
+from skerry.gateway.v1 import routes_pb2 as replicas
+from skerry.gateway.v1.routes_pb2_grpc import ReplicaServiceServicer
+from skerry_gateway.host_servicer import HostServicer
+from skerry_gateway.links import Links
+from skerry_gateway.replicas.entrances import find_here
+
+
+class ReplicaServicer(ReplicaServiceServicer):
+    def __init__(self, links: Links, adopt_policy: Callable[[], Awaitable[None]]) -> None:
+        self._links = links
+        self._own_hosts = HostServicer(links, links.outlets)
+        self._adopt_policy = adopt_policy
+
+    async def SendCommands(
+        self, request: internal.SendCommandsRequest, context: object
+    ) -> internal.SendCommandsResponse:
+        return await self._own_hosts.SendCommands(request, context)
+
+    async def SendUpload(
+        self, request: internal.SendUploadRequest, context: object
+    ) -> internal.SendUploadResponse:
+        return await self._own_hosts.SendUpload(request, context)
+
+    async def FindAttempt(
+        self, request: replicas.FindAttemptRequest, context: object
+    ) -> replicas.FindAttemptResponse:
+        return find_here(self._links, request.job)
+
+    async def AdoptPolicy(
+        self, request: replicas.AdoptPolicyRequest, context: object
+    ) -> replicas.AdoptPolicyResponse:
+        await self._adopt_policy()
+        return replicas.AdoptPolicyResponse()
