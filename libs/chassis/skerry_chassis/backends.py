@@ -45,6 +45,11 @@ class BackendSettings:
     # A machine is paid for at least this long, and in whole steps of this long.
     billing_minimum_seconds: int = 0
     billing_step_seconds: int = 0
+    # The only projects that may see it and rent from it. Empty means all.
+    projects: Sequence[str] = ()
+
+    def is_open_to(self, project: str) -> bool:
+        return not self.projects or project in self.projects
 
     @property
     def least_billed_seconds(self) -> int:
@@ -58,6 +63,10 @@ class BackendSettings:
     @property
     def launches(self) -> bool:
         return self.type != "catalog"
+
+
+def closed_to(backends: Sequence[BackendSettings], project: str) -> tuple[str, ...]:
+    return tuple(one.name for one in backends if not one.is_open_to(project))
 
 
 def to_json(backends: Sequence[BackendSettings]) -> str:

@@ -13,10 +13,11 @@ import yaml
 
 from skerry_chassis.backends import LIVE_PROVIDERS, PUBLISHED_PROVIDERS, BackendSettings
 from skerry_chassis.clouds import CLOUDS
+from skerry_chassis.ids import is_name
 from skerry_embedded import cloud_config
 from skerry_embedded.backend_entry import Entry, parse_argument, parse_url, path_from
 from skerry_embedded.config_nodes import choose_among, entries, parse_seconds, scalar
-from skerry_spec.nodes import line_of
+from skerry_spec.nodes import is_null, line_of
 from skerry_spec.problems import Report, quote
 
 COMMAND_SECONDS = 60
@@ -98,6 +99,7 @@ def _backend(
         "type",
         "catalog",
         "regions",
+        "projects",
         "billing_minimum",
         "billing_granularity",
         *kind.keys,
@@ -113,12 +115,28 @@ def _backend(
         type=type_name,
         catalog=entry.value("catalog", partial(_catalog, home)) or (cloud.catalog if cloud else ""),
         regions=tuple(kind.read_regions(entry)),
+        projects=_projects(entry),
         options=kind.read_options(entry),
         billing_minimum_seconds=entry.value("billing_minimum", parse_seconds)
         or (cloud.billing_minimum_seconds if cloud else 0),
         billing_step_seconds=entry.value("billing_granularity", parse_seconds)
         or (cloud.billing_step_seconds if cloud else 0),
     )
+
+
+def _projects(entry: Entry) -> tuple[str, ...]:
+    # Left blank it must not come to mean all projects, as other keys that are blank do.
+    for key, node in entry.node.value:
+        if key.value == "projects" and (is_null(node) or node.value == []):
+            remedy = "name a project, or remove the key to allow all"
+            entry.report.add(f"{entry.path}.projects", f"this is empty; {remedy}", line_of(key))
+    return tuple(entry.many("projects", _project))
+
+
+def _project(value: str) -> str:
+    if not is_name(name := value.strip().lower()):
+        raise ValueError(f"{quote(value)} is not a project's name; write a list like `[main, lab]`")
+    return name
 
 
 def _type(value: str) -> str:

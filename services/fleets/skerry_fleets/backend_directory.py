@@ -27,8 +27,13 @@ class BackendDirectory:
         counts = Counter(host.instance.backend for host in hosts if host.instance.is_rented)
         shown = []
         for one in self.settings:
+            if not one.is_open_to(project) and not counts[one.name]:
+                continue
             record, catalog = records.get(one.name, Record(one.name)), catalogs.get(one.name)
             health, message = _judge(record if one.launches else Record(one.name, ""), catalog)
+            if not one.is_open_to(project):
+                closed = f"It is closed to project {project}, which only has machines left there."
+                message = f"{closed} {message}".strip()
             shown.append(
                 api.Backend(
                     name=one.name,

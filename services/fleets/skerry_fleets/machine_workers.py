@@ -41,7 +41,8 @@ async def machine_workers(
     health = Health(pool)
     await health.begin(backends)
     workers: list[Worker] = [ParallelWorker(pool, SWEEPS, Sweeper(pool, backends, health).sweep)]
+    limits = {one.name: one.projects for one in settings}
     for name, backend in backends.items():
-        provisioner = Provisioner(pool, vault, renter, backend, marks, health)
+        provisioner = Provisioner(pool, vault, renter, backend, marks, health, limits.get(name, ()))
         workers.append(ParallelWorker(pool, machines_queue(name), provisioner.provision))
     return workers

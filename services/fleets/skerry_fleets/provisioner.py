@@ -6,7 +6,7 @@ it has become meanwhile. Any step may be cut off, or run twice.
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -69,6 +69,8 @@ class Provisioner:
     backend: Backend
     marks: "MatchServiceAsyncStub"
     health: Health
+    # The only projects that it rents for, or all if empty. It deletes for any.
+    projects: Sequence[str] = ()
 
     async def provision(self, batch: Batch) -> None:
         hosts = {one.instance.id: one for one in await store.hosts_by_id(self.database, batch.keys)}
@@ -112,6 +114,13 @@ class Provisioner:
 
     async def _create(self, host: Host, is_new: bool = True) -> Instance:
         before = host.instance
+        if self.projects and host.fleet.project not in self.projects:
+            # It was chosen before the limit changed. The offer is not marked, as others may use it.
+            why = f"Backend {before.backend} is not open to project {host.fleet.project}."
+            ended = await self._commit_if_unchanged(
+                before, lambda one, now: give_back(one, now, why)
+            )
+            return ended or before
         asked = await self._commit_if_unchanged(
             before, lambda one, now: machines.asking(one, now, self.backend.call_limit)
         )

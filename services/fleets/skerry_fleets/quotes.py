@@ -23,6 +23,7 @@ class Question:
     competing: frozenset[str] = frozenset()
     limit: int = 1
     outside_limit: int = 0
+    project: str = ""  # That the offers outside the fleets are for.
 
 
 @dataclass
@@ -70,7 +71,9 @@ def match_request(questions: Sequence[Question]) -> match.MatchOffersRequest:
     request = match.MatchOffersRequest()
     positions: dict[str, int] = {}
     for question in questions:
-        demand = request.demands.add(limit=question.limit, outside_limit=question.outside_limit)
+        demand = request.demands.add(
+            limit=question.limit, outside_limit=question.outside_limit, project=question.project
+        )
         if question.run != OWN_MACHINES:
             demand.run.MergeFromString(question.run)
         for fleet in question.fleets:
@@ -96,4 +99,6 @@ def _template(fleet: Fleet) -> match.FleetTemplate:
         spot_policy=spec.spot_policy,
         max_price_usd=spec.max_price_usd,
     )
-    return match.FleetTemplate(constraints=constraints, blocks=blocks_of(spec.blocks))
+    return match.FleetTemplate(
+        constraints=constraints, blocks=blocks_of(spec.blocks), project=fleet.project
+    )

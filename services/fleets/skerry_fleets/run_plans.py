@@ -77,6 +77,7 @@ class Turn:
         own = Question(
             self._demand.packed_constraints,
             [one.fleet for one in renting],
+            project=self._demand.request.project,
             listed=frozenset(one.fleet.id for one in self._takers[:1]),
             competing=frozenset(
                 one.fleet.id for one in renting if one.may_grow and not self._takers

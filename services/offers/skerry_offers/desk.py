@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from skerry.offers.v1.internal_pb2 import MarkOffersRequest, MatchOffersRequest, MatchOffersResponse
 from skerry.offers.v1.offers_pb2 import ListOffersRequest, ListOffersResponse
+from skerry_chassis.backends import closed_to
 from skerry_offers.library import Edition, Library
 from skerry_offers.listing import list_offers
 from skerry_offers.marks import Marks, marks_for, merged, renewed
@@ -50,7 +51,10 @@ class Desk:
         work_out: Callable[[Search], Reply],
     ) -> Reply:
         edition = await self._library.edition()
-        question = f"{edition.version} {kind.__name__} ".encode() + request.SerializeToString()
+        # Replicas that are being restarted may differ in which projects a backend is open to.
+        limits = {one.name: list(one.projects) for one in self._library.backends}
+        heading = f"{edition.version} {limits} {kind.__name__} "
+        question = heading.encode() + request.SerializeToString()
         key = hashlib.sha256(question).hexdigest()
         theirs, result = await self._shared.marks_and_result(key)
         marks = self._marks = merged(self._marks, theirs or {}, self._clock())
@@ -66,7 +70,11 @@ class Desk:
                 task.add_done_callback(self._writes.discard)
         if theirs is not None and marks.keys() - theirs.keys():  # Redis has lost them.
             await self._shared.add_marks(marks)
-        reply.catalogs.extend(self._library.statuses(edition))
+        hidden = {
+            name for one in _projects(request) for name in closed_to(self._library.backends, one)
+        }
+        statuses = self._library.statuses(edition)
+        reply.catalogs.extend(one for one in statuses if one.backend not in hidden)
         return reply
 
     def _search_of(self, edition: Edition, marks: Marks) -> Search:
@@ -77,5 +85,14 @@ class Desk:
         )
         if search is None or not is_current or search.marks != marks:
             unread = [one for one in self._library.backends if one.name not in edition.snapshots]
-            search = self._search = Search(edition.filters, marks, unread, edition.sold_out)
+            search = self._search = Search(
+                edition.filters, marks, unread, edition.sold_out, self._library.backends
+            )
         return search
+
+
+def _projects(request: MatchOffersRequest | ListOffersRequest) -> set[str]:
+    if isinstance(request, ListOffersRequest):
+        return {request.project}
+    named = {one.project for one in request.fleets} | {one.project for one in request.demands}
+    return named - {""}

@@ -63,6 +63,12 @@ class Filters:
         return self.table.rows_with(self.table.site_of, flags)
 
     @_remembered
+    def backends_but(self, names: Names) -> Rows:
+        """By their exact names, and not by their types."""
+        flags = [one.backend not in names for one in self.table.sites]
+        return self.table.rows_with(self.table.site_of, flags)
+
+    @_remembered
     def regions(self, names: Names) -> Rows:
         named = _lowered(names)
         flags = [one.region.lower() in named for one in self.table.sites]

@@ -14,7 +14,7 @@ def list_offers(search: Search, request: ListOffersRequest) -> ListOffersRespons
     wanted.CopyFrom(request.constraints)
     wanted.spot_policy = wanted.spot_policy or SPOT_POLICY_AUTO
     page = Page(request, "", request.project, wanted.SerializeToString(), list(request.group_by))
-    rows, miss = search.find(wanted)
+    rows, miss = search.find(wanted, request.project)
     reply = ListOffersResponse(total_offers=rows.bit_count(), miss=miss)
     prices = search.prices([wanted])
     unseen = _rows_after(prices, page.after)

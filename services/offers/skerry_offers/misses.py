@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Sequence
 from functools import lru_cache, reduce
 from operator import and_
-from typing import Final
+from typing import Final, TypeVar
 
 import numpy as np
 
@@ -12,14 +12,16 @@ from skerry.common.v1.policies_pb2 import SPOT_POLICY_SPOT
 from skerry.common.v1.resources_pb2 import CPU_ARCH_ARM
 from skerry.offers.v1 import offers_pb2 as offers
 from skerry.offers.v1.offers_pb2 import Miss, Offer
-from skerry_offers.matching import Asker, Check
+from skerry_offers.matching import Asker, Check, passing
 from skerry_offers.prices import Prices
-from skerry_offers.table import Rows, Table
+from skerry_offers.table import Numbers, Rows, Table
 from skerry_spec import fitting
 from skerry_spec.fitting_shares import gpu_counts, model_key
 from skerry_spec.formats import format_cpu, format_gpu, format_range
 from skerry_spec.gpus import vendor_of
 from skerry_spec.units import format_size
+
+T = TypeVar("T")
 
 NAMES_SHOWN: Final = 8
 _ASKERS: Final = list(Asker)
@@ -39,11 +41,31 @@ _FLOORS: Final[dict[int, str]] = {
 _LOOKALIKES: Final = str.maketrans("oi", "01")
 
 
-def explain(prices: Prices, checks: Sequence[Check]) -> Miss:
-    """No row passes all the checks. Hardware is judged before places, and the price last."""
+def explain_closed(
+    table: Table, checks: Sequence[Check], usable: Rows, project: str
+) -> Miss | None:
+    """The miss, if the cause is that backends are closed to the project. It names none of them."""
+    if usable == table.everything:
+        return None
+    choices = [one.rows for one in checks if one.reason == offers.REJECTION_REASON_BACKEND]
+    chosen = reduce(and_, choices, table.everything)
+    if passing(table.everything, checks):
+        cause = "What fits is only in a backend that is not open"
+    elif chosen and not chosen & usable:
+        cause = "No backend that it could use is open"
+    else:
+        return None
+    remedy = "The server's operator can add it to the backend's `projects` in config.yml."
+    message = f"{cause} to project {project}. {remedy}"
+    return Miss(reason=offers.REJECTION_REASON_BACKEND, message=message)
+
+
+def explain(prices: Prices, checks: Sequence[Check], usable: Rows) -> Miss:
+    """No usable row passes all the checks. Hardware is judged before places, and the price last."""
     table = prices.table
+    checks = [one._replace(rows=one.rows & usable) for one in checks]
     others = [one.rows for one in checks if one.reason != offers.REJECTION_REASON_BACKEND]
-    fits_elsewhere = bool(reduce(and_, others, table.everything))
+    fits_elsewhere = bool(reduce(and_, others, usable))
 
     def rank(check: Check) -> tuple[bool, int, int]:
         # Machines of a backend that is ruled out are not near, unless one is all that was asked.
@@ -52,7 +74,7 @@ def explain(prices: Prices, checks: Sequence[Check]) -> Miss:
         return not is_first, check.reason, _ASKERS.index(check.asker)
 
     ordered = sorted(checks, key=rank)
-    near, blamed, rival = table.everything, None, None
+    near, blamed, rival = usable, None, None
     for check in ordered:
         if narrower := near & check.rows:
             near = narrower
@@ -64,7 +86,7 @@ def explain(prices: Prices, checks: Sequence[Check]) -> Miss:
         if check.reason == blamed.reason and check.rows and not check.rows & blamed.rows:
             rival = rival or check
     if not blamed.rows:
-        message = _unknown_name(table, blamed) or _near_miss(prices, blamed, near)
+        message = _unknown_name(table, blamed, usable) or _near_miss(prices, blamed, near)
     elif rival and Asker.DEFAULT not in (rival.asker, blamed.asker) and _is_clash(rival, blamed):
         message = f"No machine meets both {_phrase(rival)} and {_phrase(blamed)}. Change either."
     else:
@@ -175,17 +197,19 @@ def _hardware(offer: Offer) -> str:
     return f"{gpus * bool(offer.gpu_count)}{cpus}, {format_size(offer.memory_gb)} of memory{disk}"
 
 
-def _unknown_name(table: Table, check: Check) -> str:
+def _unknown_name(table: Table, check: Check, usable: Rows) -> str:
+    sites = _present(table, table.sites, table.site_of, usable)
     if check.reason == offers.REJECTION_REASON_GPU:
         noun, names = "GPU", list(check.wanted.resources.gpu.name)
-        known = {one.name for one in table.gpus if one.count_}
+        hardware = _present(table, table.hardware, table.hardware_of, usable)
+        known = {one.gpus.name for one in hardware if one.gpus.count_}
         if {model_key(name) for name in names} & {model_key(name) for name in known}:
             return ""
         if any(vendor_of(name) for name in names):
             return f"No backend has a GPU named {_some(names)}. They have {_some(sorted(known))}."
     elif check.reason in _NAMED and check.asker is not Asker.DEFAULT:
         key, noun = _NAMED[check.reason]
-        names, known = list(getattr(check.wanted, key)), _known(table, check.reason)
+        names, known = list(getattr(check.wanted, key)), _known(table, check.reason, usable)
     else:
         return ""
     if not names or {name.lower() for name in names} & {name.lower() for name in known}:
@@ -193,10 +217,10 @@ def _unknown_name(table: Table, check: Check) -> str:
     owner = " (in the fleet's spec)" if check.asker is Asker.FLEET else ""
     unknown = f"No {noun} named {_some(names)}{owner} is for rent"
     if check.reason == offers.REJECTION_REASON_REGION:
-        zones = {site.zone for site in table.sites}
+        zones = {site.zone for site in sites}
         if zone := next((name for name in names if name.lower() in zones), None):
             if check.asker is Asker.SEARCH:
-                region = next(site.region for site in table.sites if site.zone == zone.lower())
+                region = next(site.region for site in sites if site.zone == zone.lower())
                 return f"{unknown}; {zone} is a zone of the region {region}."
             return f"{unknown}; {zone} is a zone, so name it in `availability_zones`."
     if meant := _meant(names[0], frozenset(known)):
@@ -204,10 +228,18 @@ def _unknown_name(table: Table, check: Check) -> str:
     return f"{unknown}. The catalogs have {_some(sorted(known)) or 'none'}."
 
 
-def _known(table: Table, reason: int) -> set[str]:
+def _known(table: Table, reason: int, usable: Rows) -> set[str]:
     if reason == offers.REJECTION_REASON_INSTANCE_TYPE:
-        return set(table.instance_types)
-    return {getattr(site, _NAMED[reason][1]) for site in table.sites} - {""}
+        return set(_present(table, table.instance_types, table.type_of, usable))
+    sites = _present(table, table.sites, table.site_of, usable)
+    return {getattr(site, _NAMED[reason][1]) for site in sites} - {""}
+
+
+def _present(table: Table, values: list[T], column: Numbers, usable: Rows) -> list[T]:
+    """The values that the column points to in the usable rows."""
+    if usable == table.everything:
+        return values
+    return [values[at] for at in np.unique(column.take(table.positions(usable)))]
 
 
 @lru_cache(maxsize=32)

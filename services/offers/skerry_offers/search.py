@@ -10,7 +10,7 @@ from skerry.money import format_usd
 from skerry.offers.v1 import internal_pb2 as match
 from skerry.offers.v1 import offers_pb2 as offers
 from skerry.offers.v1.offers_pb2 import Availability, Constraints, Miss, Offer, OfferGroup
-from skerry_chassis.backends import BackendSettings
+from skerry_chassis.backends import BackendSettings, closed_to
 from skerry_chassis.clouds import picks_zone
 from skerry_offers import misses
 from skerry_offers.filters import Filters
@@ -31,7 +31,12 @@ _SOLD_OUT: Final = Mark(0, offers.AVAILABILITY_NO_CAPACITY, "")
 
 class Search:
     def __init__(
-        self, filters: Filters, marks: Marks, unread: Sequence[BackendSettings], sold_out: Rows = 0
+        self,
+        filters: Filters,
+        marks: Marks,
+        unread: Sequence[BackendSettings],
+        sold_out: Rows = 0,
+        backends: Sequence[BackendSettings] = (),
     ) -> None:
         """`unread` are the backends that have no catalog. `sold_out` is by providers' own word."""
         self.sold_out = sold_out
@@ -39,6 +44,7 @@ class Search:
         self.marks = marks
         self._table = filters.table
         self._unread = unread
+        self._limited = [one for one in backends if one.projects]
         self._mark_list = list(marks.values())
         self._mark_of = self._place_marks() if marks else None
         marked = 0 if self._mark_of is None else self._table.rows_where(self._mark_of > 0)
@@ -50,10 +56,10 @@ class Search:
             self._match_demand(demand, request.fleets, reply.demands.add())
         return reply
 
-    def find(self, wanted: Constraints) -> tuple[Rows, Miss | None]:
+    def find(self, wanted: Constraints, project: str = "") -> tuple[Rows, Miss | None]:
         checks = search_checks(self.filters, wanted)
-        rows = passing(self._table.everything, checks)
-        return rows, None if rows else self._miss(checks, [wanted], to_rent=False)
+        rows = passing(self._open_to(project), checks)
+        return rows, None if rows else self._miss(checks, [wanted], project, to_rent=False)
 
     def prices(self, wanted: Sequence[Constraints]) -> Prices:
         return self.filters.prices(disk_for(wanted))
@@ -113,11 +119,11 @@ class Search:
         for number, candidate in enumerate(demand.candidates):
             fleet = fleets[candidate.fleet]
             checks = matcher.checks(fleet.constraints, fleet.blocks)
-            rows = passing(self._table.everything, checks)
+            rows = passing(self._open_to(fleet.project), checks)
             wanted = [fleet.constraints] if run is None else [run, fleet.constraints]
             answer = reply.candidates.add(total_offers=rows.bit_count())
             if not rows:
-                answer.miss.CopyFrom(self._miss(checks, wanted, to_rent=True))
+                answer.miss.CopyFrom(self._miss(checks, wanted, fleet.project, to_rent=True))
             elif not (available := rows & self._unmarked):
                 answer.miss.CopyFrom(self._stock_out(rows))
             elif candidate.competes:
@@ -130,7 +136,7 @@ class Search:
             limit = min(demand.limit, MOST_LISTED) if is_listed else 1
             reply.candidates[number].offers.extend(self._listing(rows, limit, wanted))
         if run is not None and demand.outside_limit and not any(rows for rows, _ in found):
-            self._look_outside(matcher, run, min(demand.outside_limit, MOST_LISTED), reply)
+            self._look_outside(matcher, demand, reply)
 
     def _listing(self, rows: Rows, limit: int, wanted: Sequence[Constraints]) -> list[Offer]:
         available, prices = rows & self._unmarked, self.prices(wanted)
@@ -139,29 +145,40 @@ class Search:
         return [self.offer(position, wanted) for position in positions]
 
     def _look_outside(
-        self, matcher: Matcher, run: Constraints, limit: int, reply: match.DemandMatch
+        self, matcher: Matcher, demand: match.Demand, reply: match.DemandMatch
     ) -> None:
         """As in a fleet that asks for nothing: whole machines if any will do, or else shares."""
+        run, limit = demand.run, min(demand.outside_limit, MOST_LISTED)
         open_fleet = Constraints(spot_policy=run.spot_policy)
         for to_rent in (True, False):
             for blocks in (1, fitting.SHARED):
                 checks = matcher.checks(open_fleet, blocks, to_rent=to_rent)
-                if rows := passing(self._table.everything, checks):
+                if rows := passing(self._open_to(demand.project), checks):
                     reply.outside.extend(self._listing(rows, limit, [run]))
                     return
-        reply.outside_miss.CopyFrom(self._miss(checks, [run], to_rent=False))
+        reply.outside_miss.CopyFrom(self._miss(checks, [run], demand.project, to_rent=False))
 
-    def _miss(self, checks: list[Check], wanted: Sequence[Constraints], *, to_rent: bool) -> Miss:
+    def _open_to(self, project: str) -> Rows:
+        closed = closed_to(self._limited, project)
+        return self.filters.backends_but(closed) if closed else self._table.everything
+
+    def _miss(
+        self, checks: list[Check], wanted: Sequence[Constraints], project: str, *, to_rent: bool
+    ) -> Miss:
         unread = [
             one.name
             for one in self._unread
             if (one.launches or not to_rent)
+            and one.is_open_to(project)
             and all(
                 fitting.allows(ask.backends, one.name) or fitting.allows(ask.backends, one.type)
                 for ask in wanted
             )
         ]
-        miss = misses.explain(self.prices(wanted), checks) if self._table.everything else None
+        usable = self._open_to(project)
+        miss = misses.explain_closed(self._table, checks, usable, project)
+        if miss is None and usable:
+            miss = misses.explain(self.prices(wanted), checks, usable)
         if unread:
             unknown = f"Backend {', '.join(unread)} has no catalog now; `skerry offers` says why."
             message = f"{unknown} In the others: {miss.message}" if miss else unknown

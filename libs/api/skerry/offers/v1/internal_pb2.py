@@ -26,7 +26,7 @@ from skerry.common.v1 import access_pb2 as skerry_dot_common_dot_v1_dot_access__
 from skerry.offers.v1 import offers_pb2 as skerry_dot_offers_dot_v1_dot_offers__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fskerry/offers/v1/internal.proto\x12\x10skerry.offers.v1\x1a\x1dskerry/common/v1/access.proto\x1a\x1dskerry/offers/v1/offers.proto\"p\n\x12MatchOffersRequest\x12/\n\x06\x66leets\x18\x01 \x03(\x0b\x32\x1f.skerry.offers.v1.FleetTemplate\x12)\n\x07\x64\x65mands\x18\x02 \x03(\x0b\x32\x18.skerry.offers.v1.Demand\"S\n\rFleetTemplate\x12\x32\n\x0b\x63onstraints\x18\x01 \x01(\x0b\x32\x1d.skerry.offers.v1.Constraints\x12\x0e\n\x06\x62locks\x18\x02 \x01(\x11\"\x8b\x01\n\x06\x44\x65mand\x12*\n\x03run\x18\x01 \x01(\x0b\x32\x1d.skerry.offers.v1.Constraints\x12/\n\ncandidates\x18\x02 \x03(\x0b\x32\x1b.skerry.offers.v1.Candidate\x12\r\n\x05limit\x18\x03 \x01(\x05\x12\x15\n\routside_limit\x18\x04 \x01(\x05\"<\n\tCandidate\x12\r\n\x05\x66leet\x18\x01 \x01(\x05\x12\x0e\n\x06listed\x18\x02 \x01(\x08\x12\x10\n\x08\x63ompetes\x18\x03 \x01(\x08\"x\n\x13MatchOffersResponse\x12.\n\x07\x64\x65mands\x18\x01 \x03(\x0b\x32\x1d.skerry.offers.v1.DemandMatch\x12\x31\n\x08\x63\x61talogs\x18\x02 \x03(\x0b\x32\x1f.skerry.offers.v1.CatalogStatus\"\x97\x01\n\x0b\x44\x65mandMatch\x12\x30\n\ncandidates\x18\x01 \x03(\x0b\x32\x1c.skerry.offers.v1.FleetMatch\x12(\n\x07outside\x18\x02 \x03(\x0b\x32\x17.skerry.offers.v1.Offer\x12,\n\x0coutside_miss\x18\x03 \x01(\x0b\x32\x16.skerry.offers.v1.Miss\"q\n\nFleetMatch\x12\'\n\x06offers\x18\x01 \x03(\x0b\x32\x17.skerry.offers.v1.Offer\x12\x14\n\x0ctotal_offers\x18\x02 \x01(\x05\x12$\n\x04miss\x18\x03 \x01(\x0b\x32\x16.skerry.offers.v1.Miss\"[\n\x11MarkOffersRequest\x12\'\n\x06offers\x18\x01 \x03(\x0b\x32\x17.skerry.offers.v1.Offer\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04walk\x18\x03 \x01(\t\"\x14\n\x12MarkOffersResponse2\xd3\x01\n\x0cMatchService\x12\x62\n\x0bMatchOffers\x12$.skerry.offers.v1.MatchOffersRequest\x1a%.skerry.offers.v1.MatchOffersResponse\"\x06\xc2\x9d$\x02\x18\x01\x12_\n\nMarkOffers\x12#.skerry.offers.v1.MarkOffersRequest\x1a$.skerry.offers.v1.MarkOffersResponse\"\x06\xc2\x9d$\x02\x18\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fskerry/offers/v1/internal.proto\x12\x10skerry.offers.v1\x1a\x1dskerry/common/v1/access.proto\x1a\x1dskerry/offers/v1/offers.proto\"p\n\x12MatchOffersRequest\x12/\n\x06\x66leets\x18\x01 \x03(\x0b\x32\x1f.skerry.offers.v1.FleetTemplate\x12)\n\x07\x64\x65mands\x18\x02 \x03(\x0b\x32\x18.skerry.offers.v1.Demand\"d\n\rFleetTemplate\x12\x32\n\x0b\x63onstraints\x18\x01 \x01(\x0b\x32\x1d.skerry.offers.v1.Constraints\x12\x0e\n\x06\x62locks\x18\x02 \x01(\x11\x12\x0f\n\x07project\x18\x03 \x01(\t\"\x9c\x01\n\x06\x44\x65mand\x12*\n\x03run\x18\x01 \x01(\x0b\x32\x1d.skerry.offers.v1.Constraints\x12/\n\ncandidates\x18\x02 \x03(\x0b\x32\x1b.skerry.offers.v1.Candidate\x12\r\n\x05limit\x18\x03 \x01(\x05\x12\x15\n\routside_limit\x18\x04 \x01(\x05\x12\x0f\n\x07project\x18\x05 \x01(\t\"<\n\tCandidate\x12\r\n\x05\x66leet\x18\x01 \x01(\x05\x12\x0e\n\x06listed\x18\x02 \x01(\x08\x12\x10\n\x08\x63ompetes\x18\x03 \x01(\x08\"x\n\x13MatchOffersResponse\x12.\n\x07\x64\x65mands\x18\x01 \x03(\x0b\x32\x1d.skerry.offers.v1.DemandMatch\x12\x31\n\x08\x63\x61talogs\x18\x02 \x03(\x0b\x32\x1f.skerry.offers.v1.CatalogStatus\"\x97\x01\n\x0b\x44\x65mandMatch\x12\x30\n\ncandidates\x18\x01 \x03(\x0b\x32\x1c.skerry.offers.v1.FleetMatch\x12(\n\x07outside\x18\x02 \x03(\x0b\x32\x17.skerry.offers.v1.Offer\x12,\n\x0coutside_miss\x18\x03 \x01(\x0b\x32\x16.skerry.offers.v1.Miss\"q\n\nFleetMatch\x12\'\n\x06offers\x18\x01 \x03(\x0b\x32\x17.skerry.offers.v1.Offer\x12\x14\n\x0ctotal_offers\x18\x02 \x01(\x05\x12$\n\x04miss\x18\x03 \x01(\x0b\x32\x16.skerry.offers.v1.Miss\"[\n\x11MarkOffersRequest\x12\'\n\x06offers\x18\x01 \x03(\x0b\x32\x17.skerry.offers.v1.Offer\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04walk\x18\x03 \x01(\t\"\x14\n\x12MarkOffersResponse2\xd3\x01\n\x0cMatchService\x12\x62\n\x0bMatchOffers\x12$.skerry.offers.v1.MatchOffersRequest\x1a%.skerry.offers.v1.MatchOffersResponse\"\x06\xc2\x9d$\x02\x18\x01\x12_\n\nMarkOffers\x12#.skerry.offers.v1.MarkOffersRequest\x1a$.skerry.offers.v1.MarkOffersResponse\"\x06\xc2\x9d$\x02\x18\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,21 +40,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MATCHOFFERSREQUEST']._serialized_start=115
   _globals['_MATCHOFFERSREQUEST']._serialized_end=227
   _globals['_FLEETTEMPLATE']._serialized_start=229
-  _globals['_FLEETTEMPLATE']._serialized_end=312
-  _globals['_DEMAND']._serialized_start=315
-  _globals['_DEMAND']._serialized_end=454
-  _globals['_CANDIDATE']._serialized_start=456
-  _globals['_CANDIDATE']._serialized_end=516
-  _globals['_MATCHOFFERSRESPONSE']._serialized_start=518
-  _globals['_MATCHOFFERSRESPONSE']._serialized_end=638
-  _globals['_DEMANDMATCH']._serialized_start=641
-  _globals['_DEMANDMATCH']._serialized_end=792
-  _globals['_FLEETMATCH']._serialized_start=794
-  _globals['_FLEETMATCH']._serialized_end=907
-  _globals['_MARKOFFERSREQUEST']._serialized_start=909
-  _globals['_MARKOFFERSREQUEST']._serialized_end=1000
-  _globals['_MARKOFFERSRESPONSE']._serialized_start=1002
-  _globals['_MARKOFFERSRESPONSE']._serialized_end=1022
-  _globals['_MATCHSERVICE']._serialized_start=1025
-  _globals['_MATCHSERVICE']._serialized_end=1236
+  _globals['_FLEETTEMPLATE']._serialized_end=329
+  _globals['_DEMAND']._serialized_start=332
+  _globals['_DEMAND']._serialized_end=488
+  _globals['_CANDIDATE']._serialized_start=490
+  _globals['_CANDIDATE']._serialized_end=550
+  _globals['_MATCHOFFERSRESPONSE']._serialized_start=552
+  _globals['_MATCHOFFERSRESPONSE']._serialized_end=672
+  _globals['_DEMANDMATCH']._serialized_start=675
+  _globals['_DEMANDMATCH']._serialized_end=826
+  _globals['_FLEETMATCH']._serialized_start=828
+  _globals['_FLEETMATCH']._serialized_end=941
+  _globals['_MARKOFFERSREQUEST']._serialized_start=943
+  _globals['_MARKOFFERSREQUEST']._serialized_end=1034
+  _globals['_MARKOFFERSRESPONSE']._serialized_start=1036
+  _globals['_MARKOFFERSRESPONSE']._serialized_end=1056
+  _globals['_MATCHSERVICE']._serialized_start=1059
+  _globals['_MATCHSERVICE']._serialized_end=1270
 # @@protoc_insertion_point(module_scope)

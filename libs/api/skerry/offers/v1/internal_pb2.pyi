@@ -57,8 +57,11 @@ class FleetTemplate(_message.Message):
 
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
     BLOCKS_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
     blocks: _builtins.int
     """How jobs share a machine: a number of equal shares, 0 for `shared` or -1 for `auto`."""
+    project: _builtins.str
+    """The fleet's project. It rents only from the backends that are open to that."""
     @_builtins.property
     def constraints(self) -> _offers_pb2.Constraints:
         """What the machine as a whole must be like."""
@@ -68,10 +71,11 @@ class FleetTemplate(_message.Message):
         *,
         constraints: _offers_pb2.Constraints | None = ...,
         blocks: _builtins.int = ...,
+        project: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "constraints", b"constraints"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "constraints", b"constraints", "project", b"project"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -87,10 +91,13 @@ class Demand(_message.Message):
     CANDIDATES_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     OUTSIDE_LIMIT_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
     """How many offers a listed candidate gets at most. Every other gets its first."""
     outside_limit: _builtins.int
     """If no candidate has an offer: how many to return as `outside`."""
+    project: _builtins.str
+    """The project that `outside` is for."""
     @_builtins.property
     def run(self) -> _offers_pb2.Constraints:
         """What the run's share of the machine must be like. Unset for a fleet's own machines."""
@@ -106,10 +113,11 @@ class Demand(_message.Message):
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
         limit: _builtins.int = ...,
         outside_limit: _builtins.int = ...,
+        project: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "limit", b"limit", "outside_limit", b"outside_limit", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "limit", b"limit", "outside_limit", b"outside_limit", "project", b"project", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -161,7 +169,7 @@ class MatchOffersResponse(_message.Message):
 
     @_builtins.property
     def catalogs(self) -> _containers.RepeatedCompositeFieldContainer[_offers_pb2.CatalogStatus]:
-        """The state of each backend's catalog."""
+        """The state of each backend's catalog, but for those that are closed to a project named."""
 
     def __init__(
         self,

@@ -99,7 +99,7 @@ class _RejectionReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Rejec
     REJECTION_REASON_BLOCKS: _RejectionReason.ValueType  # 8
     """The GPUs do not divide into the fleet's `blocks`."""
     REJECTION_REASON_BACKEND: _RejectionReason.ValueType  # 9
-    """`backends`, or a backend that only lists prices."""
+    """`backends`, or a backend that only lists prices or is not open to the project."""
     REJECTION_REASON_REGION: _RejectionReason.ValueType  # 10
     """`regions`."""
     REJECTION_REASON_ZONE: _RejectionReason.ValueType  # 11
@@ -151,7 +151,7 @@ REJECTION_REASON_DISK: RejectionReason.ValueType  # 7
 REJECTION_REASON_BLOCKS: RejectionReason.ValueType  # 8
 """The GPUs do not divide into the fleet's `blocks`."""
 REJECTION_REASON_BACKEND: RejectionReason.ValueType  # 9
-"""`backends`, or a backend that only lists prices."""
+"""`backends`, or a backend that only lists prices or is not open to the project."""
 REJECTION_REASON_REGION: RejectionReason.ValueType  # 10
 """`regions`."""
 REJECTION_REASON_ZONE: RejectionReason.ValueType  # 11
