@@ -3,9 +3,12 @@
 import hashlib
 import hmac
 import os
+from functools import lru_cache
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from skerry_chassis.key_file import MOST_KEYS, KeyFile, digest_key, sealing_key
 
 FORMAT = b"\x01"
 NONCE_BYTES = 12
@@ -20,23 +23,41 @@ class WrongKey(Exception):
 
 
 class Sealer:
-    """AES-256-GCM. `owner` names the row, so that a value cannot be moved to another one."""
+    """AES-256-GCM. `owner` names the row, so that a value cannot be moved to another one.
 
-    def __init__(self, key: bytes) -> None:
-        self._cipher = AESGCM(hmac.digest(key, b"seal", hashlib.sha256))
-        self._digest_key = hmac.digest(key, b"digest", hashlib.sha256)
+    Of a file's keys the first seals, and any may open.
+    """
+
+    def __init__(self, key: bytes | KeyFile) -> None:
+        self._keys = (lambda: (key,)) if isinstance(key, bytes) else key.keys
 
     def seal(self, data: bytes, owner: str) -> bytes:
         nonce = os.urandom(NONCE_BYTES)
-        return FORMAT + nonce + self._cipher.encrypt(nonce, data, owner.encode())
+        return FORMAT + nonce + _cipher(self._keys()[0]).encrypt(nonce, data, owner.encode())
 
     def open(self, sealed: bytes, owner: str) -> bytes:
-        body = sealed.removeprefix(FORMAT)
-        try:
-            return self._cipher.decrypt(body[:NONCE_BYTES], body[NONCE_BYTES:], owner.encode())
-        except InvalidTag:
-            raise WrongKey from None
+        for key in self._keys():
+            if (data := _open_with(key, sealed, owner)) is not None:
+                return data
+        raise WrongKey
+
+    def is_current(self, sealed: bytes, owner: str) -> bool:
+        """Whether the first key sealed it."""
+        return _open_with(self._keys()[0], sealed, owner) is not None
 
     def digest(self, data: bytes) -> bytes:
         """A fingerprint from which a short secret in `data` cannot be guessed."""
-        return hmac.digest(self._digest_key, data, hashlib.sha256)
+        return hmac.digest(digest_key(self._keys()[0]), data, hashlib.sha256)
+
+
+@lru_cache(MOST_KEYS)
+def _cipher(key: bytes) -> AESGCM:
+    return AESGCM(sealing_key(key))
+
+
+def _open_with(key: bytes, sealed: bytes, owner: str) -> bytes | None:
+    body = sealed.removeprefix(FORMAT)
+    try:
+        return _cipher(key).decrypt(body[:NONCE_BYTES], body[NONCE_BYTES:], owner.encode())
+    except InvalidTag:
+        return None

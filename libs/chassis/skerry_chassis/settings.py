@@ -1,11 +1,12 @@
 """A service's settings, which come from its environment."""
 
-import base64
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
+
+from skerry_chassis.key_file import KeyFile
 
 T = TypeVar("T")
 
@@ -31,19 +32,12 @@ def _read_token(path: str) -> str:
     return token
 
 
-def _read_key(path: str) -> bytes:
-    key = base64.urlsafe_b64decode(Path(path).read_text())
-    if len(key) != 32:
-        raise ValueError(f"{path} must hold 32 bytes in base64")
-    return key
-
-
 @dataclass(frozen=True)
 class Settings:
     listen: str
     database_url: str = field(repr=False)
     service_token: str = field(repr=False)
-    encryption_key: bytes = field(repr=False)
+    encryption_key: KeyFile = field(repr=False)
 
     @classmethod
     def from_environment(cls) -> "Settings":
@@ -51,5 +45,5 @@ class Settings:
             listen=setting("SKERRY_LISTEN", str),
             database_url=setting("SKERRY_DATABASE_URL", str),
             service_token=setting("SKERRY_SERVICE_TOKEN_FILE", _read_token),
-            encryption_key=setting("SKERRY_ENCRYPTION_KEY_FILE", _read_key),
+            encryption_key=setting("SKERRY_ENCRYPTION_KEY_FILE", KeyFile),
         )
