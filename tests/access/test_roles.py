@@ -40,7 +40,7 @@ MEMBER = VIEWER | {
     *("RollbackRun", "VerifyCosts"),
 }
 ADMIN = MEMBER | {"ApplyFleet", "DeleteFleet", "SetMember", "RemoveMember"}
-ADMIN |= {"ApplyBudget", "DeleteBudget"}
+ADMIN |= {"ApplyBudget", "DeleteBudget", "ListAuditEvents"}
 
 
 def public_methods():

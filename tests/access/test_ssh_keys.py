@@ -99,4 +99,4 @@ async def test_the_host_key_is_sealed_and_shown_only_with_a_front_door(open_data
     assert caught.value.reason == "SSH_DISABLED"
     assert (access.address, access.host_key.split()[0]) == ("127.0.0.1:7422", "ssh-ed25519")
     assert b"OPENSSH" not in (await identities.database.execute(select(installation)))[0][2]
-    assert await identities.user_of_key(base64.b64decode(access.host_key.split()[1])) is None
+    assert await identities.holder_of_key(base64.b64decode(access.host_key.split()[1])) is None

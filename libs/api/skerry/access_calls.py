@@ -1,4 +1,4 @@
-"""The methods of `Client` for users, projects, members, tokens and SSH keys."""
+"""The methods of `Client` for users, projects, members, tokens, keys and the audit trail."""
 
 import uuid
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from skerry.calls import Calls
 from skerry.common.v1.access_pb2 import Role
+from skerry.common.v1.audit_pb2 import AuditEvent
 from skerry.gateway.v1 import gateway_pb2 as api
 from skerry.gateway.v1.gateway_pb2_grpc import AccessServiceStub as Stub
 
@@ -96,6 +97,33 @@ class AccessCalls(Calls):
     def delete_ssh_key(self, fingerprint: str) -> None:
         request = api.DeleteSshKeyRequest(fingerprint=fingerprint)
         self._connection.call(lambda channel: Stub(channel).DeleteSshKey, request)
+
+    def list_audit_events(self, project: str = "") -> Iterator[AuditEvent]:
+        """Yield who changed what in a project, by default the client's, newest first."""
+        request = api.ListAuditEventsRequest(project=project or self.project)
+        for page in self._pages(lambda channel: Stub(channel).ListAuditEvents, request):
+            yield from page.events
+
+    def list_all_audit_events(self) -> Iterator[AuditEvent]:
+        """Yield the whole installation's audit events, newest first."""
+        request = api.ListAllAuditEventsRequest()
+        for page in self._pages(lambda channel: Stub(channel).ListAllAuditEvents, request):
+            yield from page.events
+
+    def rotate_signing_key(self, request_id: str | None = None) -> api.SigningKey:
+        """Make a key that signs all new tokens. Older tokens work until their key is retired."""
+        request = api.RotateSigningKeyRequest(request_id=request_id or str(uuid.uuid4()))
+        return self._connection.call(lambda channel: Stub(channel).RotateSigningKey, request)
+
+    def list_signing_keys(self) -> list[api.SigningKey]:
+        request = api.ListSigningKeysRequest()
+        reply = self._connection.call(lambda channel: Stub(channel).ListSigningKeys, request)
+        return list(reply.signing_keys)
+
+    def retire_signing_key(self, key_id: str) -> api.RetireSigningKeyResponse:
+        """End every token that the key has signed."""
+        request = api.RetireSigningKeyRequest(id=key_id)
+        return self._connection.call(lambda channel: Stub(channel).RetireSigningKey, request)
 
     def get_ssh_access(self) -> api.SshAccess:
         """Return the SSH front door's host key, and its address as this client can reach it."""

@@ -1,6 +1,7 @@
 """Errors that a caller should see, as `google.rpc.Status`."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import NamedTuple
 
 import grpc
@@ -20,18 +21,28 @@ class Violation(NamedTuple):
 
 class ApiError(Exception):
     def __init__(
-        self, code: grpc.StatusCode, reason: str, message: str, violations: Sequence[Violation] = ()
+        self,
+        code: grpc.StatusCode,
+        reason: str,
+        message: str,
+        violations: Sequence[Violation] = (),
+        retry_after: timedelta | None = None,
     ) -> None:
         self.message = _shorten(message, MESSAGE_BYTES)
         super().__init__(self.message)
         self.code = code
         self.reason = reason
         self.violations = violations
+        self.retry_after = retry_after
 
     def trailers(self) -> tuple[tuple[str, bytes]]:
         details = [_pack(error_details_pb2.ErrorInfo(reason=self.reason, domain="skerry"))]
         if self.violations:
             details.append(_pack(self._bad_request()))
+        if self.retry_after is not None:
+            retry = error_details_pb2.RetryInfo()
+            retry.retry_delay.FromTimedelta(self.retry_after)
+            details.append(_pack(retry))
         status = status_pb2.Status(code=self.code.value[0], message=self.message, details=details)
         return (("grpc-status-details-bin", status.SerializeToString()),)
 

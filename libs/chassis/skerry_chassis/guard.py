@@ -13,8 +13,10 @@ from skerry.common.v1 import access_pb2
 from skerry_chassis.access import Access
 from skerry_chassis.errors import ApiError, invalid
 from skerry_chassis.outages import is_outage, report
+from skerry_chassis.streams import current_stream
 
 OPEN_TO_ALL = ("/grpc.health.", "/grpc.reflection.")
+MAX_REQUEST_BYTES = 4 << 20
 
 
 def access_rule(path: str) -> access_pb2.AccessRule:
@@ -45,8 +47,9 @@ class Guard(grpc.aio.ServerInterceptor):
         sides = (handler.request_streaming, handler.response_streaming)
         kind = "_".join("stream" if streaming else "unary" for streaming in sides)
         wrap = self._guard_stream if handler.response_streaming else self._guard_unary
-        guarded = wrap(path, access_rule(path), getattr(handler, kind))
-        read = partial(_read, handler.request_deserializer)
+        rule = access_rule(path)
+        guarded = wrap(path, rule, getattr(handler, kind))
+        read = partial(_read if rule.service else _read_from_user, handler.request_deserializer)
         return handler._replace(**{kind: guarded}, request_deserializer=read)
 
     def _guard_unary(self, path: str, rule: access_pb2.AccessRule, serve: Any) -> Any:
@@ -66,11 +69,13 @@ class Guard(grpc.aio.ServerInterceptor):
                 _check_readable(request)
                 authorization = _authorization(context)
                 await self._access.admit_when_current(rule, authorization, request)
-                async with contextlib.aclosing(serve(request, context)) as replies:
-                    async for reply in replies:
-                        # A stream can outlive its caller's token or role.
-                        self._access.admit(rule, authorization, request)
-                        yield reply
+                # A stream must not outlive its caller's token or role.
+                with self._access.watch(rule, authorization, request, current_stream.get().end):
+                    async with contextlib.aclosing(serve(request, context)) as replies:
+                        async for reply in replies:
+                            # The watch's timer stands still while the machine sleeps.
+                            self._access.admit(rule, authorization, request)
+                            yield reply
             except Exception as error:
                 await _abort(context, path, error)
 
@@ -81,15 +86,25 @@ def _read(deserialize: Callable[[bytes], Any], data: bytes) -> Any:
     # Raising here would reach the caller as UNKNOWN, with a traceback's last line.
     try:
         return deserialize(data)
-    except DecodeError as error:
-        return error
+    except DecodeError:
+        return invalid(
+            "request", "is not this call's message; check each field's type against the proto"
+        )
+
+
+def _read_from_user(deserialize: Callable[[bytes], Any], data: bytes) -> Any:
+    if len(data) <= MAX_REQUEST_BYTES:
+        return _read(deserialize, data)
+    message = (
+        f"The request has {len(data):,} bytes, and the limit is {MAX_REQUEST_BYTES >> 20} MiB. "
+        "Send large data as `files`, which are uploaded in pieces."
+    )
+    return ApiError(grpc.StatusCode.RESOURCE_EXHAUSTED, "REQUEST_TOO_LARGE", message)
 
 
 def _check_readable(request: Any) -> None:
-    if isinstance(request, DecodeError):
-        raise invalid(
-            "request", "is not this call's message; check each field's type against the proto"
-        )
+    if isinstance(request, ApiError):
+        raise request
 
 
 def _authorization(context: Any) -> str:

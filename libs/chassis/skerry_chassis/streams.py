@@ -4,9 +4,12 @@ import asyncio
 import contextlib
 import inspect
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import Any
 
 import grpc
+
+from skerry_chassis.errors import ApiError
 
 
 async def was_written(context: Any, reply: object) -> bool:
@@ -18,17 +21,37 @@ async def was_written(context: Any, reply: object) -> bool:
     return True
 
 
+class OpenStream:
+    """Can be ended from outside, whether it waits for news or for its reader."""
+
+    def __init__(self) -> None:
+        self._task = asyncio.current_task()
+        self.refusal: ApiError | None = None
+
+    def end(self, refusal: ApiError) -> None:
+        if self.refusal is None:
+            self.refusal = refusal
+            self.cancel()
+
+    def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+
+current_stream: ContextVar[OpenStream] = ContextVar("current_stream")
+
+
 class StreamKeeper(grpc.aio.ServerInterceptor):
     """gRPC abandons a handler whose caller has left. This closes it, in the call's own task."""
 
     def __init__(self) -> None:
-        self._open: set[asyncio.Task[Any] | None] = set()
+        self._open: set[OpenStream] = set()
         self._closing = False
 
     def end_all(self) -> None:
         """Tell callers to reconnect, since a stream would outlast any grace period."""
         self._closing = True
-        for stream in filter(None, self._open):
+        for stream in self._open:
             stream.cancel()
 
     async def intercept_service(
@@ -44,19 +67,24 @@ class StreamKeeper(grpc.aio.ServerInterceptor):
 
     def _keep(self, serve: Any) -> Any:
         async def kept(request: Any, context: Any) -> None:
-            task = asyncio.current_task()
-            self._open.add(task)
+            self._open.add(stream := OpenStream())
+            current_stream.set(stream)
             try:
                 async with contextlib.aclosing(serve(request, context)) as replies:
                     async for reply in replies:
                         if not await was_written(context, reply):
                             return
             except asyncio.CancelledError:
-                if not self._closing:
+                if refusal := stream.refusal:
+                    context.set_code(refusal.code)
+                    context.set_details(refusal.message)
+                    context.set_trailing_metadata(refusal.trailers())
+                elif self._closing:
+                    context.set_code(grpc.StatusCode.UNAVAILABLE)
+                    context.set_details("The service is restarting.")
+                else:
                     raise
-                context.set_code(grpc.StatusCode.UNAVAILABLE)
-                context.set_details("The service is restarting.")
             finally:
-                self._open.discard(task)
+                self._open.discard(stream)
 
         return kept

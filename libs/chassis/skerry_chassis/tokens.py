@@ -55,3 +55,13 @@ def read_token(token: str, public_keys: Mapping[str, bytes]) -> Claims | None:
     except (jwt.InvalidTokenError, ValueError):
         return None
     return Claims(said["jti"], said["sub"], said["pv"], said["iat"], said.get("exp"))
+
+
+def awaits_key(token: str, public_keys: Mapping[str, bytes], policy_version: int) -> bool:
+    """Whether it says that it is from a later policy, with a new key. Nothing is verified."""
+    try:
+        key_id = jwt.get_unverified_header(token).get("kid", "")
+        version = jwt.decode(token, options={"verify_signature": False}).get("pv")
+    except (jwt.InvalidTokenError, ValueError):
+        return False
+    return key_id not in public_keys and isinstance(version, int) and version > policy_version

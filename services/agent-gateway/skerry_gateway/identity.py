@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
+from datetime import datetime
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-from sqlalchemy import func, insert, select, update
+from sqlalchemy import bindparam, func, insert, select, update
 
 from skerry.common.v1.access_pb2 import ROLE_ADMIN
 from skerry.gateway.v1.gateway_pb2 import User
@@ -18,11 +20,13 @@ from skerry_chassis.ids import new_id
 from skerry_chassis.sealing import Sealer
 from skerry_chassis.times import to_timestamp, utc_now
 from skerry_chassis.transaction import Transaction
+from skerry_gateway.identity_leases import TOKEN_WORKS
 from skerry_gateway.identity_tables import (
     installation,
     members,
     projects,
     signing_keys,
+    ssh_key_leases,
     ssh_keys,
     tokens,
     users,
@@ -31,6 +35,22 @@ from skerry_gateway.identity_tables import (
 POLICY_TOPIC = "policy"
 # A service that hangs delays a change's reply by this much, and catches up later.
 ADOPTION_SECONDS = 2
+
+_HOLDER = (
+    select(ssh_keys.c.user_name, tokens.c.id, tokens.c.expire_time)
+    .select_from(ssh_keys.outerjoin(ssh_key_leases))
+    .outerjoin(tokens, tokens.c.id == ssh_key_leases.c.token_id)
+    .where(ssh_keys.c.fingerprint == bindparam("fingerprint"))
+    .where(ssh_key_leases.c.token_id.is_(None) | (tokens.c.id.is_not(None) & TOKEN_WORKS))
+)
+
+
+@dataclass(frozen=True)
+class KeyHolder:
+    user: User
+    # The token that the key lasts as long as, if there is one, and when that expires.
+    token_id: str | None
+    expire_time: datetime | None
 
 
 class Identities:
@@ -52,7 +72,8 @@ class Identities:
                 await self._make_keys(tx)
                 tx.announce([POLICY_TOPIC])
         # With the wrong encryption key, fail here and not at the first run.
-        await self.signing_key()
+        async with self.database.transaction() as tx:
+            await self.signing_key(tx, await self.current_key_id(tx))
 
     @contextlib.asynccontextmanager
     async def change(self) -> AsyncIterator[tuple[Transaction, int]]:
@@ -97,13 +118,12 @@ class Identities:
             del self._adopted[follower]
             self._note_progress()
 
-    async def user_of_key(self, public_key: bytes) -> User | None:
-        """The user who registered a key, given in SSH's wire format."""
-        owner = select(ssh_keys.c.user_name).where(
-            ssh_keys.c.fingerprint == fingerprint(public_key)
-        )
-        for (name,) in await self.database.execute(owner):
-            return next((user for user in (await self.policy()).users if user.name == name), None)
+    async def holder_of_key(self, public_key: bytes) -> KeyHolder | None:
+        """Who may log in with a key, given in SSH's wire format."""
+        values = {"fingerprint": fingerprint(public_key)}
+        for name, *lease in await self.database.execute(_HOLDER, values):
+            everybody = (await self.policy()).users
+            return next((KeyHolder(user, *lease) for user in everybody if user.name == name), None)
         return None
 
     async def host_key(self) -> bytes:
@@ -111,25 +131,37 @@ class Identities:
         ((owner, _, sealed),) = await self.database.execute(select(installation))
         return self._sealer.open(sealed, owner)
 
-    async def signing_key(self) -> tuple[str, Ed25519PrivateKey]:
-        newest = select(signing_keys).order_by(signing_keys.c.create_time.desc()).limit(1)
-        ((key_id, _, sealed, _),) = await self.database.execute(newest)
-        return key_id, Ed25519PrivateKey.from_private_bytes(self._sealer.open(sealed, key_id))
+    async def current_key_id(self, tx: Transaction) -> str:
+        newest = select(signing_keys.c.id).order_by(signing_keys.c.create_time.desc()).limit(1)
+        ((key_id,),) = await tx.execute(newest)
+        return str(key_id)
 
-    def _note_progress(self) -> None:
-        self._progress.set()
-        self._progress = asyncio.Event()
+    async def signing_key(self, tx: Transaction, key_id: str) -> Ed25519PrivateKey | None:
+        """None once it is retired."""
+        named = select(signing_keys.c.sealed_private_key).where(signing_keys.c.id == key_id)
+        for (sealed,) in await tx.execute(named):
+            return Ed25519PrivateKey.from_private_bytes(self._sealer.open(sealed, key_id))
+        return None
 
-    async def _make_keys(self, tx: Transaction) -> None:
+    async def add_signing_key(self, tx: Transaction, now: datetime, request_id: str = "") -> str:
         key_id, key = new_id(), Ed25519PrivateKey.generate()
         await tx.execute(
             insert(signing_keys).values(
                 id=key_id,
                 public_key=key.public_key().public_bytes_raw(),
                 sealed_private_key=self._sealer.seal(key.private_bytes_raw(), key_id),
-                create_time=utc_now(),
+                create_time=now,
+                request_id=request_id,
             )
         )
+        return key_id
+
+    def _note_progress(self) -> None:
+        self._progress.set()
+        self._progress = asyncio.Event()
+
+    async def _make_keys(self, tx: Transaction) -> None:
+        await self.add_signing_key(tx, utc_now())
         host_key = Ed25519PrivateKey.generate().private_bytes(
             Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()
         )

@@ -4,13 +4,14 @@ import grpc
 from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 
-from skerry.common.v1.access_pb2 import ROLE_ADMIN, ROLE_MEMBER, ROLE_VIEWER
+from skerry.common.v1.access_pb2 import ROLE_ADMIN, ROLE_MEMBER, ROLE_VIEWER, Role
 from skerry.gateway.v1 import gateway_pb2 as api
 from skerry_chassis.access import current_user
 from skerry_chassis.errors import ApiError, invalid, quoted
 from skerry_chassis.ids import is_name
 from skerry_chassis.paging import Page
 from skerry_chassis.times import to_timestamp, utc_now
+from skerry_gateway import identity_audit as audit
 from skerry_gateway import identity_rules as rules
 from skerry_gateway.identity import Identities
 from skerry_gateway.identity_tables import members, projects, users
@@ -40,6 +41,8 @@ class DirectoryCalls:
                         name=name, admin=request.admin, create_time=created, request_id=request_id
                     )
                 )
+                detail = "as an admin of the installation" if request.admin else ""
+                await audit.note(tx, "", "user.create", name, detail)
             administered = await tx.execute(select(projects.c.name)) if request.admin else []
         roles = {project: ROLE_ADMIN for (project,) in administered}
         return api.User(
@@ -69,6 +72,7 @@ class DirectoryCalls:
                     "First add another, with `skerry user add NAME --admin`."
                 )
                 raise ApiError(grpc.StatusCode.FAILED_PRECONDITION, "LAST_ADMIN", message)
+            await audit.note(tx, "", "user.delete", request.name)
         return api.DeleteUserResponse()
 
     async def CreateProject(
@@ -89,6 +93,7 @@ class DirectoryCalls:
                 await tx.execute(
                     insert(projects).values(name=name, create_time=created, request_id=request_id)
                 )
+                await audit.note(tx, name, "project.create", name)
         return api.Project(name=name, role=ROLE_ADMIN, create_time=to_timestamp(created))
 
     async def ListProjects(
@@ -119,6 +124,8 @@ class DirectoryCalls:
         async with self._identities.change() as (tx, _):
             await rules.require_user(tx, request.user)
             ((joined,),) = await tx.execute(upsert.returning(members.c.create_time))
+            role = Role.Name(request.role).removeprefix("ROLE_").lower()
+            await audit.note(tx, request.project, "member.set", request.user, f"as {role}")
         return api.Member(
             project=request.project,
             user=request.user,
@@ -153,6 +160,7 @@ class DirectoryCalls:
                     f"See `skerry project members {request.project}`."
                 )
                 raise ApiError(grpc.StatusCode.NOT_FOUND, "MEMBER_NOT_FOUND", message)
+            await audit.note(tx, request.project, "member.remove", request.user)
         return api.RemoveMemberResponse()
 
 

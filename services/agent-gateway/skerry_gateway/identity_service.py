@@ -1,11 +1,15 @@
 """The part of the gateway that knows users, projects and tokens."""
 
 import contextlib
+from functools import partial
 
+from skerry.common.v1.internal_pb2_grpc import add_AuditIntakeServiceServicer_to_server
 from skerry.gateway.v1.gateway_pb2_grpc import add_AccessServiceServicer_to_server
 from skerry.gateway.v1.internal_pb2_grpc import add_IdentityServiceServicer_to_server
 from skerry_chassis.outages import keep_running
+from skerry_chassis.retention import expire
 from skerry_chassis.service import Service
+from skerry_gateway import identity_audit as audit
 from skerry_gateway.identity import Identities
 from skerry_gateway.identity_servicers import AccessServicer, IdentityServicer
 
@@ -20,7 +24,12 @@ async def add_identity(service: Service) -> Identities:
             async for policy in policies:
                 await service.access.adopt(policy)
 
-    service.background(keep_running("policy", follow_own_policy))
+    service.background(
+        keep_running("policy", follow_own_policy),
+        expire("audit events", audit.RETENTION, partial(audit.remove_old, service.database)),
+    )
+    intake = audit.AuditIntakeServicer(service.database)
+    add_AuditIntakeServiceServicer_to_server(intake, service.server)
     add_AccessServiceServicer_to_server(AccessServicer(identities), service.server)
     add_IdentityServiceServicer_to_server(IdentityServicer(identities), service.server)
     return identities

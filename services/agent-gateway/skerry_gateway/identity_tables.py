@@ -3,6 +3,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     ForeignKey,
+    Identity,
     Index,
     Integer,
     LargeBinary,
@@ -58,6 +59,7 @@ tokens = Table(
     required("create_time", Time),
     Column("expire_time", Time),
     Column("revoke_time", Time),
+    required("key_id", Id),
     Index("tokens_of_user", "user_name"),
 )
 
@@ -73,6 +75,36 @@ ssh_keys = Table(
     Index("ssh_keys_of_user", "user_name"),
 )
 
+# The token that a key lasts as long as. A key with no row here lasts until it is deleted.
+ssh_key_leases = Table(
+    "ssh_key_leases",
+    metadata,
+    Column(
+        "fingerprint",
+        Text,
+        ForeignKey("ssh_keys.fingerprint", ondelete="CASCADE"),
+        primary_key=True,
+    ),
+    required("token_id", Id),
+)
+
+audit_events = Table(
+    "audit_events",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("time", Time),
+    required("user_name", Text),
+    required("token_id", Text),
+    required("project", Text),
+    required("action", Text),
+    required("subject", Text),
+    required("detail", Text),
+    required("position", BigInteger, Identity()),
+    Index("audit_events_newest", "position"),
+    Index("audit_events_of_project", "project", "position"),
+    Index("audit_events_of_user", "project", "user_name", "position"),
+)
+
 signing_keys = Table(
     "signing_keys",
     metadata,
@@ -80,6 +112,7 @@ signing_keys = Table(
     required("public_key", LargeBinary),
     required("sealed_private_key", LargeBinary),
     required("create_time", Time),
+    required("request_id", Text),
 )
 
 # One row. Every change of access locks it, so that counts and versions are exact.

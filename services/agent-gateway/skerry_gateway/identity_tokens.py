@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import grpc
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import delete, insert, select
 
 from skerry.gateway.v1 import gateway_pb2 as api
 from skerry_chassis.access import current_user
@@ -14,6 +14,7 @@ from skerry_chassis.paging import Page
 from skerry_chassis.times import to_timestamp, utc_now
 from skerry_chassis.tokens import Claims, sign_token
 from skerry_chassis.transaction import Transaction
+from skerry_gateway import identity_audit as audit
 from skerry_gateway import identity_rules as rules
 from skerry_gateway.identity import Identities
 from skerry_gateway.identity_tables import tokens, users
@@ -34,8 +35,9 @@ class Record(NamedTuple):
     request_id: str
     policy_version: int
     create_time: datetime
-    expire_time: datetime | None = None
-    revoke_time: datetime | None = None
+    expire_time: datetime | None
+    revoke_time: datetime | None
+    key_id: str
 
     def has_ended(self, now: datetime) -> bool:
         return bool(self.revoke_time or (self.expire_time and self.expire_time <= now))
@@ -49,6 +51,7 @@ class Record(NamedTuple):
             create_time=to_timestamp(self.create_time),
             expire_time=to_timestamp(self.expire_time),
             revoke_time=to_timestamp(self.revoke_time),
+            signing_key_id=self.key_id,
         )
 
 
@@ -65,7 +68,8 @@ class TokenCalls:
         async with self._identities.change() as (tx, version):
             await rules.require_user(tx, user)
             now, held = utc_now(), await _records(tx, user)
-            record = Record(new_id(), user, *asked, version, now, _expiry(now, lifetime))
+            expiry, key_id = _expiry(now, lifetime), await self._identities.current_key_id(tx)
+            record = Record(new_id(), user, *asked, version, now, expiry, None, key_id)
             if earlier := _repeated(record, lifetime, held):
                 record = earlier
             else:
@@ -73,7 +77,7 @@ class TokenCalls:
                 remedy = "Revoke one with `skerry token revoke`."
                 rules.check_room(working, rules.MAX_TOKENS_PER_USER, f"tokens of {user}", remedy)
                 await _store(tx, record, held)
-        token = await _sign(self._identities, record)
+            token = await _sign(self._identities, tx, record)
         return api.CreateTokenResponse(token=token, record=record.shown())
 
     async def ListTokens(
@@ -92,18 +96,18 @@ class TokenCalls:
         # The message leaves out what was given, which may be the token itself.
         if not is_id(request.id):
             raise invalid("id", "must be a token's ID, as `skerry token list` shows it")
-        revocation = (
-            update(tokens)
-            .where(tokens.c.id == request.id)
-            .values(revoke_time=func.coalesce(tokens.c.revoke_time, func.now()))
-        )
+        named = select(tokens).where(tokens.c.id == request.id)
         if not (caller := current_user.get()).admin:
-            revocation = revocation.where(tokens.c.user_name == caller.name)
+            named = named.where(tokens.c.user_name == caller.name)
         async with self._identities.change() as (tx, _):
-            if not (rows := await tx.execute(revocation.returning(*tokens.c))):
+            if not (rows := await tx.execute(named)):
                 message = f"There is no token {request.id}. See `skerry token list`."
                 raise ApiError(grpc.StatusCode.NOT_FOUND, "TOKEN_NOT_FOUND", message)
-        return Record(*rows[0]).shown()
+            if (record := Record(*rows[0])).revoke_time is None:
+                record = record._replace(revoke_time=utc_now())
+                tx.update(tokens, [{"id": record.id, "revoke_time": record.revoke_time}])
+                await audit.note(tx, "", "token.revoke", record.id, f"of {record.user_name}")
+        return record.shown()
 
 
 async def issue_admin_token(identities: Identities) -> str:
@@ -116,9 +120,10 @@ async def issue_admin_token(identities: Identities) -> str:
         own = [each for each in working if not each.creator]
         if own and len(working) >= rules.MAX_TOKENS_PER_USER:
             await tx.execute(delete(tokens).where(tokens.c.id == own[-1].id))
-        record = Record(new_id(), user, "issued by `skerry up`", "", "", version, now)
+        purpose, key_id = "issued by `skerry up`", await identities.current_key_id(tx)
+        record = Record(new_id(), user, purpose, "", "", version, now, None, None, key_id)
         await _store(tx, record, held)
-    return await _sign(identities, record)
+        return await _sign(identities, tx, record)
 
 
 def _lifetime(request: api.CreateTokenRequest) -> timedelta | None:
@@ -156,12 +161,15 @@ async def _records(tx: Transaction, user: str) -> list[Record]:
 
 async def _store(tx: Transaction, record: Record, held: list[Record]) -> None:
     await tx.execute(insert(tokens).values(**record._asdict()))
+    await audit.note(tx, "", "token.create", record.id, f"for {record.user_name}")
     ended = [{"id": each.id} for each in held if each.has_ended(record.create_time)]
     tx.delete(tokens, ended[ENDED_KEPT_PER_USER:])
 
 
-async def _sign(identities: Identities, record: Record) -> str:
+async def _sign(identities: Identities, tx: Transaction, record: Record) -> str:
+    if (key := await identities.signing_key(tx, record.key_id)) is None:
+        raise invalid("request_id", "was used for a token whose key is retired; use a new one")
     issued = int(record.create_time.timestamp())
     expires = int(record.expire_time.timestamp()) if record.expire_time else None
     claims = Claims(record.id, record.user_name, record.policy_version, issued, expires)
-    return sign_token(claims, *await identities.signing_key())
+    return sign_token(claims, record.key_id, key)

@@ -8,6 +8,7 @@ from datetime import datetime
 import grpc
 
 from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry_chassis import audit
 from skerry_chassis.access import FIRST_ADMIN, FIRST_PROJECT
 from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError, quoted, reused_request_id
@@ -44,6 +45,7 @@ class Registry:
                 _refuse_if_elsewhere(host, project, spec.name)
             fleet = await self._conform(tx, project, user, spec, members)
             self.vault.keep_spec(tx, fleet, spec)
+            audit.note(tx, project, "fleet.apply", fleet.name)
             if request_id:
                 store.add_request(tx, project, request_id, fleet.id, digest)
         return fleet.id
@@ -64,6 +66,8 @@ class Registry:
             await store.lock_capacity(tx)
             if fleet := await store.find_fleet(tx, found.project, found.id):
                 await self._delete(tx, fleet, instance, force)
+                details = [f"only instance {instance}"] * bool(instance) + ["by force"] * force
+                audit.note(tx, fleet.project, "fleet.delete", fleet.name, ", ".join(details))
 
     async def _conform(
         self, tx: Transaction, project: str, user: str, spec: FleetSpec, members: Sequence[Member]

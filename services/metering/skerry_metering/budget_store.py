@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import bindparam, delete, func, select, text
 
-from skerry.metering.v1.budgets_pb2 import Budget, BudgetSpec
+from skerry.metering.v1.budgets_pb2 import Budget, BudgetAction, BudgetPeriod, BudgetSpec
+from skerry_chassis import audit
 from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
 from skerry_metering import report_store
@@ -53,13 +54,23 @@ async def save(database: Database, project: str, spec: BudgetSpec) -> bool:
             return False
         tx.upsert(budgets, [{**key, "packed_spec": spec.SerializeToString()}])
         tx.announce([TOPIC])
+        audit.note(tx, project, "budget.apply", spec.name, _terms(spec))
     return True
+
+
+def _terms(spec: BudgetSpec) -> str:
+    period = BudgetPeriod.Name(spec.period).removeprefix("BUDGET_PERIOD_").lower()
+    action = BudgetAction.Name(spec.action).removeprefix("BUDGET_ACTION_").lower()
+    whose = f" for {spec.user}" if spec.user else ""
+    return f"${spec.limit_usd} a {period}{whose}, then {action}"
 
 
 async def remove(database: Database, project: str, name: str) -> bool:
     async with database.transaction() as tx:
         tx.announce([TOPIC])
-        return bool(await tx.execute(_DELETE, {"owner": project, "key": name}))
+        if deleted := await tx.execute(_DELETE, {"owner": project, "key": name}):
+            audit.note(tx, project, "budget.delete", name)
+    return bool(deleted)
 
 
 async def assess(database: Database, project: str | None = None) -> Assessment:

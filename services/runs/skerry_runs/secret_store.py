@@ -6,6 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import bindparam, delete, select
 
+from skerry_chassis import audit
 from skerry_chassis.bulk import among
 from skerry_chassis.database import Database
 from skerry_chassis.sealing import Sealer
@@ -42,6 +43,7 @@ class SecretStore:
         sealed = self._sealer.seal(value.encode(), _owner(secret.project, secret.name))
         async with self._database.transaction() as tx:
             tx.upsert(secrets, [{**vars(secret), "sealed_value": sealed}])
+            audit.note(tx, secret.project, "secret.set", secret.name)
 
     async def page(self, project: str, after: str, size: int) -> list[Secret]:
         rows = await self._database.execute(
@@ -50,7 +52,10 @@ class SecretStore:
         return [Secret(*row) for row in rows]
 
     async def delete(self, project: str, name: str) -> bool:
-        return bool(await self._database.execute(_DELETE, {"project": project, "key": name}))
+        async with self._database.transaction() as tx:
+            if deleted := await tx.execute(_DELETE, {"project": project, "key": name}):
+                audit.note(tx, project, "secret.delete", name)
+        return bool(deleted)
 
     async def missing(self, project: str, names: Collection[str]) -> list[str]:
         if not names:

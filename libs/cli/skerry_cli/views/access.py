@@ -1,13 +1,14 @@
-"""Users, projects, members, tokens and SSH keys."""
+"""Users, projects, members, tokens, keys and the audit trail."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from skerry.common.v1.access_pb2 import Role
-from skerry.gateway.v1.gateway_pb2 import Member, Project, SshKey, Token, User
+from skerry.common.v1.audit_pb2 import AuditEvent
+from skerry.gateway.v1.gateway_pb2 import Member, Project, SigningKey, SshKey, Token, User
 from skerry_cli.output import Screen
 from skerry_cli.views.layout import Cell, Row, table
-from skerry_cli.views.values import local_time, word
+from skerry_cli.views.values import ABSENT, local_time, word
 
 
 def users_table(users: Sequence[User], screen: Screen) -> Iterator[str]:
@@ -42,6 +43,35 @@ def ssh_keys_table(keys: Sequence[SshKey], screen: Screen) -> Iterator[str]:
         Row([key.fingerprint, key.user, local_time(key.create_time), key.comment]) for key in keys
     ]
     return table(["FINGERPRINT", "USER", "ADDED", "COMMENT"], rows, screen)
+
+
+def signing_keys_table(keys: Sequence[SigningKey], screen: Screen) -> Iterator[str]:
+    rows = [
+        Row([key.id, local_time(key.create_time), str(key.token_count), _use(key)]) for key in keys
+    ]
+    return table(["ID", "CREATED", "TOKENS", "USE"], rows, screen)
+
+
+def audit_table(
+    events: Sequence[AuditEvent], screen: Screen, *, name_projects: bool
+) -> Iterator[str]:
+    rows = [
+        Row(
+            [
+                local_time(each.time),
+                *([each.project or ABSENT] if name_projects else []),
+                each.user or "(the server)",
+                each.action,
+            ],
+            f"{each.subject} ({each.detail})" if each.detail else each.subject,
+        )
+        for each in events
+    ]
+    return table(["TIME", *(["PROJECT"] if name_projects else []), "USER", "ACTION"], rows, screen)
+
+
+def _use(key: SigningKey) -> str:
+    return "signs new tokens" if key.current else "can be retired"
 
 
 def _roles(user: User) -> str:

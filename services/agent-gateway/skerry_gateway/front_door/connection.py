@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import asyncssh
@@ -11,6 +12,7 @@ import structlog
 
 from skerry.gateway.v1.gateway_pb2 import User
 from skerry_chassis.outages import report
+from skerry_chassis.times import utc_now
 from skerry_gateway.entrances import Entrances
 from skerry_gateway.front_door.channels import Forward, Relay, Shell
 from skerry_gateway.front_door.job_session import ANSWER_SECONDS, JobSession, Refused
@@ -27,6 +29,8 @@ DRAIN_SECONDS = 5
 # A client that is told why on a channel leaves by itself. This is how long it gets to.
 LEAVE_SECONDS = 1
 POLL_SECONDS = 0.05
+# The loop's clock stands still while the machine sleeps, so a long wait is taken in parts.
+LONGEST_WAIT_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,9 @@ class Login:
     user: User
     key: bytes
     target: Target
+    # The token that the key lasts as long as, if there is one, and when that expires.
+    token_id: str | None
+    expire_time: datetime | None
 
 
 class Connection(asyncssh.SSHServer):
@@ -72,13 +79,14 @@ class Connection(asyncssh.SSHServer):
         if self._keys_tried > MAX_KEYS_TRIED:
             raise asyncssh.PermissionDenied("Too many keys were tried. Set IdentitiesOnly=yes.")
         try:
-            user = await self._identities.user_of_key(key.public_data)
+            holder = await self._identities.holder_of_key(key.public_data)
         except Exception as error:
             report("checking an SSH key", error)
             raise asyncssh.ServiceNotAvailable("Skerry cannot check keys now. Try again.") from None
         target = parse_target(username)
-        if user and target and may_enter(user, target):
-            self._offered = Login(user, key.public_data, target)
+        if holder and target and may_enter(holder.user, target):
+            lease = (holder.token_id, holder.expire_time)
+            self._offered = Login(holder.user, key.public_data, target, *lease)
         return self._offered is not None
 
     def auth_completed(self) -> None:
@@ -87,10 +95,11 @@ class Connection(asyncssh.SSHServer):
 
     async def visit(self) -> None:
         """Enter the job, and return once the authenticated client has gone."""
-        staying = self.spawn(self._stay())
+        staying, expiring = self.spawn(self._stay()), self.spawn(self._end_at_expiry())
         try:
             await self._ssh.wait_closed()
             staying.cancel()
+            expiring.cancel()
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=DRAIN_SECONDS)
         finally:
@@ -98,14 +107,20 @@ class Connection(asyncssh.SSHServer):
                 task.cancel()
 
     async def check_right(self) -> None:
-        """End the connection if its user, key or role has gone."""
+        """End the connection if its user, key, token or role has gone."""
         if self.login is None or self._reason:
             return
-        user = await self._identities.user_of_key(self.login.key)
+        login, holder = self.login, await self._identities.holder_of_key(self.login.key)
         is_local = self._attempt is not None and self._attempt.is_local
-        same = user is not None and user.name == self.login.user.name
-        if not (user and same and may_enter(user, self.login.target, is_local)):
-            self.end(f"Your access to {self.login.target} was withdrawn. Ask the project's admin.")
+        same = holder and (holder.user.name, holder.token_id) == (login.user.name, login.token_id)
+        if not (holder and same and may_enter(holder.user, login.target, is_local)):
+            self.end(f"Your access to {login.target} was withdrawn. Ask the project's admin.")
+
+    async def _end_at_expiry(self) -> None:
+        if self.login and (expiry := self.login.expire_time):
+            while (seconds := (expiry - utc_now()).total_seconds()) > 0:
+                await asyncio.sleep(min(seconds, LONGEST_WAIT_SECONDS))
+            self.end("The token that registered your key has expired. Use a new token.")
 
     def end(self, reason: str) -> None:
         """Cut every channel off from the job, tell the client why, and disconnect it."""

@@ -116,6 +116,31 @@ class AccessServiceStub:
                 request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.GetSshAccessRequest.SerializeToString,
                 response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.SshAccess.FromString,
                 _registered_method=True)
+        self.ListAuditEvents = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/ListAuditEvents',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAuditEventsRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAuditEventsResponse.FromString,
+                _registered_method=True)
+        self.ListAllAuditEvents = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/ListAllAuditEvents',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAllAuditEventsRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAllAuditEventsResponse.FromString,
+                _registered_method=True)
+        self.RotateSigningKey = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/RotateSigningKey',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RotateSigningKeyRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.SigningKey.FromString,
+                _registered_method=True)
+        self.ListSigningKeys = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/ListSigningKeys',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSigningKeysRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSigningKeysResponse.FromString,
+                _registered_method=True)
+        self.RetireSigningKey = channel.unary_unary(
+                '/skerry.gateway.v1.AccessService/RetireSigningKey',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RetireSigningKeyRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RetireSigningKeyResponse.FromString,
+                _registered_method=True)
 
 
 class AccessServiceServicer:
@@ -211,8 +236,9 @@ class AccessServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def AddSshKey(self, request, context):
-        """Registers a public key with which the caller may log in to jobs. The installation's admins may
-        register one for anybody. Safe to repeat.
+        """Registers a public key with which the caller may log in to jobs, until the token of this call
+        expires or is revoked. The installation's admins may register one for somebody else, which
+        lasts until it is deleted. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -236,6 +262,42 @@ class AccessServiceServicer:
     def GetSshAccess(self, request, context):
         """Returns where to reach jobs over SSH. Fails with FAILED_PRECONDITION if the server has that
         turned off.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAuditEvents(self, request, context):
+        """Lists who changed a project's members, fleets, secrets and budgets, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAllAuditEvents(self, request, context):
+        """Lists the audit events of every project, and those about users, tokens and keys, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RotateSigningKey(self, request, context):
+        """Makes a key that signs all new tokens. Older tokens work until their key is retired.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSigningKeys(self, request, context):
+        """Lists the signing keys, of which there are at most 10, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetireSigningKey(self, request, context):
+        """Deletes a signing key, and so ends every token that it signed. It refuses the newest key, and
+        the one that signed the caller's own token.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -323,6 +385,31 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     servicer.GetSshAccess,
                     request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.GetSshAccessRequest.FromString,
                     response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.SshAccess.SerializeToString,
+            ),
+            'ListAuditEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAuditEvents,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAuditEventsRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAuditEventsResponse.SerializeToString,
+            ),
+            'ListAllAuditEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAllAuditEvents,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAllAuditEventsRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAllAuditEventsResponse.SerializeToString,
+            ),
+            'RotateSigningKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.RotateSigningKey,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RotateSigningKeyRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.SigningKey.SerializeToString,
+            ),
+            'ListSigningKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSigningKeys,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSigningKeysRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSigningKeysResponse.SerializeToString,
+            ),
+            'RetireSigningKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetireSigningKey,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RetireSigningKeyRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_gateway__pb2.RetireSigningKeyResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -759,6 +846,141 @@ class AccessService:
             '/skerry.gateway.v1.AccessService/GetSshAccess',
             skerry_dot_gateway_dot_v1_dot_gateway__pb2.GetSshAccessRequest.SerializeToString,
             skerry_dot_gateway_dot_v1_dot_gateway__pb2.SshAccess.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAuditEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/ListAuditEvents',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAuditEventsRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAuditEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAllAuditEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/ListAllAuditEvents',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAllAuditEventsRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListAllAuditEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RotateSigningKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/RotateSigningKey',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.RotateSigningKeyRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.SigningKey.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSigningKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/ListSigningKeys',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSigningKeysRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.ListSigningKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetireSigningKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.AccessService/RetireSigningKey',
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.RetireSigningKeyRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_gateway__pb2.RetireSigningKeyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -66,8 +66,9 @@ class AccessServiceStub:
     repeat.
     """
     AddSshKey: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.AddSshKeyRequest, _gateway_pb2.SshKey]
-    """Registers a public key with which the caller may log in to jobs. The installation's admins may
-    register one for anybody. Safe to repeat.
+    """Registers a public key with which the caller may log in to jobs, until the token of this call
+    expires or is revoked. The installation's admins may register one for somebody else, which
+    lasts until it is deleted. Safe to repeat.
     """
     ListSshKeys: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListSshKeysRequest, _gateway_pb2.ListSshKeysResponse]
     """Lists SSH keys, newest first: everybody's to the installation's admins, and their own to
@@ -78,6 +79,18 @@ class AccessServiceStub:
     GetSshAccess: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.GetSshAccessRequest, _gateway_pb2.SshAccess]
     """Returns where to reach jobs over SSH. Fails with FAILED_PRECONDITION if the server has that
     turned off.
+    """
+    ListAuditEvents: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListAuditEventsRequest, _gateway_pb2.ListAuditEventsResponse]
+    """Lists who changed a project's members, fleets, secrets and budgets, newest first."""
+    ListAllAuditEvents: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListAllAuditEventsRequest, _gateway_pb2.ListAllAuditEventsResponse]
+    """Lists the audit events of every project, and those about users, tokens and keys, newest first."""
+    RotateSigningKey: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RotateSigningKeyRequest, _gateway_pb2.SigningKey]
+    """Makes a key that signs all new tokens. Older tokens work until their key is retired."""
+    ListSigningKeys: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListSigningKeysRequest, _gateway_pb2.ListSigningKeysResponse]
+    """Lists the signing keys, of which there are at most 10, newest first."""
+    RetireSigningKey: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RetireSigningKeyRequest, _gateway_pb2.RetireSigningKeyResponse]
+    """Deletes a signing key, and so ends every token that it signed. It refuses the newest key, and
+    the one that signed the caller's own token.
     """
 
 @_typing.type_check_only
@@ -118,8 +131,9 @@ class AccessServiceAsyncStub(AccessServiceStub):
     repeat.
     """
     AddSshKey: _aio.UnaryUnaryMultiCallable[_gateway_pb2.AddSshKeyRequest, _gateway_pb2.SshKey]  # type: ignore[assignment]
-    """Registers a public key with which the caller may log in to jobs. The installation's admins may
-    register one for anybody. Safe to repeat.
+    """Registers a public key with which the caller may log in to jobs, until the token of this call
+    expires or is revoked. The installation's admins may register one for somebody else, which
+    lasts until it is deleted. Safe to repeat.
     """
     ListSshKeys: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListSshKeysRequest, _gateway_pb2.ListSshKeysResponse]  # type: ignore[assignment]
     """Lists SSH keys, newest first: everybody's to the installation's admins, and their own to
@@ -130,6 +144,18 @@ class AccessServiceAsyncStub(AccessServiceStub):
     GetSshAccess: _aio.UnaryUnaryMultiCallable[_gateway_pb2.GetSshAccessRequest, _gateway_pb2.SshAccess]  # type: ignore[assignment]
     """Returns where to reach jobs over SSH. Fails with FAILED_PRECONDITION if the server has that
     turned off.
+    """
+    ListAuditEvents: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListAuditEventsRequest, _gateway_pb2.ListAuditEventsResponse]  # type: ignore[assignment]
+    """Lists who changed a project's members, fleets, secrets and budgets, newest first."""
+    ListAllAuditEvents: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListAllAuditEventsRequest, _gateway_pb2.ListAllAuditEventsResponse]  # type: ignore[assignment]
+    """Lists the audit events of every project, and those about users, tokens and keys, newest first."""
+    RotateSigningKey: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RotateSigningKeyRequest, _gateway_pb2.SigningKey]  # type: ignore[assignment]
+    """Makes a key that signs all new tokens. Older tokens work until their key is retired."""
+    ListSigningKeys: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListSigningKeysRequest, _gateway_pb2.ListSigningKeysResponse]  # type: ignore[assignment]
+    """Lists the signing keys, of which there are at most 10, newest first."""
+    RetireSigningKey: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RetireSigningKeyRequest, _gateway_pb2.RetireSigningKeyResponse]  # type: ignore[assignment]
+    """Deletes a signing key, and so ends every token that it signed. It refuses the newest key, and
+    the one that signed the caller's own token.
     """
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -245,8 +271,9 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.AddSshKeyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_gateway_pb2.SshKey, _abc.Awaitable[_gateway_pb2.SshKey]]:
-        """Registers a public key with which the caller may log in to jobs. The installation's admins may
-        register one for anybody. Safe to repeat.
+        """Registers a public key with which the caller may log in to jobs, until the token of this call
+        expires or is revoked. The installation's admins may register one for somebody else, which
+        lasts until it is deleted. Safe to repeat.
         """
 
     @_abc_1.abstractmethod
@@ -275,6 +302,48 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_gateway_pb2.SshAccess, _abc.Awaitable[_gateway_pb2.SshAccess]]:
         """Returns where to reach jobs over SSH. Fails with FAILED_PRECONDITION if the server has that
         turned off.
+        """
+
+    @_abc_1.abstractmethod
+    def ListAuditEvents(
+        self,
+        request: _gateway_pb2.ListAuditEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.ListAuditEventsResponse, _abc.Awaitable[_gateway_pb2.ListAuditEventsResponse]]:
+        """Lists who changed a project's members, fleets, secrets and budgets, newest first."""
+
+    @_abc_1.abstractmethod
+    def ListAllAuditEvents(
+        self,
+        request: _gateway_pb2.ListAllAuditEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.ListAllAuditEventsResponse, _abc.Awaitable[_gateway_pb2.ListAllAuditEventsResponse]]:
+        """Lists the audit events of every project, and those about users, tokens and keys, newest first."""
+
+    @_abc_1.abstractmethod
+    def RotateSigningKey(
+        self,
+        request: _gateway_pb2.RotateSigningKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.SigningKey, _abc.Awaitable[_gateway_pb2.SigningKey]]:
+        """Makes a key that signs all new tokens. Older tokens work until their key is retired."""
+
+    @_abc_1.abstractmethod
+    def ListSigningKeys(
+        self,
+        request: _gateway_pb2.ListSigningKeysRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.ListSigningKeysResponse, _abc.Awaitable[_gateway_pb2.ListSigningKeysResponse]]:
+        """Lists the signing keys, of which there are at most 10, newest first."""
+
+    @_abc_1.abstractmethod
+    def RetireSigningKey(
+        self,
+        request: _gateway_pb2.RetireSigningKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.RetireSigningKeyResponse, _abc.Awaitable[_gateway_pb2.RetireSigningKeyResponse]]:
+        """Deletes a signing key, and so ends every token that it signed. It refuses the newest key, and
+        the one that signed the caller's own token.
         """
 
 def add_AccessServiceServicer_to_server(servicer: AccessServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
