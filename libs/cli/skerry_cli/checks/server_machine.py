@@ -10,10 +10,11 @@ from pathlib import Path
 from skerry_cli.checks.examination import Check, Finding, failed, failed_with, ok, skipped, warning
 from skerry_cli.views.values import byte_count, counted
 from skerry_embedded import envoy, external_database, packages
+from skerry_embedded.addresses import LOOPBACK
 from skerry_embedded.config import read_config
 from skerry_embedded.errors import ConfigError, ServerError
 from skerry_embedded.layout import Home
-from skerry_embedded.state import HOST, Plan, State
+from skerry_embedded.state import Plan, State
 from skerry_embedded.status import read_status
 
 # PostgreSQL's write-ahead log alone may take half of the first.
@@ -179,7 +180,7 @@ def _is_free(port: int) -> bool:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            probe.bind((HOST, port))
+            probe.bind((LOOPBACK, port))
         except OSError:
             return False
     return True
