@@ -11,8 +11,11 @@ from skerry.errors import (
     NeverRanError,
     NotFoundError,
     PermissionDeniedError,
+    PlaintextWarning,
+    RateLimitedError,
     SettingsError,
     SkerryError,
+    TlsError,
     UnavailableError,
     WaitTimeoutError,
 )
@@ -27,8 +30,11 @@ __all__ = [
     "NeverRanError",
     "NotFoundError",
     "PermissionDeniedError",
+    "PlaintextWarning",
+    "RateLimitedError",
     "SettingsError",
     "SkerryError",
+    "TlsError",
     "UnavailableError",
     "WaitTimeoutError",
 ]

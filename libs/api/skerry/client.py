@@ -17,6 +17,7 @@ from skerry.errors import NeverRanError, UnavailableError, WaitTimeoutError
 from skerry.fleets.v1 import fleets_pb2
 from skerry.fleets.v1.fleets_pb2_grpc import FleetServiceStub
 from skerry.fleets.v1.spec_pb2 import FleetSpec
+from skerry.home import Credentials
 from skerry.inputs import Progress, find_inputs
 from skerry.metering.v1 import metering_pb2
 from skerry.metering.v1.metering_pb2_grpc import CostServiceStub
@@ -39,8 +40,10 @@ _LONGEST_TIMEOUT = 365 * 24 * 3600
 class Client(AccessCalls, CostCalls, PlanCalls):
     """Talks to one project of one server, and may be shared between threads.
 
-    What is not given comes from SKERRY_ADDRESS, SKERRY_TOKEN and SKERRY_PROJECT, and then from the
-    credentials in `home`. `on_outage` gets a message when a call has been retrying for a while.
+    What is not given comes from SKERRY_ADDRESS, SKERRY_TOKEN, SKERRY_PROJECT and SKERRY_CA_FILE,
+    and then from the current server in `home`; `server` or SKERRY_SERVER names another.
+    `on_outage` gets a message when a call has been retrying for a while, and `on_plaintext` before
+    the token crosses the network unencrypted, which is otherwise a PlaintextWarning.
     A run's `id` may be given wherever a method takes its `name`.
     """
 
@@ -51,15 +54,24 @@ class Client(AccessCalls, CostCalls, PlanCalls):
         project: str | None = None,
         *,
         home: Path | None = None,
+        server: str | Credentials | None = None,
+        ca_file: Path | None = None,
         on_outage: Callable[[str], None] | None = None,
+        on_plaintext: Callable[[str], None] | None = None,
     ) -> None:
-        settings = find_settings(address, token, project, home)
+        settings = find_settings(address, token, project, home, server, ca_file)
+        self.server = settings.server
         self.project = settings.project
-        self._connection = Connection(settings, on_outage)
+        self._connection = Connection(settings, on_outage, on_plaintext)
+
+    @property
+    def credentials(self) -> Credentials:
+        """All that it connects with, which `server` takes as well as a name."""
+        return self._connection.credentials
 
     @property
     def address(self) -> str:
-        return self._connection.credentials.address
+        return self._connection.credentials.url
 
     @property
     def token(self) -> str:

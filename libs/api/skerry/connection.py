@@ -5,16 +5,19 @@ import math
 import random
 import threading
 import time
+import warnings
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import TypeVar
 
 import grpc
 
-from skerry.errors import SettingsError, SkerryError
+from skerry.errors import PlaintextWarning, SettingsError, SkerryError
 from skerry.home import Credentials
-from skerry.settings import Settings, is_loopback
-from skerry.statuses import is_transient, never_connected, to_error
+from skerry.servers import LOCAL
+from skerry.settings import Settings, is_loopback, plaintext_risk
+from skerry.statuses import asked_delay, is_transient, never_connected, to_error
+from skerry.tls import open_channel
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -62,10 +65,17 @@ class _Outage:
 class Connection:
     """Safe to share between threads."""
 
-    def __init__(self, settings: Settings, on_outage: Callable[[str], None] | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        on_outage: Callable[[str], None] | None,
+        on_plaintext: Callable[[str], None] | None = None,
+    ) -> None:
         self.credentials = settings.credentials()
         self._settings = settings
         self._on_outage = on_outage
+        self._on_plaintext = on_plaintext or _warn_of_plaintext
+        self._warned_of: str | None = None
         self._lock = threading.Lock()
         self._channel: grpc.Channel | None = None
         self._closed = threading.Event()
@@ -141,9 +151,14 @@ class Connection:
             if self._closed.is_set():
                 raise SkerryError("The client is closed.")
             if self._channel is None:
-                address = self.credentials.address
-                proxy = ("grpc.enable_http_proxy", int(not is_loopback(address)))
-                self._channel = grpc.insecure_channel(f"dns:///{address}", [*_OPTIONS, proxy])
+                server = self.credentials
+                is_own = self._settings.server == LOCAL and not self._settings.url
+                is_near = is_own or is_loopback(server.address)
+                if not is_own and (risk := plaintext_risk(server)) and risk != self._warned_of:
+                    self._on_plaintext(risk)
+                    self._warned_of = risk
+                proxy = ("grpc.enable_http_proxy", int(not is_near))
+                self._channel = open_channel(server, [*_OPTIONS, proxy])
             return self._channel, self.credentials
 
     def _recover(
@@ -154,6 +169,13 @@ class Connection:
         if outage.since is None:
             outage.since = now
         waited = now - outage.since
+        if (asked := asked_delay(failure)) is not None:
+            self._has_answered = True
+            if waited + asked > outage.patience or now >= deadline:
+                raise to_error(failure, used, waited) from None
+            # Never sooner than asked, and not all of a token's callers at the same moment.
+            self._pause(outage, asked + outage.delay * random.random(), deadline - now)
+            return
         unreachable = never_connected(failure)
         if is_transient(failure) or failure.code() is grpc.StatusCode.UNAUTHENTICATED:
             self._refresh(redial=unreachable)
@@ -161,12 +183,15 @@ class Connection:
                 return
         hopeless = not is_transient(failure) or (unreachable and not self._has_answered)
         if hopeless or waited >= outage.patience or now >= deadline:
-            raise to_error(failure, used.address, waited) from None
+            raise to_error(failure, used, waited) from None
         self._has_answered = True
         if self._on_outage and waited >= _NOTICE_AFTER and not outage.announced:
             outage.announced = True
-            self._on_outage(f"Skerry at {used.address} is not answering; trying again.")
-        self._closed.wait(min(outage.delay * random.uniform(0.5, 1), deadline - now))
+            self._on_outage(f"Skerry at {used.url} is not answering; trying again.")
+        self._pause(outage, outage.delay * random.uniform(0.5, 1), deadline - now)
+
+    def _pause(self, outage: _Outage, seconds: float, at_most: float) -> None:
+        self._closed.wait(min(seconds, at_most))
         outage.delay = min(2 * outage.delay, _LONGEST_DELAY)
 
     def _refresh(self, redial: bool) -> None:
@@ -175,9 +200,13 @@ class Connection:
             before = self.credentials
             with contextlib.suppress(SettingsError):
                 self.credentials = self._settings.credentials()
-            if redial or self.credentials.address != before.address:
+            if redial or self.credentials != before:
                 # Other threads may be using it. gRPC closes it once they have let go.
                 self._channel = None
+
+
+def _warn_of_plaintext(message: str) -> None:
+    warnings.warn(message, PlaintextWarning, stacklevel=1)
 
 
 def _metadata(credentials: Credentials) -> tuple[tuple[str, str], ...]:

@@ -38,6 +38,14 @@ class SkerryError(Exception):
         return next((info.reason for info in self._details(ErrorInfo)), "")
 
     @property
+    def retry_after(self) -> float | None:
+        """The seconds that the server asks the caller to wait, if it does."""
+        from google.rpc.error_details_pb2 import RetryInfo
+
+        delays = (info.retry_delay.ToNanoseconds() / 1e9 for info in self._details(RetryInfo))
+        return next(delays, None)
+
+    @property
     def violations(self) -> list[FieldViolation]:
         """Each field of the request that the server found wrong."""
         from google.rpc.error_details_pb2 import BadRequest
@@ -70,6 +78,18 @@ class InputError(SkerryError):
 
 class UnavailableError(SkerryError):
     """The server is not up, or did not answer in time."""
+
+
+class RateLimitedError(UnavailableError):
+    """The token stayed over its rate limit for as long as the client kept trying."""
+
+
+class TlsError(SkerryError):
+    """The server's certificate is not acceptable, or only one side speaks TLS."""
+
+
+class PlaintextWarning(UserWarning):
+    """A token is about to cross the network unencrypted."""
 
 
 class AuthenticationError(SkerryError):

@@ -2,7 +2,9 @@
 
 import grpc
 
-from skerry import errors
+from skerry import errors, tls
+from skerry.home import Credentials
+from skerry.settings import is_loopback
 
 _ERRORS: dict[grpc.StatusCode, type[errors.SkerryError]] = {
     grpc.StatusCode.ALREADY_EXISTS: errors.AlreadyExistsError,
@@ -32,18 +34,35 @@ def is_transient(failure: grpc.RpcError) -> bool:
     return failure.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
-def to_error(failure: grpc.RpcError, address: str, waited: float = 0) -> errors.SkerryError:
+def asked_delay(failure: grpc.RpcError) -> float | None:
+    """How long to wait, if a rate limit refused the call."""
+    if failure.code() is not grpc.StatusCode.RESOURCE_EXHAUSTED:
+        return None
+    return errors.SkerryError("", failure.code(), _status(failure)).retry_after
+
+
+def to_error(failure: grpc.RpcError, server: Credentials, waited: float = 0) -> errors.SkerryError:
     """Translate a failure. `waited` is how many seconds went into trying again."""
-    code = failure.code()
+    code, address = failure.code(), server.url
     message = failure.details() or f"The server answered {code.name}."
     kind = _ERRORS.get(code, errors.SkerryError)
     tried = f" for {waited:.0f}s" if waited >= 1 else ""
-    if never_connected(failure):
+    if never_connected(failure) and (cause := tls.explain_failure(message, server)):
+        kind, message = errors.TlsError, cause
+    elif never_connected(failure) and not is_loopback(server.address):
+        kind = errors.UnavailableError
+        message = (
+            f"Skerry at {address} has not been reachable{tried}: {_last_cause(message)}. "
+            "Check the address and the network. `skerry servers` shows which server is in use."
+        )
+    elif never_connected(failure):
         kind = errors.UnavailableError
         state = (
             f"has not been reachable at {address}{tried}" if tried else f"is not up at {address}"
         )
         message = f"Skerry {state}. Start it with `skerry up --detach`, or check SKERRY_ADDRESS."
+    elif asked_delay(failure) is not None:
+        kind = errors.RateLimitedError
     elif is_transient(failure):
         kind = errors.UnavailableError
         message = (
@@ -58,9 +77,16 @@ def to_error(failure: grpc.RpcError, address: str, waited: float = 0) -> errors.
         if errors.SkerryError(message, code, _status(failure)).reason not in _ENDED_TOKEN:
             message = (
                 f"Skerry at {address} refused the token. "
-                "Check SKERRY_TOKEN; `skerry token print` on the server shows a good one."
+                "Check SKERRY_TOKEN, or give `skerry login` another; "
+                "`skerry token print` on the server shows a good one."
             )
     return kind(message, code, _status(failure))
+
+
+def _last_cause(details: str) -> str:
+    if "resolv" in details or "resolution" in details:
+        return "its name does not resolve"
+    return details.rpartition(": ")[2].removesuffix(".")
 
 
 def _mentions(failure: grpc.RpcError, phrases: tuple[str, ...]) -> bool:

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
 
 
 def connect(*, quiet: bool = False, credentials: "Credentials | None" = None) -> "Client":
+    """With `credentials`, neither the current server nor the environment has a say."""
     # gRPC reads this on import. Its own log lines would repeat our messages, less clearly.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from skerry import Client
 
-    address, token = (credentials.address, credentials.token) if credentials else (None, None)
-    return Client(address, token, on_outage=None if quiet else output.warn)
+    tell = (lambda _: None) if quiet else output.warn
+    return Client(server=credentials, on_outage=tell, on_plaintext=tell)

@@ -13,6 +13,7 @@ from urllib.parse import quote
 import click
 
 from skerry.common.v1.access_pb2 import Role
+from skerry.home import HTTPS
 from skerry.runs.v1.runs_pb2 import Run
 from skerry_cli import output
 from skerry_cli.door.folder import locked, replace_file, ssh_folder
@@ -62,7 +63,7 @@ def front_door_address(client: "Client", advertised: str) -> tuple[str, int]:
     host = match[1] or match[2]
     with suppress(ValueError):
         if ipaddress.ip_address(host).is_unspecified:
-            host = client.address.rpartition(":")[0].strip("[]")
+            host = client.address.removeprefix(HTTPS).rpartition(":")[0].strip("[]")
     return host, int(match[3])
 
 
