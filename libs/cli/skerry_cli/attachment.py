@@ -97,7 +97,7 @@ def _attach(client: "Client", run: Run) -> None:
         raise
     forwards = choose_forwards(run.spec.ports)
     tunnel = Tunnel(client, run, destination, forwards)
-    entry = ConfigEntry(run)
+    entry = ConfigEntry(run, client.server)
 
     def on_connected(is_first: bool) -> None:
         entry.write(tunnel.destination)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import select
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from skerry_cli import output
 from skerry_cli.output import BadInput
@@ -40,8 +40,11 @@ def read_value(name: str) -> str:
 
 
 def _typed(name: str) -> bytes:
-    """One line, typed unseen."""
-    prompt = f"Value of {name} (not shown): "
+    return read_line_unseen(f"Value of {name} (not shown): ", _refuse_if_cut)
+
+
+def read_line_unseen(prompt: str, check: Callable[[bytes], None] | None = None) -> bytes:
+    """`check` is called while the rest of a paste is still waiting."""
     if sys.platform == "win32":
         from getpass import getpass
 
@@ -49,7 +52,8 @@ def _typed(name: str) -> bytes:
     with _unechoed(sys.stdin.fileno()):
         output.prompt(prompt)
         line = os.read(sys.stdin.fileno(), MAX_BYTES)
-        _refuse_if_cut(line)
+        if check:
+            check(line)
     return line
 
 

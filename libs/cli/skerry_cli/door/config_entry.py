@@ -14,27 +14,41 @@ from skerry_cli.door.openssh import Destination, quoted
 
 
 class ConfigEntry:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, server: str | None) -> None:
         self._run = run
+        self._server = server
+        self._names: list[str] = []
         self._folder = ssh_folder("config.d")
         self._path = self._folder / f"{run.name}.{run.project}.{os.getpid()}.conf"
         self.host = run.name
 
     def write(self, destination: Destination) -> None:
-        full_name = f"{self._run.name}.{self._run.project}"
         with locked():
             self._remove_orphans()
-            namesakes = self._folder.glob(f"{self._run.name}.*.conf")
-            if not self._path.exists() and any(
-                not each.name.startswith(f"{full_name}.") for each in namesakes
-            ):
-                self.host = full_name  # Another project's run has the short name.
+            self._names = self._names or self._free_names(destination)
+            self.host = self._names[0]
             lines = [
                 f"# Written by `skerry attach {self._run.name}`, which removes it when it ends.",
-                f"Host {' '.join(dict.fromkeys([self.host, full_name]))}",
+                f"Host {' '.join(self._names)}",
                 *(f"    {name} {value}" for name, value in destination.options().items()),
             ]
             replace_file(self._path, os.fsencode("\n".join([*lines, ""])))
+
+    def _free_names(self, destination: Destination) -> list[str]:
+        """Leave a name to the run of another project or server that has it."""
+        ours = {f"User {destination.login}", f"HostKeyAlias {destination.host_key_alias}"}
+        taken: set[str] = set()
+        for path in self._folder.glob(f"{self._run.name}.*.conf"):
+            with suppress(FileNotFoundError):
+                lines = {line.strip() for line in path.read_text(errors="replace").splitlines()}
+                if not ours <= lines:
+                    taken.update(*(line.split()[1:] for line in lines if line.startswith("Host ")))
+        full_name = f"{self._run.name}.{self._run.project}"
+        if usual := [name for name in (self._run.name, full_name) if name not in taken]:
+            return usual
+        by_name = f"{full_name}.{self._server}"
+        is_free = self._server and by_name not in taken
+        return [by_name if is_free else f"{full_name}.{destination.host_key_alias}"]
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)
