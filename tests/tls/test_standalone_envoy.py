@@ -59,6 +59,8 @@ class Deployment:
         own = internal.issue("skerry-internal", stem="tls")
         self.replicas = {name: Replica(name, internal, own) for name in ("a", "b", "c")}
         self.replicas["misnamed"] = Replica("misnamed", internal, internal.issue("localhost"))
+        self.internal, self.next = internal, Authority(folder / "next")
+        self.replicas["next"] = Replica("next", self.next, self.next.issue("skerry-internal"))
         addresses = ", ".join(f"localhost:{one.port}" for one in self.replicas.values())
         self.api, self.services = free_ports(2)
         self.settings = {
@@ -148,18 +150,51 @@ def test_it_is_ready_while_its_own_gateway_listens(deployment):
     until(lambda: deployment.http("GET", "/readyz").status_code == 503)
 
 
+def until_served(deployment, certificate):
+    def is_served(port):
+        with deployment.handshake(port, "h2") as connection:
+            return ssl.DER_cert_to_PEM_cert(connection.getpeercert(binary_form=True)) == certificate
+
+    until(lambda: is_served(deployment.api) and is_served(deployment.services))
+
+
 def test_a_renewed_certificate_is_served_without_a_restart(deployment):
     renewed = deployment.public.issue("localhost")
-    wanted = ssl.PEM_cert_to_DER_cert(renewed.cert.read_text())
+    certificate = renewed.cert.read_text()
 
     renewed.cert.replace(deployment.pair.cert)
     renewed.key.replace(deployment.pair.key)
 
-    def is_served(port):
-        with deployment.handshake(port, "h2") as connection:
-            return connection.getpeercert(binary_form=True) == wanted
+    until_served(deployment, certificate)
 
-    until(lambda: is_served(deployment.api) and is_served(deployment.services))
+
+def test_a_secret_that_kubernetes_swaps_is_served(deployment):
+    folder = deployment.public.folder
+
+    def link(name, target):
+        (folder / "draft").symlink_to(target)
+        (folder / "draft").replace(folder / name)
+
+    for version in ("..first", "..second"):
+        (folder / version).mkdir()
+        pair = deployment.public.issue("localhost", stem=f"{version}/tls")
+        link("..data", version)
+        if version == "..first":
+            link(deployment.pair.cert.name, "..data/tls.crt")
+            link(deployment.pair.key.name, "..data/tls.key")
+        until_served(deployment, pair.cert.read_text())
+
+
+def test_a_new_internal_authority_is_taken_up_without_a_restart(deployment):
+    assert "next" not in deployment.answerers()
+    both = deployment.next.folder / "both.crt"
+    both.write_bytes(deployment.internal.file.read_bytes() + deployment.next.file.read_bytes())
+
+    both.replace(deployment.internal.file)
+    for file in deployment.next.issue("skerry-internal", stem="tls"):
+        file.replace(deployment.internal.folder / file.name)
+
+    until(lambda: "next" in deployment.answerers())
 
 
 @pytest.fixture

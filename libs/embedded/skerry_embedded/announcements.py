@@ -8,4 +8,4 @@ READY = "ready\n"
 
 
 def greeting(home: Home, plan: Plan) -> str:
-    return f"Skerry is up at {plan.address}, with its home in {home.root}."
+    return f"Skerry is up at {plan.url}, with its home in {home.root}."

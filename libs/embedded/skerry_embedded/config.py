@@ -13,6 +13,7 @@ from skerry_chassis.backends import BackendSettings
 from skerry_embedded.backend_config import read_backends
 from skerry_embedded.config_nodes import entries, parse_seconds, scalar
 from skerry_embedded.errors import ConfigError
+from skerry_embedded.layout import SERVICES
 from skerry_spec import text
 from skerry_spec.nodes import compose, line_of
 from skerry_spec.problems import Report, SpecError, quote
@@ -23,6 +24,13 @@ MAX_LIMIT_BYTES = 1 << 40
 FREE = format_usd(0)
 _RETENTIONS = ("metrics_retention", "log_retention", "event_retention")
 _HOST_NAME = r"[a-z0-9-]+(?:\.[a-z0-9-]+)*"
+
+
+@dataclass(frozen=True)
+class TlsFiles:
+    cert: Path
+    key: Path
+    ca: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,9 @@ class Config:
     images: Mapping[str, str] = field(default_factory=dict)
     backends: Sequence[BackendSettings] = ()
     services: Mapping[str, str] = field(default_factory=dict)
+    token_rate_limit: str | None = None  # Calls a second, or `off`.
+    tls: TlsFiles | None = None
+    telemetry_port: int | None = None
 
     def limits(self) -> dict[str, str]:
         """Those that are stated, as the services' settings."""
@@ -46,6 +57,7 @@ class Config:
             "SKERRY_UPLOAD_RETENTION_SECONDS": self.upload_retention_seconds,
             "SKERRY_HOST_GRACE_SECONDS": self.host_grace_seconds,
             "SKERRY_METRICS_INTERVAL_SECONDS": self.metrics_interval_seconds,
+            "SKERRY_TOKEN_RATE_LIMIT": self.token_rate_limit,
             **{f"SKERRY_{key.upper()}_SECONDS": one for key, one in self.retention_seconds.items()},
             **{f"SKERRY_{kind.upper()}_IMAGE": image for kind, image in self.images.items()},
             **{f"SKERRY_SERVICES_{key.upper()}": value for key, value in self.services.items()},
@@ -77,6 +89,7 @@ def _config(report: Report, document: yaml.Node, home: Path) -> Config:
         report.abort("", f"this is not a mapping; {remedy}", line_of(document))
     known = ["local_fleet", "log_limit", "upload_limit", "upload_retention", "host_grace"]
     known += ["images", "backends", "services", "metrics_interval", *_RETENTIONS]
+    known += ["token_rate_limit", "tls", "telemetry"]
     settings = entries(report, document, "", known)
 
     def number(key: str, parse: Callable[[str], int]) -> int | None:
@@ -95,6 +108,11 @@ def _config(report: Report, document: yaml.Node, home: Path) -> Config:
         images=_images(report, settings.get("images")),
         backends=read_backends(report, settings.get("backends"), home),
         services=_services(report, settings.get("services")),
+        token_rate_limit=scalar(
+            report, settings.get("token_rate_limit"), "token_rate_limit", _rate
+        ),
+        tls=_tls(report, settings.get("tls"), home),
+        telemetry_port=_telemetry_port(report, settings.get("telemetry")),
     )
 
 
@@ -140,6 +158,58 @@ def _services(report: Report, node: yaml.Node | None) -> dict[str, str]:
         key: scalar(report, one, f"services.{key}", parsers[key]) or ""
         for key, one in stated.items()
     }
+
+
+def _section(
+    report: Report, node: yaml.Node, key: str, example: str, known: list[str], needed: list[str]
+) -> dict[str, yaml.Node]:
+    remedy = f"write `{key}: {example}`"
+    if not isinstance(node, yaml.MappingNode):
+        report.add(key, f"this is not a mapping; {remedy}", line_of(node))
+        return {}
+    stated = entries(report, node, key, known)
+    for missing in (name for name in needed if name not in stated):
+        report.add(key, f"`{missing}` is missing; {remedy}", line_of(node))
+    return stated
+
+
+def _tls(report: Report, node: yaml.Node | None, home: Path) -> TlsFiles | None:
+    if node is None:
+        return None
+    known = ["cert", "key", "ca"]
+    stated = _section(report, node, "tls", "{cert: FILE, key: FILE}", known, known[:2])
+    cert, key, ca = (scalar(report, stated.get(name), f"tls.{name}", _file) for name in known)
+    return TlsFiles(home / cert, home / key, home / ca if ca else None) if cert and key else None
+
+
+def _telemetry_port(report: Report, node: yaml.Node | None) -> int | None:
+    if node is None:
+        return None
+    stated = _section(report, node, "telemetry", "{port: 9420}", ["port"], ["port"])
+    return scalar(report, stated.get("port"), "telemetry.port", _first_port)
+
+
+def _file(value: str) -> str:
+    if not value.strip() or not value.isprintable() or "-----BEGIN" in value:
+        raise ValueError("this is not a file's path; write one like `tls/server.crt`")
+    return os.path.expanduser(value)
+
+
+def _first_port(value: str) -> int:
+    last = 2**16 - len(SERVICES)
+    if not re.fullmatch(r"[0-9]{1,5}", value.strip()) or not 0 < int(value) <= last:
+        raise ValueError(f"{quote(value)} is not a port; use a number from 1 to {last}")
+    return int(value)
+
+
+def _rate(value: str) -> str:
+    if value.strip().lower() in ("off", "false", "no"):
+        return "off"
+    if not re.fullmatch(r"[0-9]{1,6}", value.strip()) or int(value) == 0:
+        raise ValueError(
+            f"{quote(value)} is not a rate; write calls a second, from 1 to 999999, or `off`"
+        )
+    return str(int(value))
 
 
 def _domain(value: str) -> str:

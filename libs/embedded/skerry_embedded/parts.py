@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from skerry_embedded import postgres, redis_server
+from skerry_embedded.addresses import LOOPBACK, Address
 from skerry_embedded.layout import ENVOY_ADMIN, METRICS, SERVICES, XDS, Home, socket_path
 from skerry_embedded.state import Plan
 
@@ -53,7 +54,7 @@ def service_environment(home: Home, plan: Plan, name: str) -> dict[str, str]:
         "SKERRY_GATEWAY_ADDRESS": f"unix:{socket_path('agent-gateway')}",
         "SKERRY_SERVICE_TOKEN_FILE": str(home.service_token),
         "SKERRY_ENCRYPTION_KEY_FILE": str(home.encryption_key),
-        "SKERRY_SSH_LISTEN": plan.ssh_address,
+        "SKERRY_SSH_LISTEN": str(Address(plan.bind, plan.ssh_port)),
         "SKERRY_LOCAL_FLEET": plan.local_fleet_price or "off",
         "SKERRY_LOCAL_AGENT_DIR": str(home.local_agent),
     }
@@ -65,11 +66,14 @@ def service_environment(home: Home, plan: Plan, name: str) -> dict[str, str]:
     if name == "metering":
         environment["SKERRY_METRICS_SOCKET"] = socket_path(METRICS)
     if name == "runs":
-        environment["SKERRY_SERVICES_URL"] = f"http://{plan.services_address}"
+        environment["SKERRY_SERVICES_URL"] = plan.services_url
     if name == "agent-gateway":
         environment["SKERRY_TRAFFIC_DIR"] = f"/proc/self/cwd/{home.traffic.name}"
         environment["SKERRY_XDS_SOCKET"] = socket_path(XDS)
         environment["SKERRY_ENVOY_ADMIN_SOCKET"] = socket_path(ENVOY_ADMIN)
+    if plan.telemetry_port:
+        port = plan.telemetry_port + list(SERVICES).index(name)
+        environment["SKERRY_TELEMETRY_LISTEN"] = str(Address(LOOPBACK, port))
     return environment | plan.limits
 
 

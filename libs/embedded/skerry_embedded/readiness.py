@@ -6,6 +6,7 @@ It runs in the home's `run` folder, as the parts do, and takes the home as its a
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +23,7 @@ from skerry.gateway.v1 import (
 )
 from skerry.home import Credentials, read_credentials, write_credentials
 from skerry.runs.v1 import runs_pb2, runs_pb2_grpc
+from skerry.tls import open_channel
 from skerry_embedded import health, logs
 from skerry_embedded.errors import ServerError
 from skerry_embedded.layout import SERVICES, Home, socket_path
@@ -55,7 +57,10 @@ class Readiness:
         self._plan = Plan.load(home)
         self._deadline = time.monotonic() + PATIENCE_SECONDS
         self._unreachable_since: float | None = None
-        self._front_door = grpc.insecure_channel(self._plan.address, _CHANNEL_OPTIONS)
+        self._own = Credentials(self._plan.address, token="")
+        if tls := self._plan.tls:
+            self._own = replace(self._own, tls=True, ca_file=tls.ca_file, server_name=tls.name)
+        self._front_door = open_channel(self._own, _CHANNEL_OPTIONS)
         self._services = {
             name: grpc.insecure_channel(f"unix:{socket_path(name)}", _CHANNEL_OPTIONS)
             for name in SERVICES
@@ -69,7 +74,7 @@ class Readiness:
         self._until("agent-gateway", self._check_routes)
         if self._plan.local_fleet_price is not None:
             self._until("agent-gateway", self._check_local_fleet, token)
-        write_credentials(self._home.root, Credentials(self._plan.address, token))
+        write_credentials(self._home.root, replace(self._own, token=token))
 
     def _until(self, part: str, check: Callable[..., T], *arguments: str) -> T:
         while True:

@@ -1,14 +1,26 @@
 """What the supervisor was asked to run, and its record of what is running."""
 
 import json
+import socket
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from skerry_embedded import disk
+from skerry_embedded.addresses import LOOPBACK, Address
 from skerry_embedded.layout import Home
 from skerry_embedded.processes import Process
 
-HOST = "127.0.0.1"
+HOST = LOOPBACK
+# Where this machine reaches what listens on all of its addresses.
+_OWN_HOSTS = {"0.0.0.0": LOOPBACK, "::": "::1"}
+
+
+@dataclass(frozen=True)
+class Tls:
+    cert_file: str
+    key_file: str
+    ca_file: str | None  # None for the system's authorities.
+    name: str  # One that the certificate is good for.
 
 
 @dataclass(frozen=True)
@@ -22,25 +34,53 @@ class Plan:
     inherits_jobs: bool  # A killed supervisor's jobs may be running; a failed start spares them.
     redis_program: str | None = None  # None when Redis is the operator's own, or off.
     services_port: int = 0
+    bind: str = LOOPBACK
+    tls: Tls | None = None
+    telemetry_port: int | None = None
+
+    @property
+    def host(self) -> str:
+        """Where this machine reaches the three ports."""
+        return _OWN_HOSTS.get(self.bind, self.bind)
 
     @property
     def address(self) -> str:
-        return f"{HOST}:{self.port}"
+        return str(Address(self.host, self.port))
 
     @property
     def services_address(self) -> str:
-        return f"{HOST}:{self.services_port}"
+        return str(Address(self.host, self.services_port))
 
     @property
     def ssh_address(self) -> str:
-        return f"{HOST}:{self.ssh_port}"
+        return str(Address(self.host, self.ssh_port))
+
+    @property
+    def url(self) -> str:
+        """The API's address for other machines, as SKERRY_ADDRESS takes it."""
+        return f"{'https://' if self.tls else ''}{Address(self._public_host, self.port)}"
+
+    @property
+    def services_url(self) -> str:
+        own = (
+            f"{'https' if self.tls else 'http'}://{Address(self._public_host, self.services_port)}"
+        )
+        return self.limits.get("SKERRY_SERVICES_URL", own)
+
+    @property
+    def _public_host(self) -> str:
+        if self.tls:
+            return self.tls.name
+        return socket.gethostname() if self.bind in _OWN_HOSTS else self.bind
 
     def save(self, home: Home) -> None:
         disk.write_private(home.run / "plan.json", json.dumps(asdict(self)))
 
     @classmethod
     def load(cls, home: Home) -> "Plan":
-        return cls(**json.loads((home.run / "plan.json").read_bytes()))
+        stored = json.loads((home.run / "plan.json").read_bytes())
+        tls = stored.pop("tls", None)
+        return cls(**stored, tls=Tls(**tls) if tls else None)
 
 
 @dataclass

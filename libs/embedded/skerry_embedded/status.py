@@ -3,6 +3,7 @@
 import http.client
 import os
 import socket
+import ssl
 import struct
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from skerry_agent.protocol import HOST_PATH, SOCKET_NAME
 from skerry_embedded import health, local_agent, postgres
 from skerry_embedded.errors import ServerError
 from skerry_embedded.layout import SERVICES, Home, socket_path
-from skerry_embedded.state import HOST, PartState, Plan, State
+from skerry_embedded.state import PartState, Plan, State
 
 PROBE_SECONDS = 3
 
@@ -35,6 +36,9 @@ class Status:
     api: str
     services: str
     ssh: str
+    tls: bool
+    url: str
+    services_url: str
     home: str
     pid: int
     processes: list[ProcessStatus]
@@ -54,7 +58,8 @@ def read_status(home: Home) -> Status:
     finally:
         os.close(descriptor)
     addresses = plan.address, plan.services_address, plan.ssh_address
-    return Status(*addresses, str(home.root), state.supervisor.pid, checked)
+    public = plan.tls is not None, plan.url, plan.services_url
+    return Status(*addresses, *public, str(home.root), state.supervisor.pid, checked)
 
 
 def _ready_state(home: Home) -> State:
@@ -75,7 +80,7 @@ def _probes(short_root: str, home: Home, plan: Plan) -> dict[str, Probe]:
     run_folder = f"{short_root}/{home.run.name}"
     return {
         **{name: partial(_service_serves, socket_path(name, run_folder)) for name in SERVICES},
-        "envoy": partial(_envoy_answers, plan.port),
+        "envoy": partial(_envoy_answers, plan),
         "postgres": partial(_postgres_accepts, f"{short_root}/{home.database.name}"),
         "redis": partial(_redis_answers, socket_path("redis", run_folder)),
         "shim": partial(_shim_answers, f"{short_root}/{home.local_agent.name}"),
@@ -98,8 +103,15 @@ def _service_serves(path: str) -> bool:
         return health.is_serving(channel, PROBE_SECONDS)
 
 
-def _envoy_answers(port: int) -> bool:
-    connection = http.client.HTTPConnection(HOST, port, timeout=PROBE_SECONDS)
+def _envoy_answers(plan: Plan) -> bool:
+    connection = http.client.HTTPConnection(plan.host, plan.port, timeout=PROBE_SECONDS)
+    if plan.tls:
+        # It is asked only whether it lives, and is told nothing.
+        unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
+        connection = http.client.HTTPSConnection(
+            plan.host, plan.port, timeout=PROBE_SECONDS, context=unverified
+        )
     try:
         connection.request("GET", "/")
         return connection.getresponse().getheader("server") == "envoy"

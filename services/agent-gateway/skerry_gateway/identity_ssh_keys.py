@@ -71,6 +71,7 @@ class SshKeyCalls:
         public = private.public_key().public_bytes(
             serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
         )
+        address = os.environ.get("SKERRY_SSH_ADDRESS") or address
         return api.SshAccess(address=address, host_key=public.decode())
 
     async def _add(self, user: str, key: PublicKey) -> None:

@@ -1,16 +1,20 @@
 """`up`, `down` and `status`: the server on this machine."""
 
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 
 import click
 
+from skerry.errors import SettingsError
 from skerry.home import find_home
+from skerry.servers import LOCAL, Servers
 from skerry_cli import output
 from skerry_cli.arguments import json_option
 from skerry_cli.views.layout import Row, fields, table
+from skerry_embedded.addresses import LOOPBACK, parse_listening_host
 from skerry_embedded.errors import ConfigError, ServerError
 from skerry_embedded.layout import Home
 
@@ -23,7 +27,7 @@ def _server_home() -> Iterator[Home]:
     if sys.platform != "linux":
         raise click.ClickException(
             "Skerry's server needs Linux. From this system, use one that runs elsewhere: "
-            "set SKERRY_ADDRESS and SKERRY_TOKEN."
+            "run `skerry login ADDRESS`, or set SKERRY_ADDRESS and SKERRY_TOKEN."
         )
     try:
         yield Home(find_home())
@@ -31,6 +35,22 @@ def _server_home() -> Iterator[Home]:
         raise output.BadInput(str(error)) from error
     except ServerError as error:
         raise click.ClickException(str(error)) from error
+
+
+def _listening_host(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    try:
+        return parse_listening_host(value)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None
+
+
+def _note_other_server(home: Home) -> None:
+    with suppress(SettingsError):
+        if (current := os.environ.get("SKERRY_SERVER") or Servers(home.root).current()) != LOCAL:
+            output.note(
+                f"This is the server of this machine, and other commands go to {current}. "
+                f"`skerry servers use {LOCAL}` changes that."
+            )
 
 
 @click.command()
@@ -43,14 +63,26 @@ def _server_home() -> Iterator[Home]:
     metavar="N",
     help="The API's port; services are on N+1, and SSH on N+2. 0 picks free ones.",
 )
-def up(detach: bool, port: int) -> None:
+@click.option(
+    "--bind",
+    default=LOOPBACK,
+    show_default=True,
+    metavar="ADDRESS",
+    callback=_listening_host,
+    help="The IP address to listen on; 0.0.0.0 for all. Beyond loopback, set `tls` in config.yml.",
+)
+@click.option("--allow-plaintext", is_flag=True, help="Listen beyond loopback without TLS.")
+def up(detach: bool, port: int, bind: str, allow_plaintext: bool) -> None:
     """Start the server, and restart any part that dies."""
     with _server_home() as home:
         from skerry_embedded import announcements, launch
 
+        is_allowed = allow_plaintext or os.environ.get("SKERRY_ALLOW_PLAINTEXT") == "1"
+        listening = launch.Listening(port, bind, is_allowed)
+        _note_other_server(home)
         if not detach:
-            launch.up_in_foreground(home, port)
-        plan = launch.up_detached(home, port)
+            launch.up_in_foreground(home, listening)
+        plan = launch.up_detached(home, listening)
     output.show([f"{announcements.greeting(home, plan)} `skerry down` stops it."])
 
 
@@ -80,14 +112,15 @@ def status(as_json: bool) -> None:
     with _server_home() as home:
         from skerry_embedded.status import read_status
 
+        _note_other_server(home)
         found = read_status(home)
     if as_json:
         output.show_json(asdict(found))
         return
     screen = output.Screen.of(sys.stdout)
     summary = [
-        ("API", found.api),
-        ("Services", found.services),
+        ("API", found.url),
+        ("Services", found.services_url),
         ("SSH", found.ssh),
         ("Home", found.home),
         ("Supervisor", f"pid {found.pid}"),
