@@ -10,7 +10,11 @@ PROTO = Path("proto")
 API = Path("libs/api")
 DESCRIPTOR_SET = Path("skerry/public_api.binpb")
 INTERNAL = ("internal.proto", "routes.proto")
-REFERENCE = Path("docs/configuration.md")
+# Each page, and the script that prints it.
+REFERENCES = {
+    Path("docs/configuration.md"): "reference.py",
+    Path("docs/api-reference.md"): "api_reference.py",
+}
 
 
 def protoc(*arguments: str | Path) -> None:
@@ -43,11 +47,12 @@ def generate() -> dict[Path, bytes]:
         return {API / path.relative_to(out): path.read_bytes() for path in files}
 
 
-def reference() -> dict[Path, bytes]:
-    """It is made from the stubs in the tree, so those must be brought up to date first."""
-    script = Path(__file__).with_name("reference.py")
-    done = subprocess.run([sys.executable, script], stdout=subprocess.PIPE, check=True)
-    return {REFERENCE: done.stdout}
+def references() -> dict[Path, bytes]:
+    """They are made from the stubs in the tree, so those must be brought up to date first."""
+    return {
+        page: subprocess.check_output([sys.executable, Path(__file__).with_name(script)])
+        for page, script in REFERENCES.items()
+    }
 
 
 def update(wanted: dict[Path, bytes], leftovers: list[Path]) -> None:
@@ -68,7 +73,7 @@ def main() -> None:
     stubs = generate()
     existing = [path for path in API.rglob("*_pb2*.py*") if path.suffix != ".pyc"]
     update(stubs, [path for path in existing if path not in stubs])
-    update(reference(), [])
+    update(references(), [])
 
 
 if __name__ == "__main__":
