@@ -10,7 +10,6 @@ from skerry_embedded.addresses import LOOPBACK, Address
 from skerry_embedded.layout import Home
 from skerry_embedded.processes import Process
 
-HOST = LOOPBACK
 # Where this machine reaches what listens on all of its addresses.
 _OWN_HOSTS = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
