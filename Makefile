@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-clouds test-faults bench lint format proto lock
+.PHONY: help install demo test test-clouds test-deploy test-faults bench lint format proto lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -23,10 +23,13 @@ demo: $(READY) ## Run a task and a service's rollout on this machine
 	@$(BIN)/python scripts/demo.py
 
 test: $(READY) ## Run the tests
-	$(BIN)/pytest -m 'not faults and not clouds' -n 2 --dist loadfile
+	$(BIN)/pytest -m 'not faults and not clouds' --ignore tests/deploy -n 2 --dist loadfile
 
 test-clouds: $(READY) ## Run the backends of AWS, Google Cloud and Lambda against stand-ins
 	$(BIN)/pytest -m clouds -n 2 --dist loadfile tests/backends tests/clouds
+
+test-deploy: $(READY) ## Check the Helm chart and the Compose files
+	$(BIN)/pytest -n 2 --dist loadfile tests/deploy
 
 test-faults: $(READY) ## Run the full-size fault tests
 	$(BIN)/pytest -m faults

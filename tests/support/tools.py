@@ -13,6 +13,10 @@ PACKAGES = {
     "curl": "curl 8.*",
     "node": "nodejs 22.*",
     "python3.9": "python 3.9.*",
+    "helm": "kubernetes-helm 4.*",
+    "kube-apiserver": "kubernetes-server 1.34.*",
+    "etcd": "etcd 3.4.*",
+    "docker-compose": "docker-compose 5.*",
 }
 
 _INSTALL = """
@@ -41,8 +45,9 @@ def torch_programs():
 
 
 @functools.cache
-def tool(name):
-    found = shutil.which(name)
+def tool(name, pinned=False):
+    """`pinned` passes over the PATH, for a program whose version matters."""
+    found = None if pinned else shutil.which(name)
     # A version manager's shim is on the PATH even when it leads nowhere.
     if found and subprocess.run([found, "--version"], capture_output=True).returncode == 0:
         return found
