@@ -15,6 +15,7 @@ from tests.bench import (
     footprint,
     long_work,
     plans,
+    replicas,
     scheduler,
     services,
     ssh,
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "services": services.measure,
     "long_work": long_work.measure,
     "costs": costs.measure,
+    "replicas": replicas.measure,
 }
 
 

@@ -9,6 +9,7 @@ import grpc
 import pytest
 
 from skerry.errors import SkerryError
+from skerry.gateway.v1.routes_pb2 import TrafficReport
 from skerry.runs.v1 import runs_pb2 as api
 from skerry_embedded import health
 from skerry_embedded.layout import SERVICES
@@ -38,31 +39,15 @@ def deployment(tmp_path_factory, postgres):
 @pytest.fixture
 def cluster(deployment):
     deployment.heal()
-    until(lambda: shares(deployment), "each host to have one gateway")
+    deployment.shares(deployment.hosts)
     return deployment
-
-
-def shares(cluster):
-    """Each gateway's hosts, once both serve and every host has just one of them."""
-    if cluster.sql("SELECT phase FROM gateway.gateways WHERE has_envoy") != [("serving",)] * 2:
-        return None
-    held = [cluster.hosts_of(number, cluster.hosts) for number in cluster.numbers]
-    is_whole = sorted(host.port for one in held for host in one) == sorted(
-        host.port for host in cluster.hosts
-    )
-    return is_whole and held
-
-
-def busiest_gateway(cluster):
-    held = until(lambda: shares(cluster))
-    return max(cluster.numbers, key=lambda number: len(held[number]))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=lambda one: one.name)
 def test_losing_one_of_each_in_a_burst_and_a_rollout_loses_and_repeats_nothing(
     cluster, tmp_path, ending
 ):
-    victim, marks = busiest_gateway(cluster), tmp_path / "marks"
+    victim, marks = cluster.busiest_gateway(cluster.hosts), tmp_path / "marks"
     specs = [task(f"echo {n} >> {marks}", f"seq {n} 2000") for n in range(BURST)]
     marks.touch()
     with App(cluster, replicas=3, probes=[PROBE]) as app, Balancer(cluster, app) as balancer:
@@ -117,8 +102,6 @@ def test_a_replica_is_stopped_only_when_no_envoy_has_a_request_on_it(cluster):
 
 
 def drained_at(cluster, app, number):
-    from skerry.gateway.v1.routes_pb2 import TrafficReport
-
     address = cluster.address_of(GATEWAY, number)
     query = f"run_id = '{app.run().id}' AND address = '{address}'"
     ((packed,),) = cluster.sql(f"SELECT packed_view FROM gateway.route_views WHERE {query}")
@@ -143,7 +126,11 @@ def test_either_gateway_lets_a_user_in_and_a_session_outlasts_its_host_moving(cl
         person.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
         person.skerry("ssh-key", "add", f"{key}.pub")
         index = int(run.jobs[0].attempts[0].instance.rpartition("-")[2])
-        (holder,) = [n for n, held in enumerate(shares(cluster)) if cluster.hosts[index] in held]
+        (holder,) = [
+            n
+            for n, held in enumerate(cluster.shares(cluster.hosts))
+            if cluster.hosts[index] in held
+        ]
         sessions = []
         for number in cluster.numbers:
             host, port = cluster.address_of("ssh", number).split(":")
@@ -166,7 +153,7 @@ def test_either_gateway_lets_a_user_in_and_a_session_outlasts_its_host_moving(cl
         read_until(sessions[1 - holder].stdout, b"after")
 
 
-def test_a_change_of_access_is_in_force_at_every_replica_when_its_call_returns(cluster):
+def test_a_change_of_access_reaches_every_replica_and_envoy(cluster):
     name = unique_name("user")
     cluster.client.create_user(name)
     with App(cluster) as app:
@@ -180,7 +167,7 @@ def test_a_change_of_access_is_in_force_at_every_replica_when_its_call_returns(c
             cluster.client.revoke_token(issued["id"])
 
             until(lambda: [http.get(url).status_code for url in urls] == [403, 403])
-            for call in [theirs.get_current_user, lambda: list(theirs.list_runs())] * 4:
+            for call in [theirs.current_user, lambda: list(theirs.list_runs())] * 4:
                 with pytest.raises(SkerryError, match="revoked"):
                     call()
 

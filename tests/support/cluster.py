@@ -122,6 +122,21 @@ class Cluster(System):
         ports = {one.raddr.port for one in gateway.net_connections("tcp") if one.raddr}
         return [host for host in hosts if host.port in ports]
 
+    def shares(self, hosts):
+        """Each gateway's hosts, once all serve and every host has just one of them."""
+
+        def settled():
+            phases = self.sql("SELECT phase FROM gateway.gateways WHERE has_envoy")
+            held = [self.hosts_of(number, hosts) for number in self.numbers]
+            counts = [sum(host in one for one in held) for host in hosts]
+            return phases == [("serving",)] * len(held) and set(counts) == {1} and held
+
+        return until(settled, "each host to have one gateway")
+
+    def busiest_gateway(self, hosts):
+        held = self.shares(hosts)
+        return max(self.numbers, key=lambda number: len(held[number]))
+
     def takes_requests(self, number):
         with contextlib.suppress(httpx.TransportError):
             url = f"http://{self.address_of('api', number)}/readyz"

@@ -25,6 +25,7 @@ from skerry_embedded import disk
 from skerry_embedded.errors import ConfigError, ServerError
 
 CERTIFICATE_LIFETIME = timedelta(days=3650)
+_MTLS_FILES = (mutual_tls.AUTHORITY, mutual_tls.CERTIFICATE, mutual_tls.KEY)
 
 
 def make_keys(folder: Path) -> list[Path]:
@@ -37,13 +38,19 @@ def make_keys(folder: Path) -> list[Path]:
     made = [path for path in texts if not os.path.lexists(path)]
     for path in made:
         disk.write_private(path, texts[path], durable=True)
-    if not os.path.lexists(certificates := folder / "mtls"):
+    certificates = folder / "mtls"
+    if not (present := [name for name in _MTLS_FILES if (certificates / name).exists()]):
         draft = folder / "mtls.new"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(mode=0o700)
         for name, pem in _certificates().items():
             disk.write_private(draft / name, pem.decode(), durable=True)
         made.append(draft.rename(certificates))
+    elif len(present) < len(_MTLS_FILES):
+        raise ServerError(
+            f"{certificates} has only {' and '.join(present)}. Restore the rest, or remove the "
+            "folder to have a new set made, which every part must then be given."
+        )
     disk.sync(folder)
     return made
 

@@ -19,13 +19,12 @@ _OF_EACH = {
     "metering": ("GATEWAY_ADDRESS", "JOB_METRICS_LISTEN"),
     "agent-gateway": (),
 }
+_WITH_BACKENDS = ("fleets", "offers", "metering")
 
 
 def serve(name: str, *, allow_plaintext: bool) -> NoReturn:
     _check_settings(name)
     config, folder = _config(), _run_folder()
-    backends = folder / f"backends-{name}.json"
-    disk.write_private(backends, to_json(config.backends))
     defaults = {
         "SKERRY_CATALOG_DIR": str(folder / "catalogs"),
         "SKERRY_LOCAL_AGENT_DIR": str(folder / "local-agent"),
@@ -35,11 +34,14 @@ def serve(name: str, *, allow_plaintext: bool) -> NoReturn:
     }
     fixed = {
         "GRPC_ENABLE_FORK_SUPPORT": "0",
-        "SKERRY_BACKENDS_FILE": str(backends),
         # Its jobs would belong to whichever gateway's machine ran them.
         "SKERRY_LOCAL_FLEET": "off",
         **({"SKERRY_ALLOW_PLAINTEXT": "1"} if allow_plaintext else {}),
     }
+    if name in _WITH_BACKENDS:  # It may hold clouds' keys, and a gateway's folder is Envoy's too.
+        backends = folder / f"backends-{name}.json"
+        disk.write_private(backends, to_json(config.backends))
+        fixed["SKERRY_BACKENDS_FILE"] = str(backends)
     environment = defaults | config.limits() | _stated() | fixed
     os.chdir(folder)
     os.execve(sys.executable, [sys.executable, "-P", "-m", SERVICES[name]], environment)
