@@ -11,6 +11,7 @@ from skerry_chassis.migration import migrate
 from skerry_chassis.revisions import engine_for
 from skerry_chassis.settings import StartupError
 from tests.support.services import SCHEMAS, revisions_of
+from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("schema", SCHEMAS)
@@ -53,3 +54,16 @@ async def test_a_later_revision_is_applied_on_top_and_older_code_refuses_it(
     second.unlink()
     with pytest.raises(StartupError, match="newer Skerry"):
         await migrate(database, tmp_path)
+
+
+async def test_older_code_that_waited_for_a_newer_replicas_migration_refuses_it(open_database):
+    database = await open_database("runs", migrated=False)
+    async with database.transaction() as newer:
+        await newer.execute(text("SELECT pg_advisory_xact_lock(hashtext('skerry:runs'))"))
+        older = asyncio.create_task(migrate(database, revisions_of("runs")))
+        await eventually(lambda: database.execute(text("SELECT 1 FROM pg_locks WHERE NOT granted")))
+        await newer.execute(text("CREATE SCHEMA runs"))
+        await newer.execute(text("CREATE TABLE alembic_version AS SELECT '9999' AS version_num"))
+
+    with pytest.raises(StartupError, match="at revision 9999"):
+        await older

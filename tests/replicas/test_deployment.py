@@ -31,7 +31,7 @@ def deployment(tmp_path_factory, postgres):
         hosts = [stack.enter_context(Sshd()) for _ in range(3)]
         cluster = stack.enter_context(Cluster(tmp_path_factory.mktemp("cluster"), postgres))
         cluster.hosts = hosts
-        cluster.fleet = stack.enter_context(SshFleet(cluster, *hosts))
+        cluster.fleet = stack.enter_context(SshFleet(cluster, *hosts, placement="cluster"))
         yield cluster
         assert cluster.logged_errors() == []
 

@@ -33,9 +33,12 @@ class Cluster(System):
         self._addresses = {}
         self._reservations = contextlib.ExitStack()
 
-    def up(self):
+    def prepare(self):
         self._execute("postgres", f'CREATE DATABASE "{self._database}"')
         self.skerry("bootstrap", "keys", self.home / "keys")
+
+    def up(self):
+        self.prepare()
         # All at once on an empty database, so that they race to migrate it.
         self.start_parts(*itertools.product([*SERVICES, "envoy"], self.numbers))
         issued = self.skerry("bootstrap", "token", env=self.settings("agent-gateway", 0))

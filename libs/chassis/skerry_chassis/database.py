@@ -58,11 +58,11 @@ class Database:
             await tx.send_writes(execute if begun else self.execute)
         self.signals.publish(tx.topics)
 
-    async def connect(self) -> "asyncpg.Connection":
+    async def connect(self, statement_seconds: float = STATEMENT_SECONDS) -> "asyncpg.Connection":
         return await asyncpg.connect(
             self._url,
             timeout=CONNECT_SECONDS,
-            command_timeout=STATEMENT_SECONDS,
+            command_timeout=statement_seconds,
             statement_cache_size=256,
             max_cached_statement_lifetime=0,
             max_cacheable_statement_size=0,

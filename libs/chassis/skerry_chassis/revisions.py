@@ -1,5 +1,7 @@
 """Running Alembic, and steps for services' revisions. A released step never changes."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from alembic import op
@@ -13,26 +15,31 @@ from sqlalchemy.schema import CreateSchema
 
 from skerry_chassis.database import Database
 
+# A step may rewrite a large table, and other replicas wait for it.
+STEP_SECONDS = 3600
+
 
 def engine_for(database: Database) -> AsyncEngine:
-    return create_async_engine(
-        "postgresql+asyncpg://", async_creator=database.connect, poolclass=NullPool
-    )
+    connect = partial(database.connect, STEP_SECONDS)
+    return create_async_engine("postgresql+asyncpg://", async_creator=connect, poolclass=NullPool)
 
 
-async def upgrade(database: Database, revisions: Path) -> None:
+async def upgrade(database: Database, revisions: Path, check: Callable[[str], None]) -> None:
+    """`check` is given the revision that is found once it is this replica's turn."""
     async with engine_for(database).begin() as connection:
         # Replicas that start together take turns.
         lock = func.pg_advisory_xact_lock(func.hashtext(f"skerry:{database.schema}"))
         await connection.execute(select(lock))
         await connection.execute(CreateSchema(database.schema, if_not_exists=True))
-        await connection.run_sync(_run_pending, revisions)
+        await connection.run_sync(_run_pending, revisions, check)
 
 
-def _run_pending(connection: Connection, revisions: Path) -> None:
+def _run_pending(connection: Connection, revisions: Path, check: Callable[[str], None]) -> None:
     scripts = ScriptDirectory(revisions, version_locations=[revisions])
 
     def steps(current: tuple[str, ...], _context: object) -> list[MigrationStep]:
+        for revision in current:
+            check(revision)
         pending = reversed(list(scripts.iterate_revisions("head", current or "base")))
         return [MigrationStep.upgrade_from_script(scripts.revision_map, one) for one in pending]
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -24,6 +25,8 @@ from skerry_gateway.traffic.routing import Routing
 # It is called ready after this long even if its Envoy, or the way to some host, is not.
 WARM_UP_SECONDS = 30
 POLL_SECONDS = 0.1
+# An Envoy that has outlived the last gateway is serving, before it finds this one.
+ENVOY_RECONNECT_SECONDS = 2
 
 
 def find_siblings(service: Service) -> Siblings | None:
@@ -37,7 +40,8 @@ def add_replication(
     service: Service, siblings: Siblings, identities: Identities, links: Links, routing: Routing
 ) -> None:
     lease = siblings.lease
-    lease.has_envoy = lambda: routing.xds.connections > 0
+    due = time.monotonic() + ENVOY_RECONNECT_SECONDS
+    lease.has_envoy = lambda: routing.xds.connections > 0 or time.monotonic() < due
     lease.on_change(links.reconsider)
 
     async def adopt_policy() -> None:

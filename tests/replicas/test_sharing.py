@@ -1,0 +1,131 @@
+"""How gateways divide hosts, keep their leases, and pool what their Envoys say."""
+
+import uuid
+from collections import Counter
+
+import pytest
+from sqlalchemy import text
+
+from skerry.gateway.v1.routes_pb2 import Load, TrafficReport
+from skerry_gateway.replicas import lease as leases
+from skerry_gateway.replicas.lease import Lease
+from skerry_gateway.replicas.sharing import Member, Phase, Sharing
+from skerry_gateway.traffic import reports
+
+HOSTS = [str(uuid.UUID(int=number)) for number in range(900)]
+
+
+def member(address, phase=Phase.SERVING, has_envoy=True, silent=0):
+    return Member(address, phase, has_envoy, silent)
+
+
+def test_hosts_are_shared_evenly_and_only_a_lost_gateways_move():
+    three = Sharing.among(map(member, "abc"))
+    two = Sharing.among([member("a"), member("b"), member("c", silent=5)])
+
+    assert all(250 < count < 350 for count in Counter(map(three.holder_of, HOSTS)).values())
+    moved = [host for host in HOSTS if three.holder_of(host) != two.holder_of(host)]
+    assert moved == [host for host in HOSTS if three.holder_of(host) == "c"]
+
+
+@pytest.mark.parametrize(
+    ("other", "holds", "is_awaited"),
+    [
+        (member("b"), True, True),
+        (member("b", has_envoy=False), True, False),
+        (member("b", Phase.JOINING), False, True),
+        (member("b", Phase.LEFT), False, True),
+        (member("b", silent=7), False, True),
+        (member("b", silent=10), False, False),
+    ],
+)
+def test_who_holds_hosts_and_whose_envoy_a_rollout_waits_for(other, holds, is_awaited):
+    sharing = Sharing.among([member("a"), other])
+
+    assert ("b" in sharing.holders, "b" in sharing.routers) == (holds, is_awaited)
+
+
+def test_gateways_that_nobody_has_found_hold_the_hosts_if_there_is_no_other():
+    assert Sharing.among([member("a", Phase.JOINING), member("b", Phase.LEFT)]).holders == {"a"}
+
+
+@pytest.fixture
+async def pair(open_database, monkeypatch):
+    monkeypatch.setattr(leases, "ANSWER_SECONDS", 90)
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 1000)
+    database = await open_database("gateway")
+    first, second = Lease(database, "a:1"), Lease(database, "b:1")
+    for lease in (first, second, first):
+        await lease.enter(Phase.SERVING)
+    return database, first, second
+
+
+async def test_a_gateway_that_leaves_gives_up_its_hosts_without_waiting_out_its_lease(pair):
+    _, first, second = pair
+
+    await second.enter(Phase.LEFT)
+    await first.renew()
+
+    assert all(map(first.holds, HOSTS))
+    assert not any(map(second.holds, HOSTS))
+
+
+async def test_a_silent_gateways_hosts_are_taken_over(pair):
+    database, first, _ = pair
+    await database.execute(text("UPDATE gateways SET renew_time = now() - interval '6 s'"))
+
+    await first.renew()
+
+    assert all(map(first.holds, HOSTS))
+
+
+async def test_a_lapsed_lease_holds_nothing_and_gives_the_others_time_to_return(pair, monkeypatch):
+    database, first, _ = pair
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 0)
+    await first.renew()
+    assert not any(map(first.holds, HOSTS))
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 1000)
+    await database.execute(text("UPDATE gateways SET renew_time = now() - interval '1 min'"))
+    seen = []
+    first.on_change(lambda: seen.append(first.sharing.holders))
+
+    await first.renew()
+
+    assert seen == [set(), {"a:1", "b:1"}]
+
+
+def view(**fields):
+    return TrafficReport(run_id="run", **fields)
+
+
+@pytest.mark.parametrize(
+    ("views", "told", "expected"),
+    [
+        ([view(routed=["x"]), view(routed=["x"])], view(), view(routed=["x"])),
+        ([view(routed=["x"]), view()], view(), view()),
+        ([view(routed=["x"]), view(unrouted=["x"])], view(routed=["x"]), view(routed=["x"])),
+        ([view(unrouted=["x"]), view(unrouted=["x"])], view(routed=["x"]), view(unrouted=["x"])),
+        ([view(drained=["x"]), view(routed=["x"])], view(routed=["x"]), view(routed=["x"])),
+        ([view(drained=["x"]), view(drained=["x"])], view(routed=["x"]), view(drained=["x"])),
+        ([view(), view()], view(drained=["x"]), view()),
+        ([view(rules_digest=b"1"), view(rules_digest=b"2")], view(), view()),
+        ([view(), view(problem="cut off")], view(), view(problem="cut off")),
+    ],
+)
+def test_a_standing_changes_once_every_envoy_agrees(views, told, expected):
+    assert reports.merged(views, told) == expected
+
+
+def test_loads_add_up_and_one_that_is_unknown_makes_the_sum_partial():
+    busy, idle = view(load=Load(rps=3, concurrency=1, in_use=True)), view(load=Load())
+
+    assert reports.merged([busy, busy, idle], view()).load == Load(
+        rps=6, concurrency=2, in_use=True
+    )
+    assert reports.merged([busy, view()], view()).load.partial
+
+
+def test_runs_is_told_only_of_standings_that_changed():
+    now, told = view(routed=["x", "y"], drained=["z"], problem="p"), view(routed=["x", "z"])
+
+    assert reports.news(now, told) == view(routed=["y"], drained=["z"], problem="p")
