@@ -71,6 +71,11 @@ def test_from_the_wheel_as_an_ordinary_user_with_nothing_cached(wheel):
         status = check_hello(skerry, folder, {"HOME": name}, **user)
 
         assert status["home"] == f"{name}/.skerry"
+        options = {"cwd": folder, "env": {"HOME": name}, **user}
+        run(skerry, "backup", "saved", **options)
+        (folder / ".skerry").rename(folder / "old")
+        run(skerry, "restore", "saved", **options)
+        check_hello(skerry, folder, {"HOME": name}, **user)
 
 
 def python_for(user):

@@ -35,12 +35,18 @@ async def count_hosts(database: Database) -> HostCounts:
     return HostCounts(own=rented.count(False), rented=rented.count(True))
 
 
-async def doubt_all(database: Database, backup_time: datetime) -> None:
-    """Requests that wait are withdrawn, since runs interrupts their attempts."""
+async def doubt_the_held(database: Database, backup_time: datetime) -> list[str]:
+    """Returns their IDs."""
+    async with database.transaction() as tx:
+        held = [id_ for (id_,) in await tx.execute(_HOLDING)]
+        tx.insert_unknown(doubts, [{"allocation_id": id_, "since": backup_time} for id_ in held])
+    return held
+
+
+async def withdraw_the_waiting(database: Database) -> None:
+    """Or the scheduler could book them before it hears that runs has interrupted them."""
     async with database.transaction() as tx:
         await store.lock_capacity(tx)
-        held = await tx.execute(_HOLDING)
-        tx.insert_unknown(doubts, [{"allocation_id": id_, "since": backup_time} for (id_,) in held])
         for waiting in await store.waiting_allocations(tx):
             store.save_allocation(tx, waiting.advance(AllocationPhase.RELEASED))
             tell_runs(tx, AllocationUpdate(id=waiting.id, withdrawn=True))

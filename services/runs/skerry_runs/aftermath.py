@@ -44,9 +44,10 @@ async def active_runs(database: Database) -> ActiveRuns:
     )
 
 
-async def interrupt_unbegun(database: Database) -> None:
-    """The server that was backed up may have gone on to run them."""
-    ids = [id_ for (id_,) in await database.execute(_ACTIVE_ATTEMPTS)]
+async def interrupt_unbegun(database: Database, ids: list[str] | None) -> None:
+    """Of these attempts, or of all. The server that was backed up may have gone on to run them."""
+    if ids is None:
+        ids = [id_ for (id_,) in await database.execute(_ACTIVE_ATTEMPTS)]
     for start in range(0, len(ids), BATCH):
         await store.advance(database, ids[start : start + BATCH], _interrupt)
 

@@ -69,7 +69,7 @@ def backup(file: Path, force: bool) -> None:
 @click.option(
     "--keep-queued",
     is_flag=True,
-    help="Let runs that had yet to begin go on. Only if the server has not run since the backup.",
+    help="Let queued runs go on. Use it only if the server has not run since the backup.",
 )
 @click.option(
     "--external",
@@ -91,7 +91,7 @@ def restore(file: Path | None, keep_queued: bool, external: datetime | None) -> 
 
         _clear_up_on_signals()
         if external:
-            settled, warnings = settling.settle_external(None if keep_queued else external), []
+            settled, warnings = settling.settle_external(external, keep_queued=keep_queued), []
             done = "The database is ready."
         else:
             assert file

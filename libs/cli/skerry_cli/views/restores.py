@@ -39,7 +39,8 @@ def consequences(settled: "Settled", *, keep_queued: bool) -> Iterator[str]:
 def _runs(settled: "Settled", keep_queued: bool) -> Iterator[str]:
     runs = settled.runs
     if runs.unbegun:
-        fate = "go on" if keep_queued else "end as interrupted, since they may have run by now"
+        kept = "go on, but for those that a host was starting, which end as interrupted"
+        fate = kept if keep_queued else "end as interrupted, since they may have run by now"
         yield f"- Runs that had yet to begin {fate}: {_some(runs.unbegun)}."
     if runs.running:
         yield (

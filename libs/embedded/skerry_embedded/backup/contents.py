@@ -98,7 +98,7 @@ def _path_of(home: Home, word: str) -> Path:
 
 def _others(home: Home, carried: list[str], backup: Path) -> list[str]:
     """What the operator has put in the home, such as a module that a backend's program imports."""
-    skipped = {home.keys, home.catalogs, home.root / "ssh", backup}
+    skipped = {home.keys, home.catalogs, home.root / "ssh", home.root / "servers", backup}
     skipped |= {home.root / name for name in carried}
     partly_carried = {folder for name in carried for folder in (home.root / name).parents}
     entries = [

@@ -44,7 +44,7 @@ def restore(home: Home, path: Path, *, keep_queued: bool) -> Restored:
             with dumps.serving(programs, draft.database, draft.log("postgres")):
                 dumps.load(programs, draft.database, backup.read(archive.DATABASE))
                 with _url_of(draft) as url:
-                    settled = settle(url, None if keep_queued else backup.origin.time)
+                    settled = settle(url, backup.origin.time, keep_queued=keep_queued)
     return Restored(backup.origin, settled, list(_warnings(home, backup.origin)))
 
 

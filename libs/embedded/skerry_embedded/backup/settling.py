@@ -32,15 +32,15 @@ class Settled:
     hosts: doubts.HostCounts
 
 
-def settle(url: str, doubted_since: datetime | None) -> Settled:
-    """No service may be running. With no time, nothing is taken to have happened since."""
+def settle(url: str, backup_time: datetime, *, keep_queued: bool) -> Settled:
+    """No service may be running."""
     try:
-        return asyncio.run(_settle(url, doubted_since))
+        return asyncio.run(_settle(url, backup_time, keep_queued=keep_queued))
     except StartupError as error:
         raise ServerError(str(error)) from error
 
 
-def settle_external(doubted_since: datetime | None) -> Settled:
+def settle_external(backup_time: datetime, *, keep_queued: bool) -> Settled:
     if not (url := os.environ.get("SKERRY_DATABASE_URL")):
         raise ServerError("Set SKERRY_DATABASE_URL to the database that you have restored.")
     if not external_database.has_data(url):
@@ -52,7 +52,7 @@ def settle_external(doubted_since: datetime | None) -> Settled:
             "Skerry's services are connected to the database in SKERRY_DATABASE_URL, and this "
             "would interrupt their queued runs. Stop them all first."
         )
-    return settle(url, doubted_since)
+    return settle(url, backup_time, keep_queued=keep_queued)
 
 
 async def _is_in_use(url: str) -> bool:
@@ -64,7 +64,7 @@ async def _is_in_use(url: str) -> bool:
         await database.close()
 
 
-async def _settle(url: str, doubted_since: datetime | None) -> Settled:
+async def _settle(url: str, backup_time: datetime, *, keep_queued: bool) -> Settled:
     async with AsyncExitStack() as stack:
         schemas = {}
         for package in SERVICES.values():
@@ -72,8 +72,10 @@ async def _settle(url: str, doubted_since: datetime | None) -> Settled:
             schemas[name] = Database(url, name)
             stack.push_async_callback(schemas[name].close)
             await migrate(schemas[name], Path(str(files(package)), "migrations"))
-        runs = await aftermath.active_runs(schemas["runs"])
-        if doubted_since:
-            await aftermath.interrupt_unbegun(schemas["runs"])
-            await doubts.doubt_all(schemas["fleets"], doubted_since)
-        return Settled(runs, await doubts.count_hosts(schemas["fleets"]))
+        fleets, runs = schemas["fleets"], schemas["runs"]
+        active = await aftermath.active_runs(runs)
+        placed = await doubts.doubt_the_held(fleets, backup_time)
+        await aftermath.interrupt_unbegun(runs, placed if keep_queued else None)
+        if not keep_queued:
+            await doubts.withdraw_the_waiting(fleets)
+        return Settled(active, await doubts.count_hosts(fleets))
