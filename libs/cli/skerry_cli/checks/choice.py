@@ -52,5 +52,5 @@ def _of_server_machine(client: "Client | None", port: int | None, seconds: float
 def _own_address(home: Home) -> str | None:
     with suppress(OSError, ValueError):
         if credentials := read_credentials(home.root):
-            return credentials.address
+            return credentials.url
     return None

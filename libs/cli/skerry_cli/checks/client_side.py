@@ -10,11 +10,10 @@ import ssl
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
-from urllib.parse import urlsplit
 
-from skerry import AuthenticationError, Client
+from skerry import AuthenticationError, Client, SettingsError, tls
 from skerry.common.v1.access_pb2 import ROLE_VIEWER, Role
-from skerry.settings import is_loopback
+from skerry.settings import find_settings, is_loopback
 from skerry_cli.checks.examination import Check, Finding, failed, failed_with, ok, skipped, warning
 from skerry_cli.views.values import elapsed, word
 
@@ -22,6 +21,7 @@ TOKEN_NOTICE = timedelta(days=7)
 CERTIFICATE_NOTICE = timedelta(days=14)
 MOST_SKEW = timedelta(seconds=30)
 _PROXIES = ("grpc_proxy", "https_proxy", "http_proxy")
+_SILENT = "Check that this port is the API's, and that the server's Envoy does not hang."
 _UNREACHED = (
     "On the server's machine, run `skerry up --detach`. From another, check the address, and the "
     "tunnel or firewall on the way."
@@ -41,16 +41,14 @@ class ClientSide:
     def __init__(self, client: Client, seconds: float) -> None:
         self._client = client
         self._seconds = seconds
-        self._is_secure = client.address.startswith("https://")
-        self._place = client.address.removeprefix("https://")
-        parts = urlsplit(f"//{self._place}")
-        self._host, self._port = parts.hostname or "", parts.port or 443
+        self._way = find_settings(None, None, None, None).credentials()
+        self._place, self._port = self._way.address, int(self._way.address.rpartition(":")[2])
 
     def checks(self) -> list[Check]:
         return [
             Check("server", self._server, "settings", _UNREACHED),
-            Check("tls", self._tls, "server", "Check that this port is the API's, and has TLS."),
-            Check("clock", self._clock, "tls", "Check that this port is the API's."),
+            Check("tls", self._tls, "server", _SILENT),
+            Check("clock", self._clock, "tls", _SILENT),
             Check("token", self._token, "agent-gateway"),
             Check("role", self._role, "token"),
         ]
@@ -73,18 +71,34 @@ class ClientSide:
             )
 
     def _tls(self) -> Finding:
-        if not self._is_secure and is_loopback(self._place):
+        return self._certificate() if self._way.tls else self._plainness()
+
+    def _plainness(self) -> Finding:
+        try:
+            if not self._by_proxy():
+                self._date_header()
+        except ConnectionError as error:
+            if cause := tls.explain_failure(str(error), self._way):
+                return failed_with(SettingsError(cause), "Use an https:// address.")
+        except TimeoutError:
+            return failed(f"{self._place} does not answer a request.", _SILENT)
+        except http.client.HTTPException:
+            pass  # A load balancer may speak nothing but HTTP/2.
+        if is_loopback(self._place):
             return skipped("The connection is plain, and stays on this machine.")
-        if not self._is_secure:
-            return warning(
-                "The connection is plain, so the token and secrets cross the network as they are.",
-                "Turn TLS on at the server and use an https:// address, or use a tunnel.",
-            )
+        return warning(
+            "The connection is plain, so the token and secrets cross the network as they are.",
+            "Turn TLS on at the server and use an https:// address, or use a tunnel.",
+        )
+
+    def _certificate(self) -> Finding:
         try:
             if found := self._by_proxy():
                 return found
             with self._connect() as plain, self._secured(plain) as secure:
                 end = ssl.cert_time_to_seconds(str((secure.getpeercert() or {})["notAfter"]))
+        except SettingsError as error:
+            return failed_with(error, "Correct SKERRY_CA_FILE, or run `skerry login` again.")
         except ssl.SSLCertVerificationError as error:
             return failed(
                 f"The server's certificate is refused: {error.verify_message.rstrip('.')}.",
@@ -149,17 +163,18 @@ class ClientSide:
         return ok(f"{user.name} is {word(Role, user.roles[project])} of project {project}{limit}.")
 
     def _connect(self) -> socket.socket:
-        return socket.create_connection((self._host, self._port), self._seconds)
+        return socket.create_connection((self._way.host, self._port), self._seconds)
 
     def _secured(self, plain: socket.socket) -> ssl.SSLSocket:
-        context = ssl.create_default_context(cafile=os.environ.get("SKERRY_CA_FILE") or None)
+        authorities = self._way.ca_file and tls.read_authorities(self._way.ca_file).decode()
+        context = ssl.create_default_context(cadata=authorities)
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # As in gRPC.
-        return context.wrap_socket(plain, server_hostname=self._host)
+        return context.wrap_socket(plain, server_hostname=self._way.server_name or self._way.host)
 
     def _date_header(self) -> str:
-        with closing(http.client.HTTPConnection(self._host, self._port)) as connection:
+        with closing(http.client.HTTPConnection(self._way.host, self._port)) as connection:
             connection.sock = self._connect()
-            if self._is_secure:
+            if self._way.tls:
                 connection.sock = self._secured(connection.sock)
             connection.request("GET", "/")
             return connection.getresponse().getheader("date", "")

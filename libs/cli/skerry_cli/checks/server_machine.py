@@ -7,9 +7,10 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from skerry_chassis import key_file
 from skerry_cli.checks.examination import Check, Finding, failed, failed_with, ok, skipped, warning
 from skerry_cli.views.values import byte_count, counted
-from skerry_embedded import envoy, external_database, packages
+from skerry_embedded import envoy, external_database, own_tls, packages
 from skerry_embedded.addresses import LOOPBACK
 from skerry_embedded.config import read_config
 from skerry_embedded.errors import ConfigError, ServerError
@@ -30,6 +31,7 @@ class ServerMachine:
         self._ports = ports
         self._seconds = seconds
         self._is_used = is_used
+        self._bind = plan.bind if (plan := last_plan(home)) else LOOPBACK
 
     def checks(self) -> list[Check]:
         return [
@@ -45,6 +47,8 @@ class ServerMachine:
     def config(self) -> Finding:
         try:
             config = read_config(self._home.config)
+            if config.tls:
+                own_tls.check(config.tls, self._bind)
         except ConfigError as error:
             remedy = "Correct it as each line says."
             return failed("`up` would refuse config.yml.", remedy, str(error).splitlines())
@@ -56,10 +60,13 @@ class ServerMachine:
         home = self._home
         if not home.encryption_key.exists() and not (home.database.exists() or self._is_up()):
             return skipped("There are none yet. The first `up` makes them.")
-        if not (home.encryption_key.exists() and home.encryption_key.read_bytes().strip()):
+        try:
+            key_file.read_keys(home.encryption_key)
+        except (OSError, ValueError) as error:
             return failed(
-                f"{home.encryption_key} is missing or empty, and the database needs it.",
+                "The encryption key cannot be read, and the database needs it.",
                 "Put it back from a backup. A new key could not read what is stored.",
+                [str(error)],
             )
         if not home.service_token.exists():
             remedy = "`skerry down` and `skerry up` make a new one."
@@ -115,12 +122,16 @@ class ServerMachine:
         if self._is_up():
             plan = Plan.load(self._home)
             ports = [plan.port, plan.services_port, plan.ssh_port]
-            if closed := [f"Nothing listens on {port}." for port in ports if _is_free(port)]:
+            if closed := [
+                f"Nothing listens on {port}." for port in ports if _is_free(self._bind, port)
+            ]:
                 remedy = f"Read envoy.log and agent-gateway.log in {self._home.logs}."
                 return failed("The server does not hold all of its ports.", remedy, closed)
             return ok(f"The server listens on {', '.join(map(str, ports))}.")
         if taken := [
-            f"{port} is in use, or not allowed." for port in self._ports if not _is_free(port)
+            f"{port} is in use, or not allowed."
+            for port in self._ports
+            if not _is_free(self._bind, port)
         ]:
             remedy = "End the program that has it, or start with `--port N` or `--port 0`."
             return warning("`up` could not take its ports.", remedy, taken)
@@ -175,12 +186,12 @@ def last_plan(home: Home) -> Plan | None:
     return None
 
 
-def _is_free(port: int) -> bool:
+def _is_free(host: str, port: int) -> bool:
     """Binding tells without sending anything to whatever has the port."""
-    with socket.socket() as probe:
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            probe.bind((LOOPBACK, port))
+            probe.bind((host, port))
         except OSError:
             return False
     return True
