@@ -65,11 +65,6 @@ class Client(AccessCalls, CostCalls, PlanCalls):
         self._connection = Connection(settings, on_outage, on_plaintext)
 
     @property
-    def credentials(self) -> Credentials:
-        """All that it connects with, which `server` takes as well as a name."""
-        return self._connection.credentials
-
-    @property
     def address(self) -> str:
         return self._connection.credentials.url
 
