@@ -48,6 +48,7 @@ x-needs: &needs
 x-service: &service
   <<: *skerry
   restart: unless-stopped
+  stop_grace_period: 30s
   environment: *environment
   volumes: [*keys, *config, *database, *scratch]
   depends_on: *needs
@@ -175,11 +176,8 @@ services:
     ports: ["127.0.0.1:${API_PORT:-7420}:7420", "127.0.0.1:${SERVICES_PORT:-7421}:7421"]
     depends_on:
       envoy-config: {condition: service_completed_successfully, restart: true}
-      runs: {condition: service_healthy}
-      fleets: {condition: service_healthy}
-      offers: {condition: service_healthy}
-      metering: {condition: service_healthy}
-      agent-gateway: {condition: service_healthy}
+      # So that Envoy stops first. The gateway is healthy only once Envoy has its routes.
+      agent-gateway: {condition: service_started}
     healthcheck:
       test: [CMD, bash, -c, ": </dev/tcp/127.0.0.1/7420"] # The image has no HTTP client.
       interval: 5s

@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import os
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -64,6 +65,7 @@ class Pod:
         self.processes = {}
 
     def start(self):
+        shutil.rmtree(self.folder, ignore_errors=True)
         for volume in self._spec["volumes"]:
             (folder := self.folder / volume["name"]).mkdir(parents=True)
             if "secret" in volume:

@@ -67,7 +67,7 @@ def host():
         yield host
 
 
-def test_a_release_runs_work_through_either_gateway_and_after_one_has_drained(
+def test_a_release_runs_work_through_either_gateway_while_one_is_replaced(
     host, cluster, authority, tmp_path
 ):
     leaving, staying = cluster.pods[GATEWAY]
@@ -113,7 +113,7 @@ def test_a_release_runs_work_through_either_gateway_and_after_one_has_drained(
     assert "https://skerry.invalid:7421/services/main/app/" in apply(leaving, service)
     app = (7421, "/services/main/app/health")
     for pod in (leaving, staying):
-        until(lambda pod=pod: call(pod, *app).is_success, "the service")
+        assert call(pod, *app).is_success
         assert call(pod, 7420, "/metrics").is_success
     assert "connection" not in call(leaving, *app).headers
 
@@ -123,5 +123,9 @@ def test_a_release_runs_work_through_either_gateway_and_after_one_has_drained(
         assert (reply.status_code, reply.headers["connection"]) == (200, "close")
     assert leaving.terminate() == {GATEWAY: 0, "envoy": 0}
 
-    assert "42-answered" in apply(staying, task)
-    until(lambda: call(staying, *app).is_success, "the service")
+    assert call(staying, *app).is_success
+
+    leaving.start()
+    until(leaving.passes_its_probes, "the new pod")
+    assert call(leaving, *app).is_success
+    assert "42-answered" in apply(leaving, task)

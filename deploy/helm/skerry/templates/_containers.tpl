@@ -75,7 +75,7 @@ ports:
   {{- else if eq $name "agent-gateway" }}
   - {name: ssh, containerPort: 7422}
   {{- end }}
-{{- /* Migrations run first, and have ten minutes. */}}
+{{- /* Migrations have ten minutes. A gateway has started once its Envoy has every route. */}}
 startupProbe:
   httpGet: {port: telemetry, path: {{ ternary "/readyz" "/livez" (eq $name "agent-gateway") }}}
   periodSeconds: 2
@@ -191,7 +191,7 @@ ports:
   - {name: services, containerPort: 7421}
 readinessProbe:
   httpGet: {port: api, path: /readyz, scheme: {{ ternary "HTTPS" "HTTP" .Values.tls.enabled }}}
-  periodSeconds: 5
+  periodSeconds: 2
   timeoutSeconds: 5
 livenessProbe:
   tcpSocket: {port: api}
