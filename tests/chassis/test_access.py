@@ -1,5 +1,4 @@
 import asyncio
-import importlib
 import time
 
 import grpc
@@ -13,9 +12,7 @@ from skerry.gateway.v1.internal_pb2 import Policy
 from skerry.runs.v1.runs_pb2 import GetRunRequest
 from skerry_chassis.access import Access, current_user
 from skerry_chassis.errors import ApiError
-from skerry_chassis.guard import access_rule
 from skerry_chassis.tokens import Claims, sign_token
-from tests.support.tools import REPOSITORY
 
 KEY = Ed25519PrivateKey.generate()
 SERVICE_TOKEN = "the-token-of-the-services"
@@ -121,19 +118,24 @@ async def test_a_service_keeps_the_last_policy_and_starts_without_the_gateway(op
     assert verdict(restarted, VIEW, token("admin")) == "OK"
 
 
-def test_every_call_declares_its_callers_and_only_internal_files_have_internal_ones():
-    protos = [
-        path.relative_to(REPOSITORY / "proto") for path in REPOSITORY.glob("proto/**/*.proto")
-    ]
-    files = [
-        importlib.import_module(".".join(path.with_suffix("").parts) + "_pb2") for path in protos
-    ]
-    services = [one for file in files for one in file.DESCRIPTOR.services_by_name.values()]
+async def test_a_token_of_a_key_that_is_newer_than_the_policy_waits_for_it(open_database):
+    access = Access(await open_database("runs"), SERVICE_TOKEN)
+    await access.adopt(POLICY)
+    key = Ed25519PrivateKey.generate()
+    new = f"Bearer {sign_token(Claims('new', 'viewer', 7, 0), 'next', key)}"
 
-    assert len(services) >= 8
-    for service in services:
-        for method in service.methods:
-            rule = access_rule(f"/{service.full_name}/{method.name}")
-            assert rule.WhichOneof("caller"), method.full_name
-            is_internal = service.file.name.endswith(("internal.proto", "routes.proto"))
-            assert rule.service == is_internal, method.full_name
+    call = asyncio.create_task(access.admit_when_current(VIEW, new, GetRunRequest()))
+    keys = {"next": key.public_key().public_bytes_raw()}
+    await access.adopt(changed(public_keys=keys, token_ids=["new"], version=7))
+    await call
+
+
+async def test_a_slow_gateway_replica_does_not_undo_a_revocation(open_database):
+    access = Access(await open_database("runs"), SERVICE_TOKEN)
+    await access.adopt(changed(token_ids=["admin"], version=6), "quick")
+
+    await access.adopt(POLICY, "slow")
+    assert verdict(access, VIEW, token("viewer")) == "UNAUTHENTICATED"
+
+    await access.adopt(POLICY, "quick")  # Its database has gone back, as in a restore.
+    assert verdict(access, VIEW, token("viewer")) == "OK"

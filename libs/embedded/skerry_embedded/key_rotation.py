@@ -105,7 +105,7 @@ def _reaching(home: Home) -> Iterator[tuple[str, str]]:
         try:
             fcntl.flock(opened(home.keys, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise ServerError("A rotation or a backup is under way. Wait for it to end.") from None
+            raise ServerError("Another rotation is under way. Wait for it to end.") from None
         if Plan.load(home).postgres_programs:
             url = postgres.database_url(f"/proc/self/fd/{opened(home.database, os.O_PATH)}")
         elif not (url := os.environ.get("SKERRY_DATABASE_URL", "")):
