@@ -25,6 +25,7 @@ from tests.access.methods import (
     socket_of,
 )
 from tests.access.team import make_key, refused
+from tests.support.cluster import Cluster
 from tests.support.system import task
 from tests.support.uploads import Archive
 from tests.support.waiting import until
@@ -137,13 +138,34 @@ def test_another_projects_admin_and_a_viewer_get_only_their_due(door, stranger, 
                 assert answer.status == DENIED
 
 
-@pytest.mark.parametrize("method", INTERNAL, ids=lambda method: method.name)
-def test_an_internal_call_refuses_users_and_is_not_routed(team, door, viewer, method):
+class GatewayReplica(Cluster):
+    """Some internal calls are served only by a gateway that may be one of several."""
+
+    def up(self):
+        self._execute("postgres", f'CREATE DATABASE "{self._database}"')
+        self.skerry("bootstrap", "keys", self.home / "keys")
+        self.start_parts(("agent-gateway", 0), ("envoy", 0))
+        issued = self.skerry("bootstrap", "token", env=self.settings("agent-gateway", 0))
+        self.token = issued.stdout.decode().strip()
+
+
+@pytest.fixture(scope="module")
+def replica(tmp_path_factory, postgres):
+    with GatewayReplica(tmp_path_factory.mktemp("replica"), postgres, replicas=1) as replica:
+        yield replica
+
+
+@pytest.mark.parametrize("method", INTERNAL, ids=lambda method: method.full_name)
+def test_an_internal_call_refuses_users_and_is_not_routed(team, replica, door, viewer, method):
     request, answers = request_for(method), set()
     for part in SERVICES:
         with socket_of(team.system, part) as channel:
             tokens = (team.admin.token, viewer.token, None)
             answers.add(tuple(call(channel, method, token, request).status for token in tokens))
+
+    with replica.channel_to("agent-gateway", 0) as channel:
+        tokens = (replica.token, replica.token, None)
+        answers.add(tuple(call(channel, method, token, request).status for token in tokens))
 
     elsewhere = (("UNIMPLEMENTED", ""),) * 3
     assert answers - {elsewhere} == {(DENIED, DENIED, ("UNAUTHENTICATED", "TOKEN_MISSING"))}
@@ -222,7 +244,7 @@ def test_naming_ones_own_project_and_anothers_resource_gets_nothing(door, strang
         if request == request_for(method, project=stranger.project):
             return None
         answer = call(door, method, stranger.token, request)
-        return answer._replace(data=answer.data.replace(key.encode(), b"KEY"))
+        return answer._replace(data=answer.data.lower().replace(key.lower().encode(), b"KEY"))
 
     for key in (*hidden.names, *hidden.ids):
         unknown = key[:-2] + ("00" if key[-2:] != "00" else "11")

@@ -22,7 +22,7 @@ async def add_identity(service: Service) -> Identities:
     async def follow_own_policy() -> None:
         async with contextlib.aclosing(identities.policies()) as policies:
             async for policy in policies:
-                await service.access.adopt(policy)
+                await service.access.adopt(policy, "own")
 
     service.background(
         keep_running("policy", follow_own_policy),
