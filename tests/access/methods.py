@@ -10,7 +10,7 @@ from google.protobuf import message_factory
 
 from skerry.common.v1 import access_pb2
 from skerry.descriptors import public_services
-from skerry.statuses import to_error
+from skerry.errors import SkerryError
 from tests.support.tools import REPOSITORY
 from tests.support.waiting import PATIENCE
 
@@ -65,7 +65,8 @@ def call(channel, method, token, request):
         for reply in replies:
             data += reply
     except grpc.RpcError as error:
-        reason = to_error(error, "").reason
+        status = dict(error.trailing_metadata()).get("grpc-status-details-bin", b"")
+        reason = SkerryError("", error.code(), status).reason
         return Answer(error.code().name, reason, data + error.details().encode())
     return Answer("OK", "", data)
 

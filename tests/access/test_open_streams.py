@@ -65,3 +65,18 @@ def test_expiry_ends_silent_streams(team, quiet_run):
     for stream in until(opened, "the streams to open"):
         with refused("TOKEN_EXPIRED"):
             list(stream)
+
+
+def test_a_reader_who_has_stalled_gets_only_what_was_already_on_its_way(team):
+    size = 16_000_000
+    run = team.system.run(task(f"head -c {size} /dev/zero", fleets=["local"]))
+    name, viewer = team.user(ROLE_VIEWER)
+    chunks = viewer.stream_logs(run.id)
+    sizes = [len(next(chunks).data)]
+
+    team.admin.remove_member(name)
+
+    with refused("PERMISSION_DENIED"):
+        for chunk in chunks:
+            sizes.append(len(chunk.data))
+    assert sum(sizes) < size
