@@ -25,7 +25,6 @@ from tests.access.methods import (
     socket_of,
 )
 from tests.access.team import make_key, refused
-from tests.support.cluster import Cluster
 from tests.support.system import task
 from tests.support.uploads import Archive
 from tests.support.waiting import until
@@ -136,23 +135,6 @@ def test_another_projects_admin_and_a_viewer_get_only_their_due(door, stranger, 
                 assert answer.code in ("OK", "INVALID_ARGUMENT", "NOT_FOUND")
             else:
                 assert answer.status == DENIED
-
-
-class GatewayReplica(Cluster):
-    """Some internal calls are served only by a gateway that may be one of several."""
-
-    def up(self):
-        self._execute("postgres", f'CREATE DATABASE "{self._database}"')
-        self.skerry("bootstrap", "keys", self.home / "keys")
-        self.start_parts(("agent-gateway", 0), ("envoy", 0))
-        issued = self.skerry("bootstrap", "token", env=self.settings("agent-gateway", 0))
-        self.token = issued.stdout.decode().strip()
-
-
-@pytest.fixture(scope="module")
-def replica(tmp_path_factory, postgres):
-    with GatewayReplica(tmp_path_factory.mktemp("replica"), postgres, replicas=1) as replica:
-        yield replica
 
 
 @pytest.mark.parametrize("method", INTERNAL, ids=lambda method: method.full_name)

@@ -57,6 +57,24 @@ async def test_the_setting_limits_each_users_token_and_no_service(open_database,
     access.admit(VIEW, f"Bearer {token('admin')}", GetRunRequest())
 
 
+def test_a_caller_over_the_limit_is_told_when_to_try_again(replica):
+    def ask():
+        return httpx.post(
+            f"http://{replica.address_of('api', 0)}/skerry.gateway.v1.AccessService/ListUsers",
+            json={},
+            headers={"authorization": f"Bearer {replica.token}"},
+            trust_env=False,
+            timeout=PATIENCE,
+        )
+
+    first, second = ask(), ask()
+
+    assert (first.status_code, second.status_code) == (200, 429)
+    info, retry = second.json()["details"]
+    assert info["reason"] == "RATE_LIMITED"
+    assert 0 < float(retry["retry_delay"].removesuffix("s")) <= 100
+
+
 @pytest.mark.parametrize("text", ["0", "-1", "nan", "inf", "fast", "10/s"])
 def test_a_rate_that_is_no_rate_stops_the_start(monkeypatch, text):
     monkeypatch.setenv("SKERRY_TOKEN_RATE_LIMIT", text)
