@@ -13,8 +13,8 @@ from skerry_runs.tables import attempts, runs
 BATCH = 500
 _UNBEGUN = (Status.QUEUED, Status.PROVISIONING)
 _WHY = (
-    "Skerry was restored from a backup in which this had yet to begin. It may have run since. "
-    "If it has not, apply it again."
+    "Skerry was restored from a backup in which this had yet to begin. It may have run since, "
+    "so it was not started."
 )
 _ACTIVE_RUNS = (
     select(runs.c.project, runs.c.name, runs.c.status)
