@@ -31,7 +31,10 @@ def measure(system):
             waits, rollouts = zip(
                 *(lose_one_of_each(cluster, hosts, app, ending) for _ in range(ROUNDS)), strict=True
             )
-            for work, times, most in (("task", waits, target), ("rollout", rollouts, 15)):
+            for work, times, most in (
+                ("task", waits, target),
+                ("rollout", rollouts, max(target, 6)),
+            ):
                 note = f"the most of {ROUNDS}; the least was {min(times):.3g}"
                 yield Figure(f"The slowest {work} across {name}", max(times), "s", most, note)
         note = f"of {load.answers.total():,}: {load.failures[:3]}"

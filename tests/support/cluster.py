@@ -119,6 +119,17 @@ class Cluster(System):
         every = itertools.product([*SERVICES, "envoy"], self.numbers)
         self.start_parts(*(one for one in every if one not in self.running))
 
+    @contextlib.contextmanager
+    def without_database(self):
+        allow = f'ALTER DATABASE "{self._database}" ALLOW_CONNECTIONS'
+        sessions = f"pg_stat_activity WHERE datname = '{self._database}'"
+        self._execute("postgres", f"{allow} false")
+        try:
+            self._execute("postgres", f"SELECT pg_terminate_backend(pid) FROM {sessions}")
+            yield
+        finally:
+            self._execute("postgres", f"{allow} true")
+
     def hosts_of(self, number, hosts):
         """Those that a gateway's own process has a connection to."""
         gateway = psutil.Process(self.running["agent-gateway", number].pid)

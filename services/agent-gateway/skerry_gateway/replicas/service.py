@@ -1,7 +1,6 @@
 """The part of the gateway that makes it one of several."""
 
 import asyncio
-import contextlib
 import socket
 import time
 from collections.abc import Awaitable, Callable
@@ -24,6 +23,8 @@ from skerry_gateway.traffic.routing import Routing
 
 # It is called ready after this long even if its Envoy, or the way to some host, is not.
 WARM_UP_SECONDS = 30
+# With the grace that calls get, this stays within the 10 s that Docker allows a stop.
+LAME_DUCK_SECONDS = 6
 POLL_SECONDS = 0.1
 # An Envoy that has outlived the last gateway is serving, before it finds this one.
 ENVOY_RECONNECT_SECONDS = 2
@@ -61,14 +62,21 @@ def add_replication(
                 await changes.wait()
 
     async def warm_up() -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(WARM_UP_SECONDS):
-                while not (lease.sharing.live and routing.is_warm):
-                    await asyncio.sleep(POLL_SECONDS)
+        await _wait_for(lambda: bool(lease.sharing.live) and routing.is_warm, WARM_UP_SECONDS)
+
+    async def leave() -> None:
+        """The hosts go at once. Envoy is kept current until no load balancer can be using it."""
+        await lease.enter(Phase.LEFT)
+        if lease.sharing.live and routing.services:
+            routing.xds.stop_listening()
+            await _wait_for(lambda: not routing.xds.connections, LAME_DUCK_SECONDS)
+        if lease.sharing.live:
+            lease.has_envoy = lambda: False
+            await lease.renew()
 
     add_ReplicaServiceServicer_to_server(ReplicaServicer(links, adopt_policy), service.server)
     service.before_ready.append(warm_up)
-    service.before_stop.append(partial(lease.enter, Phase.LEFT))
+    service.before_stop.append(leave)
     service.background(
         lease.keep(),
         take_hosts_once_heard(),
@@ -76,6 +84,12 @@ def add_replication(
         keep_running("routes", partial(follow, route_store.TOPIC, routing.catch_up)),
         keep_running("passing policies on", partial(siblings.pass_policies_on, identities)),
     )
+
+
+async def _wait_for(condition: Callable[[], bool], seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while not condition() and time.monotonic() < end:
+        await asyncio.sleep(POLL_SECONDS)
 
 
 def _dialable(text: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 from typing import Any, Final
 
 import grpc
@@ -31,7 +32,7 @@ class Xds:
         self._envoys: dict[Discovery, asyncio.Event] = {}
 
     async def serve(self, path: str) -> None:
-        server = grpc.aio.server()
+        self._path, server = Path(path), grpc.aio.server()
         methods: Any = {
             "StreamAggregatedResources": grpc.stream_stream_rpc_method_handler(self._talk)
         }
@@ -42,6 +43,10 @@ class Xds:
             await asyncio.Event().wait()
         finally:
             await server.stop(None)
+
+    def stop_listening(self) -> None:
+        """Envoy keeps its stream. Its `/readyz`, which dials the socket anew, begins to fail."""
+        self._path.unlink(missing_ok=True)
 
     def publish(self) -> None:
         """Until the first call, Envoy keeps what it has."""

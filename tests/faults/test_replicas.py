@@ -1,0 +1,69 @@
+"""A deployment through what is worse than a kill: replicas that hang, and a lost database."""
+
+import contextlib
+import signal
+
+import pytest
+
+from skerry.runs.v1 import runs_pb2 as api
+from skerry_embedded.layout import SERVICES
+from tests.support.cluster import Cluster
+from tests.support.fleets import SshFleet
+from tests.support.jobs import gate
+from tests.support.sshd import Sshd
+from tests.support.system import task
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.faults
+
+
+@pytest.fixture
+def cluster(tmp_path, postgres):
+    with contextlib.ExitStack() as stack:
+        hosts = [stack.enter_context(Sshd()) for _ in range(4)]
+        cluster = stack.enter_context(Cluster(tmp_path / "cluster", postgres))
+        cluster.hosts, cluster.fleet = hosts, stack.enter_context(SshFleet(cluster, *hosts))
+        yield cluster
+
+
+@contextlib.contextmanager
+def jobs_run_once(cluster, folder):
+    """Some run throughout. Yields a function that runs some more."""
+    marks, count = folder / "marks", iter(range(1000))
+
+    def apply(*more):
+        return cluster.client.apply_run(task(f"echo {next(count)} >> {marks}", *more))
+
+    def finish(runs):
+        assert {cluster.finish(run).status for run in runs} == {api.RUN_STATUS_DONE}
+
+    lasting = [apply(gate(folder / "go")) for _ in range(20)]
+    yield lambda: finish([apply() for _ in range(20)])
+    (folder / "go").touch()
+    finish(lasting)
+    assert sorted(map(int, marks.read_text().split())) == list(range(next(count)))
+    until(lambda: set(cluster.fleet.statuses()) == {"IDLE"}, "all capacity to be free")
+
+
+def test_work_goes_on_while_one_of_each_hangs_and_after_they_wake(cluster, tmp_path):
+    victim = cluster.busiest_gateway(cluster.hosts)
+    frozen = [cluster.running[part, victim] for part in SERVICES]
+    with jobs_run_once(cluster, tmp_path) as run_more:
+        for process in frozen:
+            process.send_signal(signal.SIGSTOP)
+        try:
+            run_more()
+            assert cluster.hosts_of(1 - victim, cluster.hosts) == cluster.hosts
+        finally:
+            for process in frozen:
+                process.send_signal(signal.SIGCONT)
+        cluster.shares(cluster.hosts)
+        run_more()
+
+
+def test_gateways_let_go_of_hosts_without_their_leases_and_take_them_again(cluster, tmp_path):
+    with jobs_run_once(cluster, tmp_path) as run_more:
+        with cluster.without_database():
+            until(lambda: not any(cluster.hosts_of(n, cluster.hosts) for n in cluster.numbers))
+        cluster.shares(cluster.hosts)
+        run_more()
