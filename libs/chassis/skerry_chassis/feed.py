@@ -1,6 +1,7 @@
 """The sending end of a stream on which a lower service tells its caller what it knows."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Generic, TypeVar
 
@@ -16,7 +17,8 @@ class Feed(Generic[M]):
 
     def __init__(self) -> None:
         self._offers: asyncio.Queue[tuple[M, asyncio.Future[None]]] = asyncio.Queue(maxsize=1)
-        self.has_been_joined = asyncio.Event()
+        self.has_consumer = asyncio.Event()
+        self._consumers = 0
 
     async def deliver(self, batch: M) -> None:
         """Return once the batch is acknowledged. After any error it must be sent again."""
@@ -29,7 +31,18 @@ class Feed(Generic[M]):
             raise TimeoutError("no consumer acknowledged the batch") from None
 
     async def serve(self, acks: AsyncIterator[Ack]) -> AsyncGenerator[M, None]:
-        self.has_been_joined.set()
+        self._consumers += 1
+        self.has_consumer.set()
+        try:
+            async with contextlib.aclosing(self._offer_to(acks)) as batches:
+                async for batch in batches:
+                    yield batch
+        finally:
+            self._consumers -= 1
+            if not self._consumers:
+                self.has_consumer.clear()
+
+    async def _offer_to(self, acks: AsyncIterator[Ack]) -> AsyncGenerator[M, None]:
         while True:
             batch, acknowledged = await self._offers.get()
             if acknowledged.cancelled():

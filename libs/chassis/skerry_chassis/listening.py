@@ -36,7 +36,7 @@ def as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 def listen(server: grpc.aio.Server, address: str, tls: MutualTls | None) -> None:
     if not is_socket(address):
-        _check_exposure(address, tls)
+        check_exposure(address, tls)
     try:
         if tls:
             server.add_secure_port(address, tls.for_server())
@@ -46,7 +46,7 @@ def listen(server: grpc.aio.Server, address: str, tls: MutualTls | None) -> None
         raise StartupError(f"Cannot listen on {address}. Is it in use?") from error
 
 
-def _check_exposure(address: str, tls: MutualTls | None) -> None:
+def check_exposure(address: str, tls: MutualTls | None) -> None:
     try:
         host, _ = split_address(address)
     except ValueError as error:

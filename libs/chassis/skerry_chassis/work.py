@@ -160,6 +160,8 @@ class Worker:
     handler: Handler
     batch_size: int = 200
     lease_seconds: float = LEASE_SECONDS
+    # While this is clear it claims nothing, and so leaves the work to a replica that can do it.
+    only_while: asyncio.Event | None = None
 
     def __post_init__(self) -> None:
         work_metrics.watch(self.queue)
@@ -188,6 +190,8 @@ class Worker:
     async def _serve(self) -> None:
         with self.database.signals.subscribe(queue_topic(self.queue)) as hints:
             while True:
+                if self.only_while:
+                    await self.only_while.wait()
                 await hints.wait(await self.run_once())
 
     async def _claim(self, size: int) -> tuple[Batch, float]:

@@ -52,8 +52,9 @@ def watched_gateway() -> Json:
 
 
 def replicated(name: str, addresses: Sequence[Address], *, is_mutual_tls: bool) -> Json:
-    keepalive = {"keepalive_time": 10, "keepalive_interval": 2, "keepalive_probes": 3}
-    cluster = _cluster(name, [socket_address(address) for address in addresses]) | {
+    # This ends the calls to a replica that hangs, or whose machine has vanished.
+    pings = {"connection_keepalive": {"interval": "3s", "timeout": "4s"}}
+    cluster = _cluster(name, [socket_address(address) for address in addresses], **pings) | {
         "type": "STRICT_DNS",
         "dns_lookup_family": "ALL",
         "dns_refresh_rate": "2s",
@@ -61,8 +62,6 @@ def replicated(name: str, addresses: Sequence[Address], *, is_mutual_tls: bool) 
         "ignore_health_on_host_removal": True,
         # With no healthy replica at all, try them anyway: one may just have come back.
         "common_lb_config": {"healthy_panic_threshold": {"value": 1}},
-        # Ends the streams to a machine that vanished.
-        "upstream_connection_options": {"tcp_keepalive": keepalive},
     }
     if name != METRICS:
         cluster["health_checks"] = [_EVERY_SECOND | {"grpc_health_check": {}}]
@@ -71,13 +70,13 @@ def replicated(name: str, addresses: Sequence[Address], *, is_mutual_tls: bool) 
     return cluster
 
 
-def _cluster(name: str, addresses: Sequence[Json]) -> Json:
+def _cluster(name: str, addresses: Sequence[Json], **http2: object) -> Json:
     endpoints = [{"endpoint": {"address": address}} for address in addresses]
     limits = ("max_connections", "max_pending_requests", "max_requests", "max_retries")
     protocol = (
         {"http_protocol_options": {}}
         if name == METRICS
-        else {"http2_protocol_options": http2_options()}
+        else {"http2_protocol_options": http2_options() | http2}
     )
     return {
         "name": name,

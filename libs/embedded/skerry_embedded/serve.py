@@ -26,6 +26,7 @@ def serve(name: str, *, allow_plaintext: bool) -> NoReturn:
     _check_settings(name)
     config, folder = _config(), _run_folder()
     defaults = {
+        "GRPC_VERBOSITY": "ERROR",  # Its own notes are not JSON, and repeat ours.
         "SKERRY_CATALOG_DIR": str(folder / "catalogs"),
         "SKERRY_LOCAL_AGENT_DIR": str(folder / "local-agent"),
         "SKERRY_TRAFFIC_DIR": "/proc/self/cwd/traffic",

@@ -81,7 +81,13 @@ async def assemble(service: Service) -> None:
         Worker(database, queues.SCHEDULER, scheduler.place).run(),
         Worker(database, queues.RENTING, scheduler.rent).run(),
         Worker(database, queues.INSTANCES, Reconciler(database, vault, hosts).reconcile).run(),
-        Worker(database, queues.UPDATES, partial(send_updates, updates), batch_size=1000).run(),
+        Worker(
+            database,
+            queues.UPDATES,
+            partial(send_updates, updates),
+            batch_size=1000,
+            only_while=updates.has_consumer,
+        ).run(),
         Worker(database, queues.USAGE, partial(send_spans, ledger), batch_size=1000).run(),
         gateway.consume("host reports", hosts.WatchHosts, partial(record_host_reports, database)),
         gateway.consume(

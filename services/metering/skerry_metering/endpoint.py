@@ -16,7 +16,7 @@ from skerry_chassis.access import Access, current_user
 from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError
 from skerry_chassis.http_pages import Page, PageServer
-from skerry_chassis.listening import _check_exposure, split_address
+from skerry_chassis.listening import check_exposure, split_address
 from skerry_chassis.settings import setting
 from skerry_chassis.times import utc_now
 from skerry_metering import exposition, sample_store
@@ -41,7 +41,7 @@ class Endpoint:
         if not (address := os.environ.get(_ON_TCP)):
             return await pages.on_socket(setting("SKERRY_METRICS_SOCKET", str))
         host, port = setting(_ON_TCP, split_address)
-        _check_exposure(address, mutual_tls.configured())  # Its requests hold users' tokens.
+        check_exposure(address, mutual_tls.configured())  # Its requests hold users' tokens.
         return await pages.on_port(host, port, mutual_tls.server_context())
 
     async def _answer(self, request: h11.Request) -> Page:

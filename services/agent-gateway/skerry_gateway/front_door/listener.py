@@ -36,7 +36,9 @@ def _parse_address(text: str) -> tuple[str, int] | None:
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family, backlog=256)
+        listener = socket.create_server(
+            (host, port), family=family, backlog=256, dualstack_ipv6=host == "::"
+        )
     except OSError as error:
         raise StartupError(
             f"Cannot listen for SSH on {host}:{port}: {error.strerror}. "

@@ -9,8 +9,7 @@ import contextlib
 import time
 from dataclasses import dataclass, field
 
-from skerry.gateway.v1.internal_pb2 import AttemptLabels
-from skerry.gateway.v1.routes_pb2 import FindAttemptRequest, FindAttemptResponse
+from skerry.gateway.v1.internal_pb2 import AttemptLabels, FindAttemptRequest, FindAttemptResponse
 from skerry_gateway.entrances import SETTLING_SECONDS, Entrances
 from skerry_gateway.links import Links
 from skerry_gateway.replicas.siblings import Siblings

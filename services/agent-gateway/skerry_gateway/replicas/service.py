@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from skerry.gateway.v1.routes_pb2_grpc import add_ReplicaServiceServicer_to_server
+from skerry.gateway.v1.internal_pb2_grpc import add_ReplicaServiceServicer_to_server
 from skerry_chassis.listening import as_ip, join_address, split_address
 from skerry_chassis.outages import keep_running
 from skerry_chassis.service import Service
@@ -51,8 +51,8 @@ def add_replication(
         await routing.adopt(policy)
 
     async def take_hosts_once_heard() -> None:
-        await links.outlets.attempts.feed.has_been_joined.wait()
-        await links.outlets.hosts.feed.has_been_joined.wait()
+        await links.outlets.attempts.feed.has_consumer.wait()
+        await links.outlets.hosts.feed.has_consumer.wait()
         await lease.enter(Phase.SERVING)
 
     async def follow(topic: str, catch_up: Callable[[], Awaitable[None]]) -> None:

@@ -3,8 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from skerry.gateway.v1 import internal_pb2 as internal
-from skerry.gateway.v1 import routes_pb2 as replicas
-from skerry.gateway.v1.routes_pb2_grpc import ReplicaServiceServicer
+from skerry.gateway.v1.internal_pb2_grpc import ReplicaServiceServicer
 from skerry_gateway.host_servicer import HostServicer
 from skerry_gateway.links import Links
 from skerry_gateway.replicas.entrances import find_here
@@ -27,12 +26,12 @@ class ReplicaServicer(ReplicaServiceServicer):
         return await self._own_hosts.SendUpload(request, context)
 
     async def FindAttempt(
-        self, request: replicas.FindAttemptRequest, context: object
-    ) -> replicas.FindAttemptResponse:
+        self, request: internal.FindAttemptRequest, context: object
+    ) -> internal.FindAttemptResponse:
         return find_here(self._links, request.job)
 
     async def AdoptPolicy(
-        self, request: replicas.AdoptPolicyRequest, context: object
-    ) -> replicas.AdoptPolicyResponse:
+        self, request: internal.AdoptPolicyRequest, context: object
+    ) -> internal.AdoptPolicyResponse:
         await self._adopt_policy()
-        return replicas.AdoptPolicyResponse()
+        return internal.AdoptPolicyResponse()

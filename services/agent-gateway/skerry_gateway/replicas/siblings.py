@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, TypeVar
 import grpc
 
 from skerry.gateway.v1 import internal_pb2 as internal
-from skerry.gateway.v1 import routes_pb2 as replicas
-from skerry.gateway.v1.routes_pb2_grpc import ReplicaServiceStub
+from skerry.gateway.v1.internal_pb2_grpc import ReplicaServiceStub
+from skerry_chassis import tracing
 from skerry_chassis.peers import Peer
 from skerry_gateway.identity import Identities
 from skerry_gateway.replicas.lease import Lease
 
 if TYPE_CHECKING:
-    from skerry.gateway.v1.routes_pb2_grpc import ReplicaServiceAsyncStub
+    from skerry.gateway.v1.internal_pb2_grpc import ReplicaServiceAsyncStub
 
 T = TypeVar("T")
 
@@ -40,9 +40,10 @@ class Siblings:
         self, address: str, commands: Sequence[internal.Command]
     ) -> internal.SendCommandsResponse:
         request, stub = internal.SendCommandsRequest(commands=commands), self._stub(address)
-        reply = await _answer(
-            stub.SendCommands(request, timeout=ANSWER_SECONDS, wait_for_ready=False)
-        )
+        with tracing.only(command.attempt_id for command in commands):
+            reply = await _answer(
+                stub.SendCommands(request, timeout=ANSWER_SECONDS, wait_for_ready=False)
+            )
         if reply is None:
             return internal.SendCommandsResponse(errors={c.attempt_id: MOVING for c in commands})
         return reply
@@ -55,8 +56,8 @@ class Siblings:
         return internal.SendUploadResponse(error=MOVING) if reply is None else reply
 
     async def find_attempt(
-        self, request: replicas.FindAttemptRequest
-    ) -> list[replicas.FindAttemptResponse | None]:
+        self, request: internal.FindAttemptRequest
+    ) -> list[internal.FindAttemptResponse | None]:
         """Each other gateway's answer, or None for one that gave none."""
         calls = [
             one.FindAttempt(request, timeout=ANSWER_SECONDS, wait_for_ready=False)
@@ -66,7 +67,7 @@ class Siblings:
 
     async def pass_policies_on(self, identities: Identities) -> None:
         """A change waits for this, so it is in force at every gateway when its call returns."""
-        request = replicas.AdoptPolicyRequest()
+        request = internal.AdoptPolicyRequest()
         async with contextlib.aclosing(identities.policies()) as policies:
             async for _ in policies:
                 calls = [

@@ -43,8 +43,8 @@ class Views:
         await keep_running("sharing routes' standing", self._share_own)
 
     async def tell_runs(self) -> NoReturn:
-        await self._feed.has_been_joined.wait()  # Or it would sit on what another could deliver.
-        await Worker(self._database, QUEUE, self._tell, VIEWS_PER_BATCH).run()
+        is_heard = self._feed.has_consumer
+        await Worker(self._database, QUEUE, self._tell, VIEWS_PER_BATCH, only_while=is_heard).run()
 
     def _note_routers(self) -> None:
         routers = self._lease.sharing.routers

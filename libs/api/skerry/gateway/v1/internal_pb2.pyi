@@ -1431,3 +1431,95 @@ class IssueAdminTokenResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___IssueAdminTokenResponse: _TypeAlias = IssueAdminTokenResponse  # noqa: Y015
+
+@_typing.final
+class FindAttemptRequest(_message.Message):
+    """The request of FindAttempt."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def job(self) -> Global___AttemptLabels:
+        """The job."""
+
+    def __init__(
+        self,
+        *,
+        job: Global___AttemptLabels | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindAttemptRequest: _TypeAlias = FindAttemptRequest  # noqa: Y015
+
+@_typing.final
+class FindAttemptResponse(_message.Message):
+    """The reply of FindAttempt. It is empty if no such job runs there."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_ID_FIELD_NUMBER: _builtins.int
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
+    START_MICROS_FIELD_NUMBER: _builtins.int
+    SOCKET_FIELD_NUMBER: _builtins.int
+    attempt_id: _builtins.str
+    """The job's latest running attempt."""
+    instance_id: _builtins.str
+    """Its host."""
+    start_micros: _builtins.int
+    """When it started, in microseconds since 1970."""
+    socket: _builtins.str
+    """The path on the host of its socket for sessions."""
+    def __init__(
+        self,
+        *,
+        attempt_id: _builtins.str = ...,
+        instance_id: _builtins.str = ...,
+        start_micros: _builtins.int = ...,
+        socket: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "instance_id", b"instance_id", "socket", b"socket", "start_micros", b"start_micros"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindAttemptResponse: _TypeAlias = FindAttemptResponse  # noqa: Y015
+
+@_typing.final
+class AdoptPolicyRequest(_message.Message):
+    """The request of AdoptPolicy."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdoptPolicyRequest: _TypeAlias = AdoptPolicyRequest  # noqa: Y015
+
+@_typing.final
+class AdoptPolicyResponse(_message.Message):
+    """The reply of AdoptPolicy."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdoptPolicyResponse: _TypeAlias = AdoptPolicyResponse  # noqa: Y015

@@ -486,3 +486,211 @@ class IdentityService:
             timeout,
             metadata,
             _registered_method=True)
+
+
+class ReplicaServiceStub:
+    """What one gateway asks of another. Internal: the front door does not route it.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.SendCommands = channel.unary_unary(
+                '/skerry.gateway.v1.ReplicaService/SendCommands',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsResponse.FromString,
+                _registered_method=True)
+        self.SendUpload = channel.unary_unary(
+                '/skerry.gateway.v1.ReplicaService/SendUpload',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadResponse.FromString,
+                _registered_method=True)
+        self.FindAttempt = channel.unary_unary(
+                '/skerry.gateway.v1.ReplicaService/FindAttempt',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.FindAttemptRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.FindAttemptResponse.FromString,
+                _registered_method=True)
+        self.AdoptPolicy = channel.unary_unary(
+                '/skerry.gateway.v1.ReplicaService/AdoptPolicy',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyResponse.FromString,
+                _registered_method=True)
+
+
+class ReplicaServiceServicer:
+    """What one gateway asks of another. Internal: the front door does not route it.
+    """
+
+    def SendCommands(self, request, context):
+        """As HostService's, for the hosts that this gateway holds. It forwards nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendUpload(self, request, context):
+        """As HostService's, for a host that this gateway holds. It forwards nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindAttempt(self, request, context):
+        """Says whether a job runs on a host that this gateway holds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AdoptPolicy(self, request, context):
+        """Returns once this gateway and its Envoy go by the present policy.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_ReplicaServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'SendCommands': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendCommands,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsResponse.SerializeToString,
+            ),
+            'SendUpload': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendUpload,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadResponse.SerializeToString,
+            ),
+            'FindAttempt': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindAttempt,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.FindAttemptRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.FindAttemptResponse.SerializeToString,
+            ),
+            'AdoptPolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.AdoptPolicy,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'skerry.gateway.v1.ReplicaService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('skerry.gateway.v1.ReplicaService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class ReplicaService:
+    """What one gateway asks of another. Internal: the front door does not route it.
+    """
+
+    @staticmethod
+    def SendCommands(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.ReplicaService/SendCommands',
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.SendCommandsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendUpload(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.ReplicaService/SendUpload',
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.SendUploadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindAttempt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.ReplicaService/FindAttempt',
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.FindAttemptRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.FindAttemptResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AdoptPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.ReplicaService/AdoptPolicy',
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -179,3 +179,70 @@ class IdentityServiceServicer(metaclass=_abc_1.ABCMeta):
         """Issues a token for the installation's longest-standing admin."""
 
 def add_IdentityServiceServicer_to_server(servicer: IdentityServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class ReplicaServiceStub:
+    """What one gateway asks of another. Internal: the front door does not route it."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> ReplicaServiceAsyncStub: ...
+    SendCommands: _grpc.UnaryUnaryMultiCallable[_internal_pb2.SendCommandsRequest, _internal_pb2.SendCommandsResponse]
+    """As HostService's, for the hosts that this gateway holds. It forwards nothing."""
+    SendUpload: _grpc.UnaryUnaryMultiCallable[_internal_pb2.SendUploadRequest, _internal_pb2.SendUploadResponse]
+    """As HostService's, for a host that this gateway holds. It forwards nothing."""
+    FindAttempt: _grpc.UnaryUnaryMultiCallable[_internal_pb2.FindAttemptRequest, _internal_pb2.FindAttemptResponse]
+    """Says whether a job runs on a host that this gateway holds."""
+    AdoptPolicy: _grpc.UnaryUnaryMultiCallable[_internal_pb2.AdoptPolicyRequest, _internal_pb2.AdoptPolicyResponse]
+    """Returns once this gateway and its Envoy go by the present policy."""
+
+@_typing.type_check_only
+class ReplicaServiceAsyncStub(ReplicaServiceStub):
+    """What one gateway asks of another. Internal: the front door does not route it."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    SendCommands: _aio.UnaryUnaryMultiCallable[_internal_pb2.SendCommandsRequest, _internal_pb2.SendCommandsResponse]  # type: ignore[assignment]
+    """As HostService's, for the hosts that this gateway holds. It forwards nothing."""
+    SendUpload: _aio.UnaryUnaryMultiCallable[_internal_pb2.SendUploadRequest, _internal_pb2.SendUploadResponse]  # type: ignore[assignment]
+    """As HostService's, for a host that this gateway holds. It forwards nothing."""
+    FindAttempt: _aio.UnaryUnaryMultiCallable[_internal_pb2.FindAttemptRequest, _internal_pb2.FindAttemptResponse]  # type: ignore[assignment]
+    """Says whether a job runs on a host that this gateway holds."""
+    AdoptPolicy: _aio.UnaryUnaryMultiCallable[_internal_pb2.AdoptPolicyRequest, _internal_pb2.AdoptPolicyResponse]  # type: ignore[assignment]
+    """Returns once this gateway and its Envoy go by the present policy."""
+
+class ReplicaServiceServicer(metaclass=_abc_1.ABCMeta):
+    """What one gateway asks of another. Internal: the front door does not route it."""
+
+    @_abc_1.abstractmethod
+    def SendCommands(
+        self,
+        request: _internal_pb2.SendCommandsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_internal_pb2.SendCommandsResponse, _abc.Awaitable[_internal_pb2.SendCommandsResponse]]:
+        """As HostService's, for the hosts that this gateway holds. It forwards nothing."""
+
+    @_abc_1.abstractmethod
+    def SendUpload(
+        self,
+        request: _internal_pb2.SendUploadRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_internal_pb2.SendUploadResponse, _abc.Awaitable[_internal_pb2.SendUploadResponse]]:
+        """As HostService's, for a host that this gateway holds. It forwards nothing."""
+
+    @_abc_1.abstractmethod
+    def FindAttempt(
+        self,
+        request: _internal_pb2.FindAttemptRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_internal_pb2.FindAttemptResponse, _abc.Awaitable[_internal_pb2.FindAttemptResponse]]:
+        """Says whether a job runs on a host that this gateway holds."""
+
+    @_abc_1.abstractmethod
+    def AdoptPolicy(
+        self,
+        request: _internal_pb2.AdoptPolicyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_internal_pb2.AdoptPolicyResponse, _abc.Awaitable[_internal_pb2.AdoptPolicyResponse]]:
+        """Returns once this gateway and its Envoy go by the present policy."""
+
+def add_ReplicaServiceServicer_to_server(servicer: ReplicaServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -25,10 +25,9 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from skerry.common.v1 import access_pb2 as skerry_dot_common_dot_v1_dot_access__pb2
 from skerry.common.v1 import stream_pb2 as skerry_dot_common_dot_v1_dot_stream__pb2
-from skerry.gateway.v1 import internal_pb2 as skerry_dot_gateway_dot_v1_dot_internal__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eskerry/gateway/v1/routes.proto\x12\x11skerry.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a\x1dskerry/common/v1/stream.proto\x1a skerry/gateway/v1/internal.proto\"?\n\x13UpdateRoutesRequest\x12(\n\x06routes\x18\x01 \x03(\x0b\x32\x18.skerry.gateway.v1.Route\",\n\x14UpdateRoutesResponse\x12\x14\n\x0cwas_in_force\x18\x01 \x01(\x08\"\xbe\x01\n\x05Route\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0f\n\x07removed\x18\x03 \x01(\x08\x12,\n\x05rules\x18\x04 \x01(\x0b\x32\x1d.skerry.gateway.v1.RouteRules\x12.\n\tendpoints\x18\x05 \x03(\x0b\x32\x1b.skerry.gateway.v1.Endpoint\x12\r\n\x05holds\x18\x06 \x01(\x08\x12\x16\n\x0ewindow_seconds\x18\x07 \x01(\x05\"\xee\x01\n\nRouteRules\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12/\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04\x61uth\x18\x04 \x01(\x08\x12\x14\n\x0cstrip_prefix\x18\x05 \x01(\x08\x12-\n\x06limits\x18\x06 \x03(\x0b\x32\x1d.skerry.gateway.v1.RouteLimit\x12-\n\x06models\x18\x07 \x03(\x0b\x32\x1d.skerry.gateway.v1.RouteModel\x12\x0e\n\x06\x64igest\x18\x08 \x01(\x0c\"7\n\nRouteModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\"H\n\nRouteLimit\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\x0b\n\x03rps\x18\x02 \x01(\x01\x12\r\n\x05\x62urst\x18\x03 \x01(\r\x12\x0e\n\x06header\x18\x04 \x01(\t\"p\n\x08\x45ndpoint\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\x05\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x0f\n\x07leaving\x18\x05 \x01(\x08\x12\r\n\x05model\x18\x06 \x01(\t\"C\n\x0eTrafficReports\x12\x31\n\x07reports\x18\x01 \x03(\x0b\x32 .skerry.gateway.v1.TrafficReport\"\xa0\x01\n\rTrafficReport\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06routed\x18\x02 \x03(\t\x12\x0f\n\x07\x64rained\x18\x03 \x03(\t\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12%\n\x04load\x18\x05 \x01(\x0b\x32\x17.skerry.gateway.v1.Load\x12\x10\n\x08unrouted\x18\x06 \x03(\t\x12\x14\n\x0crules_digest\x18\x07 \x01(\x0c\"I\n\x04Load\x12\x0b\n\x03rps\x18\x01 \x01(\x01\x12\x13\n\x0b\x63oncurrency\x18\x02 \x01(\x01\x12\x0e\n\x06in_use\x18\x03 \x01(\x08\x12\x0f\n\x07partial\x18\x04 \x01(\x08\"C\n\x12\x46indAttemptRequest\x12-\n\x03job\x18\x01 \x01(\x0b\x32 .skerry.gateway.v1.AttemptLabels\"d\n\x13\x46indAttemptResponse\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12\x14\n\x0cstart_micros\x18\x03 \x01(\x03\x12\x0e\n\x06socket\x18\x04 \x01(\t\"\x14\n\x12\x41\x64optPolicyRequest\"\x15\n\x13\x41\x64optPolicyResponse2\xcd\x01\n\x0cRouteService\x12g\n\x0cUpdateRoutes\x12&.skerry.gateway.v1.UpdateRoutesRequest\x1a\'.skerry.gateway.v1.UpdateRoutesResponse\"\x06\xc2\x9d$\x02\x18\x01\x12T\n\x0cWatchTraffic\x12\x15.skerry.common.v1.Ack\x1a!.skerry.gateway.v1.TrafficReports\"\x06\xc2\x9d$\x02\x18\x01(\x01\x30\x01\x32\xa8\x03\n\x0eReplicaService\x12g\n\x0cSendCommands\x12&.skerry.gateway.v1.SendCommandsRequest\x1a\'.skerry.gateway.v1.SendCommandsResponse\"\x06\xc2\x9d$\x02\x18\x01\x12\x61\n\nSendUpload\x12$.skerry.gateway.v1.SendUploadRequest\x1a%.skerry.gateway.v1.SendUploadResponse\"\x06\xc2\x9d$\x02\x18\x01\x12\x64\n\x0b\x46indAttempt\x12%.skerry.gateway.v1.FindAttemptRequest\x1a&.skerry.gateway.v1.FindAttemptResponse\"\x06\xc2\x9d$\x02\x18\x01\x12\x64\n\x0b\x41\x64optPolicy\x12%.skerry.gateway.v1.AdoptPolicyRequest\x1a&.skerry.gateway.v1.AdoptPolicyResponse\"\x06\xc2\x9d$\x02\x18\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eskerry/gateway/v1/routes.proto\x12\x11skerry.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a\x1dskerry/common/v1/stream.proto\"?\n\x13UpdateRoutesRequest\x12(\n\x06routes\x18\x01 \x03(\x0b\x32\x18.skerry.gateway.v1.Route\",\n\x14UpdateRoutesResponse\x12\x14\n\x0cwas_in_force\x18\x01 \x01(\x08\"\xbe\x01\n\x05Route\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0f\n\x07removed\x18\x03 \x01(\x08\x12,\n\x05rules\x18\x04 \x01(\x0b\x32\x1d.skerry.gateway.v1.RouteRules\x12.\n\tendpoints\x18\x05 \x03(\x0b\x32\x1b.skerry.gateway.v1.Endpoint\x12\r\n\x05holds\x18\x06 \x01(\x08\x12\x16\n\x0ewindow_seconds\x18\x07 \x01(\x05\"\xee\x01\n\nRouteRules\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12/\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04\x61uth\x18\x04 \x01(\x08\x12\x14\n\x0cstrip_prefix\x18\x05 \x01(\x08\x12-\n\x06limits\x18\x06 \x03(\x0b\x32\x1d.skerry.gateway.v1.RouteLimit\x12-\n\x06models\x18\x07 \x03(\x0b\x32\x1d.skerry.gateway.v1.RouteModel\x12\x0e\n\x06\x64igest\x18\x08 \x01(\x0c\"7\n\nRouteModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\"H\n\nRouteLimit\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\x0b\n\x03rps\x18\x02 \x01(\x01\x12\r\n\x05\x62urst\x18\x03 \x01(\r\x12\x0e\n\x06header\x18\x04 \x01(\t\"p\n\x08\x45ndpoint\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\x05\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x0f\n\x07leaving\x18\x05 \x01(\x08\x12\r\n\x05model\x18\x06 \x01(\t\"C\n\x0eTrafficReports\x12\x31\n\x07reports\x18\x01 \x03(\x0b\x32 .skerry.gateway.v1.TrafficReport\"\xa0\x01\n\rTrafficReport\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06routed\x18\x02 \x03(\t\x12\x0f\n\x07\x64rained\x18\x03 \x03(\t\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12%\n\x04load\x18\x05 \x01(\x0b\x32\x17.skerry.gateway.v1.Load\x12\x10\n\x08unrouted\x18\x06 \x03(\t\x12\x14\n\x0crules_digest\x18\x07 \x01(\x0c\"I\n\x04Load\x12\x0b\n\x03rps\x18\x01 \x01(\x01\x12\x13\n\x0b\x63oncurrency\x18\x02 \x01(\x01\x12\x0e\n\x06in_use\x18\x03 \x01(\x08\x12\x0f\n\x07partial\x18\x04 \x01(\x08\x32\xcd\x01\n\x0cRouteService\x12g\n\x0cUpdateRoutes\x12&.skerry.gateway.v1.UpdateRoutesRequest\x1a\'.skerry.gateway.v1.UpdateRoutesResponse\"\x06\xc2\x9d$\x02\x18\x01\x12T\n\x0cWatchTraffic\x12\x15.skerry.common.v1.Ack\x1a!.skerry.gateway.v1.TrafficReports\"\x06\xc2\x9d$\x02\x18\x01(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,44 +38,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ROUTESERVICE'].methods_by_name['UpdateRoutes']._serialized_options = b'\302\235$\002\030\001'
   _globals['_ROUTESERVICE'].methods_by_name['WatchTraffic']._loaded_options = None
   _globals['_ROUTESERVICE'].methods_by_name['WatchTraffic']._serialized_options = b'\302\235$\002\030\001'
-  _globals['_REPLICASERVICE'].methods_by_name['SendCommands']._loaded_options = None
-  _globals['_REPLICASERVICE'].methods_by_name['SendCommands']._serialized_options = b'\302\235$\002\030\001'
-  _globals['_REPLICASERVICE'].methods_by_name['SendUpload']._loaded_options = None
-  _globals['_REPLICASERVICE'].methods_by_name['SendUpload']._serialized_options = b'\302\235$\002\030\001'
-  _globals['_REPLICASERVICE'].methods_by_name['FindAttempt']._loaded_options = None
-  _globals['_REPLICASERVICE'].methods_by_name['FindAttempt']._serialized_options = b'\302\235$\002\030\001'
-  _globals['_REPLICASERVICE'].methods_by_name['AdoptPolicy']._loaded_options = None
-  _globals['_REPLICASERVICE'].methods_by_name['AdoptPolicy']._serialized_options = b'\302\235$\002\030\001'
-  _globals['_UPDATEROUTESREQUEST']._serialized_start=182
-  _globals['_UPDATEROUTESREQUEST']._serialized_end=245
-  _globals['_UPDATEROUTESRESPONSE']._serialized_start=247
-  _globals['_UPDATEROUTESRESPONSE']._serialized_end=291
-  _globals['_ROUTE']._serialized_start=294
-  _globals['_ROUTE']._serialized_end=484
-  _globals['_ROUTERULES']._serialized_start=487
-  _globals['_ROUTERULES']._serialized_end=725
-  _globals['_ROUTEMODEL']._serialized_start=727
-  _globals['_ROUTEMODEL']._serialized_end=782
-  _globals['_ROUTELIMIT']._serialized_start=784
-  _globals['_ROUTELIMIT']._serialized_end=856
-  _globals['_ENDPOINT']._serialized_start=858
-  _globals['_ENDPOINT']._serialized_end=970
-  _globals['_TRAFFICREPORTS']._serialized_start=972
-  _globals['_TRAFFICREPORTS']._serialized_end=1039
-  _globals['_TRAFFICREPORT']._serialized_start=1042
-  _globals['_TRAFFICREPORT']._serialized_end=1202
-  _globals['_LOAD']._serialized_start=1204
-  _globals['_LOAD']._serialized_end=1277
-  _globals['_FINDATTEMPTREQUEST']._serialized_start=1279
-  _globals['_FINDATTEMPTREQUEST']._serialized_end=1346
-  _globals['_FINDATTEMPTRESPONSE']._serialized_start=1348
-  _globals['_FINDATTEMPTRESPONSE']._serialized_end=1448
-  _globals['_ADOPTPOLICYREQUEST']._serialized_start=1450
-  _globals['_ADOPTPOLICYREQUEST']._serialized_end=1470
-  _globals['_ADOPTPOLICYRESPONSE']._serialized_start=1472
-  _globals['_ADOPTPOLICYRESPONSE']._serialized_end=1493
-  _globals['_ROUTESERVICE']._serialized_start=1496
-  _globals['_ROUTESERVICE']._serialized_end=1701
-  _globals['_REPLICASERVICE']._serialized_start=1704
-  _globals['_REPLICASERVICE']._serialized_end=2128
+  _globals['_UPDATEROUTESREQUEST']._serialized_start=148
+  _globals['_UPDATEROUTESREQUEST']._serialized_end=211
+  _globals['_UPDATEROUTESRESPONSE']._serialized_start=213
+  _globals['_UPDATEROUTESRESPONSE']._serialized_end=257
+  _globals['_ROUTE']._serialized_start=260
+  _globals['_ROUTE']._serialized_end=450
+  _globals['_ROUTERULES']._serialized_start=453
+  _globals['_ROUTERULES']._serialized_end=691
+  _globals['_ROUTEMODEL']._serialized_start=693
+  _globals['_ROUTEMODEL']._serialized_end=748
+  _globals['_ROUTELIMIT']._serialized_start=750
+  _globals['_ROUTELIMIT']._serialized_end=822
+  _globals['_ENDPOINT']._serialized_start=824
+  _globals['_ENDPOINT']._serialized_end=936
+  _globals['_TRAFFICREPORTS']._serialized_start=938
+  _globals['_TRAFFICREPORTS']._serialized_end=1005
+  _globals['_TRAFFICREPORT']._serialized_start=1008
+  _globals['_TRAFFICREPORT']._serialized_end=1168
+  _globals['_LOAD']._serialized_start=1170
+  _globals['_LOAD']._serialized_end=1243
+  _globals['_ROUTESERVICE']._serialized_start=1246
+  _globals['_ROUTESERVICE']._serialized_end=1451
 # @@protoc_insertion_point(module_scope)
