@@ -12,8 +12,6 @@ from skerry_chassis.transaction import Transaction
 
 CONNECT_SECONDS = 10
 STATEMENT_SECONDS = 30
-# A replica that hangs, or whose machine has vanished, holds its locks no longer than this.
-ABANDONED_SECONDS = 8
 
 
 class Database:
@@ -22,7 +20,6 @@ class Database:
     ) -> None:
         self.schema = schema
         self.signals = signals or Signals(schema, self.connect)
-        self.abandoned_seconds = STATEMENT_SECONDS  # Until it is known to have replicas.
         self._url = url
         self._pool = asyncpg.create_pool(
             connect=lambda *_, **__: self.connect(),
@@ -37,7 +34,6 @@ class Database:
     def separate_pool(self, connections: int) -> "Database":
         """The same schema through other connections, so that bulk data cannot starve control."""
         other = Database(self._url, self.schema, connections=connections, signals=self.signals)
-        other.abandoned_seconds = self.abandoned_seconds
         self._separate.append(other)
         return other
 
@@ -77,7 +73,8 @@ class Database:
                 # Plan each statement once, and by index: queues are empty when they are analysed.
                 "plan_cache_mode": "force_generic_plan",
                 "enable_seqscan": "off",
-                "idle_in_transaction_session_timeout": f"{self.abandoned_seconds}s",
+                # A frozen replica must not hold its row locks for ever.
+                "idle_in_transaction_session_timeout": f"{STATEMENT_SECONDS}s",
             },
         )
 

@@ -15,9 +15,10 @@ import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from skerry_chassis import mutual_tls
+from skerry_chassis.abandoned import end_abandoned_transactions
 from skerry_chassis.access import Access
 from skerry_chassis.call_metrics import CallMetrics
-from skerry_chassis.database import ABANDONED_SECONDS, Database
+from skerry_chassis.database import Database
 from skerry_chassis.guard import Guard
 from skerry_chassis.listening import is_socket, listen, split_address
 from skerry_chassis.metrics import Census
@@ -47,8 +48,6 @@ class Service:
         self.is_replica = not is_socket(settings.listen)
         self.tls = mutual_tls.configured()
         self.database = Database(settings.database_url, schema)
-        if self.is_replica:
-            self.database.abandoned_seconds = ABANDONED_SECONDS
         self.sealer = Sealer(settings.encryption_key)
         self.access = Access(self.database, settings.service_token)
         self._streams = StreamKeeper()
@@ -126,7 +125,7 @@ class Service:
         signals = self.database.signals
         self.background(keep_running("signals", signals.relay), self._become_ready())
         if self.is_replica:
-            self.background(signals.watch_replicas())
+            self.background(signals.watch_replicas(), end_abandoned_transactions(self.database))
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(task) for task in self._background]
             await stop.wait()
