@@ -52,6 +52,7 @@ COMMANDS = {
     "token": "token",
     "ssh-key": "ssh_key",
     "key": "key",
+    "audit": "audit",
     "schema": "schema",
     "completion": "completion",
 }

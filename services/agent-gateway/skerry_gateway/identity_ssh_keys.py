@@ -15,8 +15,10 @@ from skerry_chassis.access import current_user
 from skerry_chassis.errors import ApiError, invalid
 from skerry_chassis.paging import Page
 from skerry_chassis.times import to_timestamp, utc_now
+from skerry_gateway import identity_audit as audit
 from skerry_gateway import identity_rules as rules
 from skerry_gateway.identity import Identities
+from skerry_gateway.identity_leases import KEY_HAS_LAPSED, drop_lapsed_keys, lease_key
 from skerry_gateway.identity_tables import ssh_keys
 
 
@@ -25,7 +27,7 @@ class SshKeyCalls:
 
     async def AddSshKey(self, request: api.AddSshKeyRequest, context: object) -> api.SshKey:
         user, key = rules.owner_named(request.user), _checked(request.public_key)
-        same = select(ssh_keys).where(ssh_keys.c.fingerprint == key.fingerprint)
+        same = select(ssh_keys).where(ssh_keys.c.fingerprint == key.fingerprint, ~KEY_HAS_LAPSED)
         # `skerry ssh` repeats this call often, and then nothing changes.
         if not (rows := await self._identities.database.execute(same)):
             await self._add(user, key)
@@ -39,7 +41,7 @@ class SshKeyCalls:
         self, request: api.ListSshKeysRequest, context: object
     ) -> api.ListSshKeysResponse:
         page, position = Page(request, rules.NEWEST, request.user), ssh_keys.c.policy_version
-        query = select(ssh_keys).where(position < page.after)
+        query = select(ssh_keys).where(position < page.after, ~KEY_HAS_LAPSED)
         async with self._identities.database.transaction() as tx:
             if user := await rules.owner_listed(tx, request.user):
                 query = query.where(ssh_keys.c.user_name == user)
@@ -56,9 +58,10 @@ class SshKeyCalls:
         if not (caller := current_user.get()).admin:
             removal = removal.where(ssh_keys.c.user_name == caller.name)
         async with self._identities.change() as (tx, _):
-            if not await tx.execute(removal.returning(ssh_keys.c.fingerprint)):
+            if not (rows := await tx.execute(removal.returning(ssh_keys.c.user_name))):
                 message = f"There is no key {request.fingerprint}. See `skerry ssh-key list`."
                 raise ApiError(grpc.StatusCode.NOT_FOUND, "SSH_KEY_NOT_FOUND", message)
+            await audit.note(tx, "", "ssh-key.delete", request.fingerprint, f"of {rows[0][0]}")
         return api.DeleteSshKeyResponse()
 
     async def GetSshAccess(
@@ -78,6 +81,7 @@ class SshKeyCalls:
         keys = select(func.count()).select_from(ssh_keys)
         async with self._identities.change() as (tx, version):
             await rules.require_user(tx, user)
+            await drop_lapsed_keys(tx)
             ((known,),) = await tx.execute(keys.where(ssh_keys.c.fingerprint == key.fingerprint))
             if known:
                 return
@@ -94,6 +98,8 @@ class SshKeyCalls:
                     create_time=utc_now(),
                 )
             )
+            await lease_key(tx, key.fingerprint, user)
+            await audit.note(tx, "", "ssh-key.add", key.fingerprint, f"for {user}")
 
 
 def _checked(text: str) -> PublicKey:

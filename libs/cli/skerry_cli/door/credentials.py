@@ -43,7 +43,9 @@ def find_destination(client: "Client", run: Run, replica: int = 0, node: int = 0
         raise click.ClickException("The server's answer is malformed. Check SKERRY_ADDRESS.")
     # Named after the key, so that it holds wherever the server moves to, and for no other server.
     alias = f"skerry-{hashlib.sha256(host_key[0].encode()).hexdigest()[:16]}"
-    key = ssh_folder("keys") / f"{quote(user.name, safe='')}@{alias}"
+    # A key ends with the token that registered it, so each token has its own.
+    token = hashlib.sha256(client.token.encode()).hexdigest()[:8]
+    key = ssh_folder("keys") / f"{quote(user.name, safe='')}.{token}@{alias}"
     with locked():
         known_hosts = _pin(alias, host_key[0])
         _ensure_key(client, key, user.name)
