@@ -82,7 +82,9 @@ class HostServicer(HostServiceServicer):
             async for batch in batches:
                 # What was seen of a host that has moved on must not overtake its new holder's word.
                 held = [one for one in batch.hosts if self._links.holds(one.instance_id)]
-                yield internal.HostReports(hosts=held, attempts=batch.attempts)
+                yield internal.HostReports(
+                    hosts=held, attempts=batch.attempts, journals=batch.journals
+                )
 
     def WatchReadings(
         self, request_iterator: AsyncIterator[Ack], context: object

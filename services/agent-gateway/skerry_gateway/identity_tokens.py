@@ -120,7 +120,7 @@ async def issue_admin_token(identities: Identities) -> str:
         own = [each for each in working if not each.creator]
         if own and len(working) >= rules.MAX_TOKENS_PER_USER:
             await tx.execute(delete(tokens).where(tokens.c.id == own[-1].id))
-        purpose, key_id = "issued by `skerry up`", await identities.current_key_id(tx)
+        purpose, key_id = "issued on the server", await identities.current_key_id(tx)
         record = Record(new_id(), user, purpose, "", "", version, now, None, None, key_id)
         await _store(tx, record, held)
         return await _sign(identities, tx, record)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from skerry.gateway.v1.internal_pb2 import (
     AttemptReport,
     AttemptReports,
+    HostJournal,
     HostReports,
     LogPiece,
     LogPieces,
@@ -117,6 +118,9 @@ class Replay:
                 self._settle(report.attempt_id)
 
     async def _tell_fleets(self) -> None:
+        # First, since nothing is forgotten until fleets has heard of it.
+        journal = HostJournal(instance_id=self._shim.instance_id, attempt_ids=list(self._attempts))
+        await self._outlets.hosts.send(HostReports(journals=[journal]))
         while True:
             reports = [
                 self._attempts[key].entry.report for key in await self._for_fleets.take(BATCH)

@@ -46,7 +46,7 @@ class News:
 class Shim:
     def __init__(self, instance_id: str, open_socket: OpenSocket, env: Mapping[str, str]) -> None:
         self._env = env
-        self._instance_id = instance_id
+        self.instance_id = instance_id
         self._http = ShimHttp(open_socket)
 
     def close(self) -> None:
@@ -65,7 +65,7 @@ class Shim:
         samples = json.loads(await self._http.call("/v1/samples", request, FACTS_SECONDS))
         return Readings(
             readings=[
-                shim_messages.reading(one, self._instance_id, interval_seconds)
+                shim_messages.reading(one, self.instance_id, interval_seconds)
                 for one in samples
                 if is_id(one["attempt_id"])
             ]
@@ -129,13 +129,13 @@ class Shim:
 
     def piece(self, attempt_id: str, offset: int, data: bytes) -> LogPiece:
         return LogPiece(
-            attempt_id=attempt_id, instance_id=self._instance_id, offset=offset, data=data
+            attempt_id=attempt_id, instance_id=self.instance_id, offset=offset, data=data
         )
 
     async def forget(self, attempt_ids: Sequence[str]) -> None:
         await self._http.call("/v1/forget", {"attempt_ids": attempt_ids})
 
     def _entry(self, state: Mapping[str, Any]) -> Entry:
-        report = shim_messages.report(state, self._instance_id)
+        report = shim_messages.report(state, self.instance_id)
         labels = shim_messages.labels(state) if state["phase"] == "running" else None
         return Entry(report, state["log_size"], state["log_acked"], labels)

@@ -4,16 +4,20 @@ Their jobs may have ended since, and their hosts have told that to the server th
 Each is in doubt until its host shows that it still has the attempt.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import select
 
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate
+from skerry.gateway.v1.internal_pb2 import HostJournal
 from skerry_chassis.database import Database
+from skerry_chassis.times import utc_now
 from skerry_fleets import store
+from skerry_fleets.bookkeeping import UNKNOWN_SINCE_BACKUP, lose_attempt
 from skerry_fleets.model import LOCAL, AllocationPhase
-from skerry_fleets.queues import tell_runs
+from skerry_fleets.queues import INSTANCES, REAPER, tell_runs, wake_scheduler
 from skerry_fleets.tables import HOLDING, LIVE, allocations, doubts, fleets, instances
 
 _HOLDING = select(allocations.c.id).where(HOLDING)
@@ -50,3 +54,26 @@ async def withdraw_the_waiting(database: Database) -> None:
         for waiting in await store.waiting_allocations(tx):
             store.save_allocation(tx, waiting.advance(AllocationPhase.RELEASED))
             tell_runs(tx, AllocationUpdate(id=waiting.id, withdrawn=True))
+
+
+async def resolve(database: Database, journals: Sequence[HostJournal]) -> None:
+    """A host forgets an attempt only after its end, so one that it lacks holds nothing there."""
+    hosts = [journal.instance_id for journal in journals]
+    if not await store.doubts_on(database, hosts):
+        return
+    known = {id_ for journal in journals for id_ in journal.attempt_ids}
+    why = f"{UNKNOWN_SINCE_BACKUP} Its host no longer has it."
+    async with database.transaction() as tx:
+        await store.lock_capacity(tx)
+        doubted = await store.doubts_on(tx, hosts)
+        tx.delete(doubts, [{"allocation_id": id_} for id_ in doubted])
+        gone = await store.allocations_by_id(tx, list(doubted.keys() - known))
+        for allocation in gone:
+            lose_attempt(tx, allocation, why, doubted[allocation.id], release=True)
+        freed = list({one.instance_id for one in gone if one.instance_id})
+        _, draining, cloud_fleets = await store.note_job_ends(tx, freed, utc_now())
+        wake_scheduler(tx)
+        for instance_id in draining:
+            tx.wake(INSTANCES, instance_id)
+        for fleet_id in cloud_fleets:
+            tx.wake(REAPER, fleet_id)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from skerry.gateway.v1.internal_pb2 import AttemptReport, HostReports, HostState
 from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
-from skerry_fleets import instances, store
+from skerry_fleets import doubts, instances, store
 from skerry_fleets.allocations import reported
 from skerry_fleets.bookkeeping import commit_allocation, commit_instance, lose_attempts
 from skerry_fleets.queues import INSTANCES, REAPER, wake_scheduler
@@ -17,6 +17,8 @@ async def record_host_reports(database: Database, reports: HostReports) -> None:
     # Attempts come first: an end that the host did report must not be taken for a loss.
     if in_order:
         await _record_attempts(database, {report.attempt_id: report for report in in_order})
+    if reports.journals:
+        await doubts.resolve(database, reports.journals)
     if reports.hosts:
         await _record_states(database, reports.hosts)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from skerry_cli import output
-from skerry_cli.commands.server import _server_home
+from skerry_cli.server_side import server_home
 from skerry_cli.text import printable
 
 _FILE = click.Path(path_type=Path)
@@ -44,7 +44,7 @@ def backup(file: Path, force: bool) -> None:
 
     The server may be up or down.
     """
-    with _server_home() as home:
+    with server_home() as home:
         from skerry_cli.views.values import byte_count
         from skerry_embedded.backup.saving import save
 
@@ -85,7 +85,7 @@ def restore(file: Path | None, keep_queued: bool, external: datetime | None) -> 
     """
     if (file is None) == (external is None):
         raise click.UsageError("Name a backup's FILE, or else give --external.")
-    with _server_home() as home:
+    with server_home() as home:
         from skerry_cli.views.restores import consequences
         from skerry_embedded.backup import restoring, settling
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from skerry_cli import output
-from skerry_cli.server_errors import as_the_server
+from skerry_cli.server_side import as_the_server
 from skerry_cli.text import printable
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from skerry_cli.server_errors import as_the_server
+from skerry_cli.server_side import as_the_server
 from skerry_embedded.layout import SERVICES
 
 

@@ -2,39 +2,21 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict
 
 import click
 
 from skerry.errors import SettingsError
-from skerry.home import find_home
 from skerry.servers import LOCAL, Servers
 from skerry_cli import output
 from skerry_cli.arguments import json_option
+from skerry_cli.server_side import server_home
 from skerry_cli.views.layout import Row, fields, table
 from skerry_embedded.addresses import LOOPBACK, parse_listening_host
-from skerry_embedded.errors import ConfigError, ServerError
 from skerry_embedded.layout import Home
 
 DEFAULT_PORT = 7420
-
-
-@contextmanager
-def _server_home() -> Iterator[Home]:
-    """The rest of `skerry_embedded` needs Linux, so commands import it inside this."""
-    if sys.platform != "linux":
-        raise click.ClickException(
-            "Skerry's server needs Linux. From this system, use one that runs elsewhere: "
-            "run `skerry login ADDRESS`, or set SKERRY_ADDRESS and SKERRY_TOKEN."
-        )
-    try:
-        yield Home(find_home())
-    except ConfigError as error:
-        raise output.BadInput(str(error)) from error
-    except ServerError as error:
-        raise click.ClickException(str(error)) from error
 
 
 def _listening_host(ctx: click.Context, param: click.Parameter, value: str) -> str:
@@ -74,7 +56,7 @@ def _note_other_server(home: Home) -> None:
 @click.option("--allow-plaintext", is_flag=True, help="Listen beyond loopback without TLS.")
 def up(detach: bool, port: int, bind: str, allow_plaintext: bool) -> None:
     """Start the server, and restart any part that dies."""
-    with _server_home() as home:
+    with server_home() as home:
         from skerry_embedded import announcements, launch
 
         is_allowed = allow_plaintext or os.environ.get("SKERRY_ALLOW_PLAINTEXT") == "1"
@@ -92,7 +74,7 @@ def down() -> None:
 
     Rented machines are not given back. It warns of those that go on billing.
     """
-    with _server_home() as home:
+    with server_home() as home:
         from skerry_cli import billing
         from skerry_embedded import teardown
 
@@ -109,7 +91,7 @@ def down() -> None:
 @json_option
 def status(as_json: bool) -> None:
     """Show the server's address, and check each of its processes."""
-    with _server_home() as home:
+    with server_home() as home:
         from skerry_embedded.status import read_status
 
         _note_other_server(home)

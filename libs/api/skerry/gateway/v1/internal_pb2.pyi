@@ -1183,6 +1183,7 @@ class HostReports(_message.Message):
 
     HOSTS_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
+    JOURNALS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostState]:
         """The latest state of each host that changed."""
@@ -1191,19 +1192,52 @@ class HostReports(_message.Message):
     def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptReport]:
         """Attempts that a host has taken on, and those that have ended, whose capacity is free again."""
 
+    @_builtins.property
+    def journals(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostJournal]:
+        """What each host that has just connected has on record."""
+
     def __init__(
         self,
         *,
         hosts: _abc.Iterable[Global___HostState] | None = ...,
         attempts: _abc.Iterable[Global___AttemptReport] | None = ...,
+        journals: _abc.Iterable[Global___HostJournal] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "hosts", b"hosts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "hosts", b"hosts", "journals", b"journals"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HostReports: _TypeAlias = HostReports  # noqa: Y015
+
+@_typing.final
+class HostJournal(_message.Message):
+    """All the attempts that a host had on record as it connected."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
+    ATTEMPT_IDS_FIELD_NUMBER: _builtins.int
+    instance_id: _builtins.str
+    """The instance's ID."""
+    @_builtins.property
+    def attempt_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that are starting or running, and those whose end it has yet to hand over."""
+
+    def __init__(
+        self,
+        *,
+        instance_id: _builtins.str = ...,
+        attempt_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_ids", b"attempt_ids", "instance_id", b"instance_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HostJournal: _TypeAlias = HostJournal  # noqa: Y015
 
 @_typing.final
 class HostState(_message.Message):

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 
 import click
 
+from skerry.home import find_home
 from skerry_cli import output
 from skerry_embedded.errors import ConfigError, ServerError
+from skerry_embedded.layout import Home
 
 
 @contextmanager
@@ -16,7 +18,7 @@ def as_the_server() -> Iterator[None]:
     if sys.platform != "linux":
         raise click.ClickException(
             "Skerry's server needs Linux. From this system, use one that runs elsewhere: "
-            "set SKERRY_ADDRESS and SKERRY_TOKEN."
+            "run `skerry login ADDRESS`, or set SKERRY_ADDRESS and SKERRY_TOKEN."
         )
     try:
         yield
@@ -24,3 +26,9 @@ def as_the_server() -> Iterator[None]:
         raise output.BadInput(str(error)) from error
     except ServerError as error:
         raise click.ClickException(str(error)) from error
+
+
+@contextmanager
+def server_home() -> Iterator[Home]:
+    with as_the_server():
+        yield Home(find_home())
