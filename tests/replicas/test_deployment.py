@@ -108,6 +108,18 @@ def drained_at(cluster, app, number):
     return TrafficReport.FromString(packed).drained
 
 
+def test_an_envoy_says_that_it_is_ready_only_once_it_can_serve(cluster):
+    with App(cluster) as app, http_client(cluster.token) as http:
+        app.roll()
+        url = Balancer(cluster, app).url_at(1)
+        cluster.signal_parts(signal.SIGKILL, (GATEWAY, 1), ("envoy", 1))
+
+        cluster.launch((GATEWAY, 1), ("envoy", 1))
+        until(lambda: cluster.takes_requests(1))
+
+        assert http.get(url).status_code == 200
+
+
 def test_a_request_at_either_envoy_wakes_a_service_at_zero(cluster):
     scaling = {"metric": "rps", "target": 10}
     for number in cluster.numbers:

@@ -95,7 +95,7 @@ class Cluster(System):
         }
         return {f"SKERRY_{name}": str(value) for name, value in settings.items()}
 
-    def start_parts(self, *parts):
+    def launch(self, *parts):
         (self.home / "logs").mkdir(exist_ok=True)
         for part, number in parts:
             with (self.home / "logs" / f"{part}.log").open("ab") as log:
@@ -106,6 +106,9 @@ class Cluster(System):
                     stdout=log,
                     stderr=log,
                 )
+
+    def start_parts(self, *parts):
+        self.launch(*parts)
         for part, number in parts:
             until(lambda: self._is_ready(part, number), f"{part} {number}")  # noqa: B023
 

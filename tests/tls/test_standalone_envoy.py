@@ -140,7 +140,7 @@ def test_it_is_ready_while_its_own_gateway_listens(deployment):
 
     folder = os.open(deployment.folder / "run", os.O_PATH)
     gateway = grpc.server(ThreadPoolExecutor(1))
-    gateway.add_insecure_port(f"unix:/proc/self/fd/{folder}/xds.sock")
+    gateway.add_insecure_port(f"unix:/proc/self/fd/{folder}/ready.sock")
     gateway.start()
     try:
         until(lambda: deployment.http("GET", "/readyz").status_code == 200)

@@ -16,7 +16,7 @@ from skerry_embedded.addresses import Address
 from skerry_embedded.envoy_clusters import MAX_CALLS, STREAM_WINDOW_BYTES
 from skerry_embedded.envoy_json import Json, extension, has_status, listener
 from skerry_embedded.errors import ServerError
-from skerry_embedded.layout import ENVOY_ADMIN, METRICS, XDS, socket_path
+from skerry_embedded.layout import ENVOY_ADMIN, METRICS, READY, XDS, socket_path
 from skerry_embedded.parts import ENVOY_CONFIG
 from skerry_embedded.services_listener import FROM_THE_GATEWAY, services_listener
 
@@ -95,7 +95,7 @@ def _is_native_program(path: Path) -> bool:
 def write_config(folder: Path, wiring: Wiring) -> None:
     """Envoy must run in `folder`, as the gateway does."""
     counted = [{"suffix": f".{name}"} for name in data_plane.COUNTED]
-    counted.append({"prefix": f"cluster.{XDS}.membership_"})
+    counted.append({"prefix": f"cluster.{READY}.membership_"})
     tls = envoy_tls.from_clients() if wiring.tls else None
     config = {
         "node": {"id": "embedded", "cluster": "skerry"},
@@ -131,7 +131,7 @@ def _clusters(wiring: Wiring) -> list[Json]:
         envoy_clusters.replicated(name, addresses, is_mutual_tls=wiring.mutual_tls is not None)
         for name, addresses in wiring.replicas.items()
     ]
-    return [*services, envoy_clusters.watched_gateway()]
+    return [*services, envoy_clusters.on_socket(XDS), envoy_clusters.watched_gateway()]
 
 
 def _discovery() -> Json:
@@ -179,7 +179,7 @@ def _readiness() -> Json:
         "filters.http.health_check.v3.HealthCheck",
         pass_through_mode=False,
         headers=[{"name": ":path", "string_match": {"exact": "/readyz"}}],
-        cluster_min_healthy_percentages={XDS: {"value": 100}},
+        cluster_min_healthy_percentages={READY: {"value": 100}},
     )
 
 

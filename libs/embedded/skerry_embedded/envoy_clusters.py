@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from skerry_embedded import envoy_tls
 from skerry_embedded.addresses import Address
 from skerry_embedded.envoy_json import Json, extension, socket_address, typed
-from skerry_embedded.layout import METRICS, XDS, socket_path
+from skerry_embedded.layout import METRICS, READY, socket_path
 
 MAX_CALLS = 20_000
 # A stalled reader holds one window on each side of Envoy.
@@ -47,8 +47,8 @@ def on_socket(name: str) -> Json:
 
 
 def watched_gateway() -> Json:
-    """The gateway opens this socket once it has loaded its routes."""
-    return on_socket(XDS) | {"health_checks": [_EVERY_SECOND | {"tcp_health_check": {}}]}
+    """The gateway opens this socket while this Envoy has its routes."""
+    return on_socket(READY) | {"health_checks": [_EVERY_SECOND | {"tcp_health_check": {}}]}
 
 
 def replicated(name: str, addresses: Sequence[Address], *, is_mutual_tls: bool) -> Json:

@@ -16,6 +16,7 @@ SERVICES = {
 }
 # The names of more sockets in `Home.run`.
 XDS = "xds"
+READY = "ready"
 ENVOY_ADMIN = "envoy-admin"
 METRICS = "metrics"
 

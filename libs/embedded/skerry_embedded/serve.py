@@ -9,7 +9,7 @@ from skerry_chassis.backends import to_json
 from skerry_embedded import disk
 from skerry_embedded.config import Config, read_config
 from skerry_embedded.errors import ConfigError
-from skerry_embedded.layout import ENVOY_ADMIN, SERVICES, XDS, socket_path
+from skerry_embedded.layout import ENVOY_ADMIN, READY, SERVICES, XDS, socket_path
 
 _OF_ALL = ("RUN_DIR", "LISTEN", "DATABASE_URL", "SERVICE_TOKEN_FILE", "ENCRYPTION_KEY_FILE")
 _OF_EACH = {
@@ -30,6 +30,7 @@ def serve(name: str, *, allow_plaintext: bool) -> NoReturn:
         "SKERRY_CATALOG_DIR": str(folder / "catalogs"),
         "SKERRY_LOCAL_AGENT_DIR": str(folder / "local-agent"),
         "SKERRY_TRAFFIC_DIR": "/proc/self/cwd/traffic",
+        "SKERRY_READY_SOCKET": socket_path(READY),
         "SKERRY_XDS_SOCKET": socket_path(XDS),
         "SKERRY_ENVOY_ADMIN_SOCKET": socket_path(ENVOY_ADMIN),
     }

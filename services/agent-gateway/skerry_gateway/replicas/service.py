@@ -1,10 +1,10 @@
 """The part of the gateway that makes it one of several."""
 
-import asyncio
 import socket
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
 
 from skerry.gateway.v1.internal_pb2_grpc import add_ReplicaServiceServicer_to_server
 from skerry_chassis.listening import as_ip, join_address, split_address
@@ -14,6 +14,7 @@ from skerry_chassis.settings import setting
 from skerry_gateway import host_store
 from skerry_gateway.identity import Identities
 from skerry_gateway.links import Links
+from skerry_gateway.replicas.beacon import Beacon, wait_for
 from skerry_gateway.replicas.lease import Lease
 from skerry_gateway.replicas.servicer import ReplicaServicer
 from skerry_gateway.replicas.sharing import Phase
@@ -21,11 +22,8 @@ from skerry_gateway.replicas.siblings import Siblings
 from skerry_gateway.traffic import route_store
 from skerry_gateway.traffic.routing import Routing
 
-# It is called ready after this long even if its Envoy, or the way to some host, is not.
-WARM_UP_SECONDS = 30
 # With the grace that calls get, this stays within the 10 s that Docker allows a stop.
 LAME_DUCK_SECONDS = 6
-POLL_SECONDS = 0.1
 # An Envoy that has outlived the last gateway is serving, before it finds this one.
 ENVOY_RECONNECT_SECONDS = 2
 
@@ -44,6 +42,7 @@ def add_replication(
     due = time.monotonic() + ENVOY_RECONNECT_SECONDS
     lease.has_envoy = lambda: routing.xds.connections > 0 or time.monotonic() < due
     lease.on_change(links.reconsider)
+    beacon = Beacon(setting("SKERRY_READY_SOCKET", Path), lease, routing)
 
     async def adopt_policy() -> None:
         policy = await identities.policy()
@@ -61,35 +60,26 @@ def add_replication(
                 await catch_up()
                 await changes.wait()
 
-    async def warm_up() -> None:
-        await _wait_for(lambda: bool(lease.sharing.live) and routing.is_warm, WARM_UP_SECONDS)
-
     async def leave() -> None:
         """The hosts go at once. Envoy is kept current until no load balancer can be using it."""
         await lease.enter(Phase.LEFT)
         if lease.sharing.live and routing.services:
-            routing.xds.stop_listening()
-            await _wait_for(lambda: not routing.xds.connections, LAME_DUCK_SECONDS)
+            await wait_for(lambda: not routing.xds.connections, LAME_DUCK_SECONDS)
         if lease.sharing.live:
             lease.has_envoy = lambda: False
             await lease.renew()
 
     add_ReplicaServiceServicer_to_server(ReplicaServicer(links, adopt_policy), service.server)
-    service.before_ready.append(warm_up)
+    service.before_ready.append(beacon.warm_up)
     service.before_stop.append(leave)
     service.background(
         lease.keep(),
+        beacon.run(),
         take_hosts_once_heard(),
         keep_running("hosts", partial(follow, host_store.TOPIC, links.catch_up)),
         keep_running("routes", partial(follow, route_store.TOPIC, routing.catch_up)),
         keep_running("passing policies on", partial(siblings.pass_policies_on, identities)),
     )
-
-
-async def _wait_for(condition: Callable[[], bool], seconds: float) -> None:
-    end = time.monotonic() + seconds
-    while not condition() and time.monotonic() < end:
-        await asyncio.sleep(POLL_SECONDS)
 
 
 def _dialable(text: str) -> str:

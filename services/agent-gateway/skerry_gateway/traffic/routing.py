@@ -91,8 +91,9 @@ class Routing:
     @property
     def is_warm(self) -> bool:
         """Whether Envoy can send each service's requests wherever they can be sent."""
-        are_in_force = all(map(self.is_in_force, self.services))
-        return self.is_settled and self.tunnels.have_all_been_tried and are_in_force
+        has_table = not self._is_table_stale and self.xds.is_in_force(ROUTES, ROUTE_TABLE)
+        are_in_force = has_table and all(map(self.is_in_force, self.services))
+        return not self.services or (are_in_force and self.tunnels.have_all_been_tried)
 
     def is_in_force(self, run_id: str) -> bool:
         """Whether Envoy has the service's endpoints as its route now states them."""

@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 from collections.abc import AsyncIterator, Callable
-from pathlib import Path
 from typing import Any, Final
 
 import grpc
@@ -32,7 +31,7 @@ class Xds:
         self._envoys: dict[Discovery, asyncio.Event] = {}
 
     async def serve(self, path: str) -> None:
-        self._path, server = Path(path), grpc.aio.server()
+        server = grpc.aio.server()
         methods: Any = {
             "StreamAggregatedResources": grpc.stream_stream_rpc_method_handler(self._talk)
         }
@@ -43,10 +42,6 @@ class Xds:
             await asyncio.Event().wait()
         finally:
             await server.stop(None)
-
-    def stop_listening(self) -> None:
-        """Envoy keeps its stream. Its `/readyz`, which dials the socket anew, begins to fail."""
-        self._path.unlink(missing_ok=True)
 
     def publish(self) -> None:
         """Until the first call, Envoy keeps what it has."""
