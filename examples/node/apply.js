@@ -60,7 +60,7 @@ async function* resuming(open) {
 }
 
 async function followLogs(runs, run) {
-  const request = { project, name: run.id, follow: true, offset: 0 };
+  const request = { project, name: run.id, attempt: 1, follow: true, offset: 0 };
   for await (const chunk of resuming(() => runs.StreamLogs(request, authorization()))) {
     await new Promise((written) => process.stdout.write(chunk.data, written));
     request.offset = chunk.offset + chunk.data.length;

@@ -149,3 +149,13 @@ async def test_the_trail_is_bounded_and_nobody_pushes_out_anothers_events(
     assert not await identity_audit.remove_old(database, utc_now() - timedelta(days=1))
     assert await identity_audit.remove_old(database, utc_now())
     assert await subjects() == []
+
+
+def test_a_project_can_see_that_a_member_went_with_their_user(team):
+    project = team.project()
+    (_, lead), (name, _) = team.user(ROLE_ADMIN, project), team.user(ROLE_MEMBER, project)
+
+    team.admin.delete_user(name)
+
+    last = trail(lead, 4)[-1]
+    assert (last.action, last.subject, last.detail) == ("member.remove", name, "user deleted")

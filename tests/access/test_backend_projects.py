@@ -75,6 +75,7 @@ def test_only_its_projects_see_and_rent_and_a_machine_goes_back_after_the_limit_
             listing, plan = main.list_offers(), main.plan_run(task("true"))
             assert (main.list_backends(), CLOSED in listing.miss.message) == ([], True)
             assert "example" not in f"{listing} {plan}"
+            assert CLOSED in system.skerry("offers").stderr.decode()
 
             main.apply_fleet(fleet)
             lab.apply_fleet(fleet)

@@ -90,6 +90,19 @@ def test_one_command_replaces_the_encryption_key_while_secrets_are_written(syste
     assert int(system.log(run)) == len(env)
 
 
+def test_a_rotation_by_another_version_leaves_the_key_file_alone(system):
+    before = key_file(system).read_bytes()
+    ((revision,),) = system.sql("SELECT version_num FROM runs.alembic_version")
+    system.sql("UPDATE runs.alembic_version SET version_num = '0001'")
+    try:
+        refused = system.skerry("key", "rotate", "encryption", check=False)
+    finally:
+        system.sql(f"UPDATE runs.alembic_version SET version_num = '{revision}'")
+
+    assert b"Use the version that the services run" in refused.stderr
+    assert key_file(system).read_bytes() == before
+
+
 def test_an_interrupted_rotation_loses_nothing_and_the_next_finishes_it(system, stored):
     (old,) = read_keys(key_file(system))
     # With a service frozen it cannot get as far as dropping the old key.

@@ -6,6 +6,7 @@ from skerry.common.v1.access_pb2 import ROLE_ADMIN, ROLE_MEMBER, ROLE_VIEWER
 from skerry.offers.v1.offers_pb2 import REJECTION_REASON_PERMISSION
 from tests.access.methods import PUBLIC, call, front_door, request_for
 from tests.access.team import ask_every_service, refused
+from tests.support.serving import App
 from tests.support.system import task
 
 # Stated here, and not read from the rules, so that loosening a rule fails a test.
@@ -75,6 +76,24 @@ def test_a_plan_is_for_the_user_who_asks(team):
     assert team.admin.plan_run(task("true")).fleet == "local"
     (rejection,) = member.plan_run(task("true")).rejections
     assert (rejection.fleet, rejection.reason) == ("local", REJECTION_REASON_PERMISSION)
+
+
+def test_a_member_cannot_start_replicas_of_an_admins_service_on_the_local_fleet(team):
+    _, member = team.user(ROLE_MEMBER)
+    with App(team.system) as app:
+        app.roll()
+        app.roll({"VERSION": "v2"})
+
+        member.apply_run(app.text())  # Which changes nothing.
+        with refused("NO_FLEET_FITS"):
+            member.apply_run(app.text(replicas=2))
+        with refused("NO_FLEET_FITS"):
+            member.rollback_run(app.name)
+
+        assert app.settled(1).revision == 2
+        app.apply(replicas=2)
+        team.admin.rollback_run(app.name)
+        assert app.settled(2).revision == 1
 
 
 def test_each_change_of_membership_is_in_force_everywhere_when_its_call_returns(team):

@@ -52,6 +52,7 @@ def story(tmp_path_factory):
     old = story.old = System(folder / "old", CONFIG)
     (old.home / "prices").mkdir()
     shutil.copy(EXAMPLE / "catalog.csv", old.home / "prices/lab.csv")
+    (old.home / "provider_module.py").touch()
     with old:
         old.client.set_secret("WORDS", SECRET)
         story.done = old.run(task("seq 50000", "printf '\\377\\0'"))
@@ -135,6 +136,11 @@ def test_tokens_are_as_they_were_and_the_restore_says_so(story, new):
         client.current_user()
     assert b"Revoke again what was revoked" in story.told.stdout
     assert f"{story.old.home}, which this backup is of, is still up" in story.told.stderr.decode()
+
+
+def test_what_was_left_out_is_named_at_the_backup_and_at_the_restore(story):
+    for done in (story.said, story.told):
+        assert b"not in the backup: provider_module.py" in done.stderr
 
 
 def test_the_file_and_the_keys_are_private(story):

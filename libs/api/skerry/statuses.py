@@ -72,6 +72,8 @@ def to_error(failure: grpc.RpcError, server: Credentials, waited: float = 0) -> 
     elif code is grpc.StatusCode.DEADLINE_EXCEEDED:
         kind = errors.UnavailableError
         message = f"Skerry at {address} did not answer in time. Check `skerry status`."
+    elif code is grpc.StatusCode.UNIMPLEMENTED and not _status(failure):
+        message = f"The server at {address} lacks this call. If it is an older Skerry, upgrade it."
     elif code is grpc.StatusCode.UNAUTHENTICATED:
         kind = errors.AuthenticationError
         if errors.SkerryError(message, code, _status(failure)).reason not in _ENDED_TOKEN:

@@ -5,8 +5,9 @@ import contextlib
 import fcntl
 import importlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import asyncpg
 import grpc
@@ -36,6 +37,7 @@ _OLDER_TRANSACTIONS = text("""
 """)
 _REVISION = text("SELECT version_num FROM alembic_version")
 
+T = TypeVar("T")
 Say = Callable[[str], None]
 
 
@@ -52,6 +54,7 @@ def rotate_home(home: Home, say: Say) -> int:
     """Returns how many values it rewrote. The file holds every key in use at every moment."""
     with _reaching(home) as (url, run_folder):
         keys = keys_in(home.encryption_key)
+        _in_database(_check_revisions(url))  # Older services could not read a file of two keys.
         if len(keys) > 1:
             say("Finishing an earlier rotation first.")
             _move_to_first_key(home, url, run_folder, say)
@@ -69,8 +72,13 @@ def reseal_home(home: Home, say: Say) -> int:
 def reseal_database(url: str, key_file: Path, say: Say) -> int:
     """Return how many values it rewrote, once a whole pass finds none under another key."""
     keys_in(key_file)
+    _in_database(_check_revisions(url))
+    return _in_database(_reseal_all(url, Sealer(KeyFile(key_file)), say))
+
+
+def _in_database(work: Coroutine[None, None, T]) -> T:
     try:
-        return asyncio.run(_reseal_all(url, Sealer(KeyFile(key_file)), say))
+        return asyncio.run(work)
     except asyncpg.ClientConfigurationError as error:  # Its text may quote the password.
         raise ServerError("SKERRY_DATABASE_URL is not a PostgreSQL URL. Correct it.") from error
     except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
@@ -130,7 +138,6 @@ async def _reseal_all(url: str, sealer: Sealer, say: Say) -> int:
         for part, schema in SEALING_PARTS.items():
             database = databases[SERVICES[part]] = Database(url, schema, connections=1)
             stack.push_async_callback(database.close)
-            await _check_revision(database, SERVICES[part])
         resealed = 0
         for number in range(MOST_PASSES):
             await _outwait_writers(database)
@@ -150,6 +157,15 @@ async def _reseal_all(url: str, sealer: Sealer, say: Say) -> int:
             if tally.resealed:
                 say(f"Encrypted {tally.resealed:,} values again. Checking that none is left.")
     raise _unfinished("Values keep being written with an old key. Give every replica this file.")
+
+
+async def _check_revisions(url: str) -> None:
+    for part, schema in SEALING_PARTS.items():
+        database = Database(url, schema, connections=1)
+        try:
+            await _check_revision(database, SERVICES[part])
+        finally:
+            await database.close()
 
 
 async def _check_revision(database: Database, package: str) -> None:

@@ -65,6 +65,9 @@ class DirectoryCalls:
     ) -> api.DeleteUserResponse:
         async with self._identities.change() as (tx, _):
             await rules.require_user(tx, request.name)
+            theirs = select(members.c.project).where(members.c.user_name == request.name)
+            for (project,) in await tx.execute(theirs):
+                await audit.note(tx, project, "member.remove", request.name, "user deleted")
             await tx.execute(delete(users).where(users.c.name == request.name))
             if not await tx.execute(select(users.c.name).where(users.c.admin).limit(1)):
                 message = (

@@ -18,7 +18,7 @@ from skerry_chassis.times import to_timestamp, utc_now
 from skerry_gateway import identity_audit as audit
 from skerry_gateway import identity_rules as rules
 from skerry_gateway.identity import Identities
-from skerry_gateway.identity_leases import KEY_HAS_LAPSED, drop_lapsed_keys, lease_key
+from skerry_gateway.identity_leases import KEY_HAS_LAPSED, drop_lapsed_keys, lease_key, renew_lease
 from skerry_gateway.identity_tables import ssh_keys
 
 
@@ -35,6 +35,7 @@ class SshKeyCalls:
         if not rows or (stored := _shown(rows[0])).user != user:
             message = "This key belongs to another user. Make your own with `ssh-keygen`."
             raise ApiError(grpc.StatusCode.ALREADY_EXISTS, "SSH_KEY_TAKEN", message)
+        await renew_lease(self._identities, key.fingerprint, user)
         return stored
 
     async def ListSshKeys(

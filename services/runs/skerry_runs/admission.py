@@ -8,7 +8,7 @@ import grpc
 
 from skerry.fleets.v1.internal_pb2 import CheckAllocationsRequest
 from skerry.gateway.v1.gateway_pb2 import User
-from skerry.runs.v1.runs_pb2 import ApplyRunRequest
+from skerry.runs.v1.runs_pb2 import ApplyRunRequest, RollbackRunRequest
 from skerry.runs.v1.spec_pb2 import RUN_TYPE_SERVICE, RUN_TYPE_TASK, RunSpec
 from skerry_chassis import tracing
 from skerry_chassis.batching import Batcher
@@ -78,6 +78,13 @@ class Admission:
             return found, None
         return new.picture, spec
 
+    async def roll_back(self, run: Run, request: RollbackRunRequest, user: User) -> None:
+        if not user.admin and (spec := await self._updates.admins_target(run, request.revision)):
+            as_member = Application(new_task(run.project, user, spec), spec, "", b"")
+            if refusal := (await self._refusals([as_member]))[0]:
+                raise _refused(run, refusal)
+        await self._updates.roll_back(run.id, request, user)
+
     async def _change_service(self, new: Application) -> Picture | None:
         """Change the active service of that name, if there is one."""
         if new.spec.type == RUN_TYPE_SERVICE and (earlier := await self._earlier(new)):
@@ -86,7 +93,10 @@ class Admission:
         if run is None:
             return None
         keys = revising.changed_keys(await self._specs.of_run(run), new.spec)
-        if revising.needs_rollout(keys) and (refusal := (await self._refusals([new]))[0]):
+        # What an admin was allowed to start, as on the local fleet, a member may not be.
+        loses_rights = bool(keys) and run.by_admin and not new.task.run.by_admin
+        is_checked = revising.needs_rollout(keys) or loses_rights
+        if is_checked and (refusal := (await self._refusals([new]))[0]):
             raise _refused(run, refusal)
         run_id = await self._updates.apply(run.id, new)
         return await pictures.again(self._database, run_id) if run_id else None

@@ -116,7 +116,7 @@ class RunServicer(RunServiceServicer):
     async def RollbackRun(self, request: api.RollbackRunRequest, context: object) -> api.Run:
         check_request_id(request.request_id)
         run = (await self._find(request)).run
-        await self.updates.roll_back(run.id, request, current_user.get().name)
+        await self.admission.roll_back(run, request, current_user.get())
         return await self._show(await pictures.again(self.database, run.id))
 
     async def ListRevisions(

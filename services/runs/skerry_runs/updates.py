@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import grpc
 
+from skerry.gateway.v1.gateway_pb2 import User
 from skerry.runs.v1.runs_pb2 import RollbackRunRequest
 from skerry.runs.v1.spec_pb2 import RUN_TYPE_SERVICE, RunSpec
 from skerry_chassis.database import Database
@@ -46,7 +47,15 @@ class Updates:
                 tx.wake(Queue.STEER, run_id)
         return run_id
 
-    async def roll_back(self, run_id: str, request: RollbackRunRequest, user: str) -> None:
+    async def admins_target(self, run: Run, number: int) -> RunSpec | None:
+        """The spec that a rollback would return to, if an admin applied it."""
+        if run.outcome or number == run.revision:
+            return None
+        async with self.database.transaction() as tx:
+            found = await self._find_target(tx, run, number)
+        return found[1] if found and found[0].by_admin else None
+
+    async def roll_back(self, run_id: str, request: RollbackRunRequest, user: User) -> None:
         digest = f"rollback {run_id} {request.revision}".encode()
         async with self.database.transaction() as tx:
             crews = Crews(tx)
@@ -61,7 +70,9 @@ class Updates:
             target = await self._target(tx, run, request.revision)
             serving = Serving(crew, crew.service, await self.specs.of_run(run, tx))
             return_to(tx, self.specs, serving, *target)
-            crew.note(f"Rolling back from revision {run.revision} to {crew.run.revision}.", user)
+            crew.run = replace(crew.run, by_admin=crew.run.by_admin and user.admin)
+            words = f"Rolling back from revision {run.revision} to {crew.run.revision}."
+            crew.note(words, user.name)
             crews.save(crew)
             tx.wake(Queue.STEER, run_id)
 
@@ -79,19 +90,24 @@ class Updates:
             self.specs.add(tx, revision, new.spec)
             crew.note(f"Applied revision {number}, which changes {', '.join(keys)}.", user)
         else:
+            crew.run = replace(crew.run, by_admin=by_admin)
             self.specs.replace(tx, crew.run, new.spec)
             crew.note(f"Changed {', '.join(keys)} in place.", user)
         crew.service = revising.with_spec(service, new.spec)
 
+    async def _find_target(
+        self, tx: Transaction, run: Run, number: int
+    ) -> tuple[Revision, RunSpec] | None:
+        specs = self.specs
+        return await (specs.find(tx, run.id, number) if number else specs.last_good(tx, run))
+
     async def _target(self, tx: Transaction, run: Run, number: int) -> tuple[Revision, RunSpec]:
+        if found := await self._find_target(tx, run, number):
+            return found
         listing = f"`skerry revisions {run.name}` lists them."
         if number:
-            if found := await self.specs.find(tx, run.id, number):
-                return found
             message = f"Service {run.name} has no revision {number}. {listing}"
             raise ApiError(grpc.StatusCode.NOT_FOUND, "REVISION_NOT_FOUND", message)
-        if found := await self.specs.last_good(tx, run):
-            return found
         message = f"Service {run.name} has no good revision before {run.revision}. {listing}"
         raise ApiError(grpc.StatusCode.FAILED_PRECONDITION, "NO_EARLIER_REVISION", message)
 

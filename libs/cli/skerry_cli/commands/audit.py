@@ -37,4 +37,4 @@ def audit(everything: bool, limit: int, as_json: bool) -> None:
     elif latest:
         output.show(audit_table(latest[::-1], Screen.of(sys.stdout), name_projects=everything))
     else:
-        output.note("Nobody has changed anything in this project yet.")
+        output.note(f"Nobody has changed anything{'' if everything else ' in this project'} yet.")

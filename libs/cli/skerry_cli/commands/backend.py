@@ -28,4 +28,6 @@ def list_backends(as_json: bool) -> None:
     elif backends:
         output.show(backends_table(backends, datetime.now(UTC), Screen.of(sys.stdout)))
     else:
-        output.note("No backends yet. Add one to `backends` in the server's config.yml.")
+        output.note(
+            "No backends yet that this project may use. See `backends` in the server's config.yml."
+        )

@@ -102,7 +102,8 @@ def _price(text: str | None) -> str:
 
 
 def _remark(found: ListOffersResponse) -> None:
-    if not found.catalogs:
+    are_all_closed = "`projects`" in found.miss.message  # Closed backends have no catalog here.
+    if not found.catalogs and not are_all_closed:
         output.tell(NO_BACKEND.split("\n"))
         return
     shown = len(found.offers) + sum(group.offer_count for group in found.groups)

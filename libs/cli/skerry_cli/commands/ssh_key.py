@@ -40,6 +40,8 @@ def add_key(file: str, user: str | None, as_json: bool) -> None:
     with connect() as client:
         added = client.add_ssh_key(f"{key.line} {key.comment}", user or "")
     output.note(f"Key {added.fingerprint} logs in as {added.user}.")
+    if not user:
+        output.note("It ends with the token that added it. Add it again when you change tokens.")
     if as_json:
         output.show_json(added)
 

@@ -43,6 +43,7 @@ class Origin:
     version: str  # Skerry's.
     hostname: str
     home: str
+    omissions: tuple[str, ...] = ()  # What `backup` warned that it had left out.
 
 
 def pieces(file: IO[bytes]) -> Iterator[bytes]:
@@ -155,7 +156,8 @@ def _parse(manifest: Any) -> tuple[Origin, dict[str, Member]]:
     time = datetime.fromisoformat(manifest["time"])
     if time.tzinfo is None:
         raise ValueError("its time has no zone")
-    origin = Origin(time, *(str(manifest[key]) for key in ("version", "hostname", "home")))
+    version, hostname, home = (str(manifest[key]) for key in ("version", "hostname", "home"))
+    origin = Origin(time, version, hostname, home, tuple(map(str, manifest["omissions"])))
     members = manifest["members"].items()
     return origin, {name: Member(one["sha256"], bool(one["executable"])) for name, one in members}
 

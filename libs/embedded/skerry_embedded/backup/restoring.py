@@ -155,6 +155,7 @@ def _move_in(draft: Home, home: Home) -> None:
 def _warnings(home: Home, origin: archive.Origin) -> Iterator[str]:
     if origin.hostname == socket.gethostname() and _is_up(Home(Path(origin.home))):
         yield f"The server in {origin.home}, which this backup is of, is still up."
+    yield from origin.omissions
     try:
         read_config(home.config)
     except ConfigError as error:

@@ -15,7 +15,7 @@ from typing import IO
 
 from skerry_embedded import disk, lock, packages, postgres
 from skerry_embedded.backup import archive, dumps
-from skerry_embedded.backup.contents import find_contents, read_keys
+from skerry_embedded.backup.contents import Contents, find_contents, read_keys
 from skerry_embedded.errors import ServerError
 from skerry_embedded.layout import Home
 from skerry_embedded.state import Plan
@@ -43,7 +43,7 @@ def save(home: Home, target: Path, *, overwrite: bool) -> Saved:
     with _database_running(home, programs), _drafting(target, overwrite) as draft:
         for _ in range(TRIES):
             keys, began = read_keys(home), datetime.now(UTC)
-            _write(draft, home, programs, keys, contents.files, began)
+            _write(draft, home, programs, keys, contents, began)
             # Keys that were the same before and after the snapshot are the ones that open it.
             if read_keys(home) == keys:
                 return Saved(began, draft.tell(), [*keys, *contents.files], contents.warnings)
@@ -142,7 +142,7 @@ def _write(
     home: Home,
     programs: Path,
     keys: dict[str, bytes],
-    files: list[str],
+    contents: Contents,
     began: datetime,
 ) -> None:
     draft.seek(0)
@@ -153,10 +153,9 @@ def _write(
             writer.add(archive.DATABASE, dump)
         for name, key in keys.items():
             writer.add(archive.HOME_PREFIX + name, [key])
-        for name in files:
+        for name in contents.files:
             with (home.root / name).open("rb") as file:
                 executable = os.access(file.name, os.X_OK)
                 writer.add(archive.HOME_PREFIX + name, archive.pieces(file), executable=executable)
-        writer.finish(
-            archive.Origin(began, version("skerry"), socket.gethostname(), str(home.root))
-        )
+        where = (socket.gethostname(), str(home.root))
+        writer.finish(archive.Origin(began, version("skerry"), *where, tuple(contents.warnings)))
