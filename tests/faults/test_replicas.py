@@ -2,14 +2,17 @@
 
 import contextlib
 import signal
+import time
 
 import pytest
 
 from skerry.runs.v1 import runs_pb2 as api
+from skerry_chassis.service import RECONNECTION
 from skerry_embedded.layout import SERVICES
-from tests.support.cluster import Cluster
+from tests.support.cluster import Balancer, Cluster
 from tests.support.fleets import SshFleet
 from tests.support.jobs import gate
+from tests.support.serving import PROBE, App
 from tests.support.sshd import Sshd
 from tests.support.system import task
 from tests.support.waiting import until
@@ -65,5 +68,44 @@ def test_gateways_let_go_of_hosts_without_their_leases_and_take_them_again(clust
     with jobs_run_once(cluster, tmp_path) as run_more:
         with cluster.without_database():
             until(lambda: not any(cluster.hosts_of(n, cluster.hosts) for n in cluster.numbers))
+            assert all(map(cluster.takes_requests, cluster.numbers))
         cluster.shares(cluster.hosts)
         run_more()
+
+
+@pytest.mark.parametrize("part", ["agent-gateway", "envoy"])
+def test_a_rollout_gets_past_a_part_that_hangs_and_its_envoy_is_not_ready(cluster, part):
+    with App(cluster, probes=[PROBE]) as app:
+        app.roll()
+        cluster.running[part, 1].send_signal(signal.SIGSTOP)
+        try:
+            app.roll({"VERSION": "v2"})
+            assert app.get().json()["version"] == "v2"
+            assert not cluster.takes_requests(1)
+        finally:
+            cluster.running[part, 1].send_signal(signal.SIGCONT)
+        url = Balancer(cluster, app).url_at(1)
+        until(lambda: cluster.takes_requests(1) and '"v2"' in app.http.get(url).text)
+
+
+def test_work_and_a_rollout_go_on_when_a_whole_machine_is_lost(cluster, tmp_path):
+    with jobs_run_once(cluster, tmp_path) as run_more, App(cluster, replicas=3) as app:
+        app.roll()
+        app.apply({"VERSION": "v2"})
+        cluster.signal_parts(signal.SIGKILL, *((part, 1) for part in (*SERVICES, "envoy")))
+        cluster.end_tunnels(1)
+        run_more()
+        assert app.settled(3).revision == 2
+        assert app.get().json()["version"] == "v2"
+
+
+def test_calls_and_streams_outlast_the_renewal_of_connections(cluster, tmp_path):
+    def renewed():
+        cluster.run(task("true"))
+        return time.monotonic() > began + 2.5 * RECONNECTION[1] / 1000
+
+    began, logs = time.monotonic(), list((cluster.home / "logs").glob("*.log"))
+    before = [log.read_text().count('"delayed"') for log in logs]
+    with jobs_run_once(cluster, tmp_path):
+        until(renewed)
+    assert [log.read_text().count('"delayed"') for log in logs] == before

@@ -6,13 +6,17 @@ import pytest
 
 from skerry_chassis.ids import new_id
 from skerry_chassis.times import utc_now
-from skerry_chassis.work import Batch, Item
+from skerry_chassis.work import Batch, Item, Worker
 from skerry_fleets import orphans, queues, store
+from skerry_fleets.backend_health import Health
 from skerry_fleets.backends.protocol import Order
+from skerry_fleets.queues import SWEEPS
 from skerry_fleets.reaper import reap
+from skerry_fleets.sweeper import Sweeper
 from skerry_fleets.views import show_fleet
 from tests.fleets.cloud import Machine
 from tests.fleets.world import MACHINES, fleet_spec
+from tests.support.services import queued
 
 HOUR = 3600
 
@@ -345,3 +349,13 @@ async def test_a_runs_own_idle_duration_and_creation_policy_hold(world):
 
     assert "creation_policy: reuse" in (await world.update(picky)).waiting
     assert (len(world.provider.made), world.provider.machines) == (1, {})
+
+
+async def test_a_replica_that_lacks_a_backend_leaves_its_sweep_for_one_that_has_it(open_database):
+    database = await open_database("fleets")
+    async with database.transaction() as tx:
+        tx.wake(SWEEPS, "newer")
+
+    await Worker(database, SWEEPS, Sweeper(database, {}, Health(database)).sweep).run_once()
+
+    assert list(await queued(database, SWEEPS)) == ["newer"]

@@ -16,6 +16,7 @@ from skerry_embedded.layout import SERVICES
 from tests.support.cluster import Balancer, Cluster
 from tests.support.door import Person, read_until, running
 from tests.support.fleets import SshFleet
+from tests.support.jobs import gate
 from tests.support.serving import PROBE, App, Load, http_client
 from tests.support.sshd import Sshd
 from tests.support.system import task, unique_name
@@ -48,17 +49,22 @@ def test_losing_one_of_each_in_a_burst_and_a_rollout_loses_and_repeats_nothing(
     cluster, tmp_path, ending
 ):
     victim, marks = cluster.busiest_gateway(cluster.hosts), tmp_path / "marks"
-    specs = [task(f"echo {n} >> {marks}", f"seq {n} 2000") for n in range(BURST)]
+    # Every other task, and the rollout, cannot be done until after the loss.
+    waits = [gate(tmp_path / "lost"), "true"]
+    specs = [task(f"echo {n} >> {marks}", waits[n % 2], f"seq {n} 2000") for n in range(BURST)]
     marks.touch()
     with App(cluster, replicas=3, probes=[PROBE]) as app, Balancer(cluster, app) as balancer:
         app.roll()
         with Load(balancer, pause=0.02) as load, ThreadPoolExecutor(4) as callers:
             load.goes_on()
+            app.tell("fail", "v2")
             app.apply({"VERSION": "v2"})
             applied = callers.map(cluster.client.apply_run, specs)
             until(marks.read_text, "the burst to be under way")
 
             codes = cluster.signal_parts(ending, *((part, victim) for part in SERVICES))
+            (tmp_path / "lost").touch()
+            app.relieve("fail", "v2")
 
             runs = [cluster.finish(run) for run in applied]
             assert app.settled(3).revision == 2
@@ -118,6 +124,19 @@ def test_an_envoy_says_that_it_is_ready_only_once_it_can_serve(cluster):
         until(lambda: cluster.takes_requests(1))
 
         assert http.get(url).status_code == 200
+
+
+def test_an_envoy_drops_a_route_that_ended_while_its_gateway_was_down(cluster):
+    with App(cluster) as app:
+        app.roll()
+        url = Balancer(cluster, app).url_at(1)
+        cluster.signal_parts(signal.SIGKILL, (GATEWAY, 1))
+    until(lambda: not cluster.sql("SELECT 1 FROM gateway.routes"), "the route to be forgotten")
+
+    cluster.heal()
+
+    with http_client(cluster.token) as http:
+        until(lambda: http.get(url).status_code == 404, "the route to go")
 
 
 def test_a_request_at_either_envoy_wakes_a_service_at_zero(cluster):

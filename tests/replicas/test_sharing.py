@@ -1,15 +1,26 @@
 """How gateways divide hosts, keep their leases, and pool what their Envoys say."""
 
+import contextlib
 import uuid
 from collections import Counter
+from types import SimpleNamespace
 
+import grpc
 import pytest
 from sqlalchemy import text
 
+from skerry.gateway.v1.internal_pb2_grpc import add_ReplicaServiceServicer_to_server
 from skerry.gateway.v1.routes_pb2 import Load, TrafficReport
+from skerry_chassis.peers import Peer
+from skerry_chassis.work import Worker
 from skerry_gateway.replicas import lease as leases
+from skerry_gateway.replicas import siblings as siblings_module
+from skerry_gateway.replicas import views
 from skerry_gateway.replicas.lease import Lease
+from skerry_gateway.replicas.servicer import ReplicaServicer
 from skerry_gateway.replicas.sharing import Member, Phase, Sharing
+from skerry_gateway.replicas.siblings import Siblings
+from skerry_gateway.tables import route_views, routes
 from skerry_gateway.traffic import reports
 
 HOSTS = [str(uuid.UUID(int=number)) for number in range(900)]
@@ -99,7 +110,7 @@ def view(**fields):
 
 
 @pytest.mark.parametrize(
-    ("views", "told", "expected"),
+    ("seen", "told", "expected"),
     [
         ([view(routed=["x"]), view(routed=["x"])], view(), view(routed=["x"])),
         ([view(routed=["x"]), view()], view(), view()),
@@ -112,8 +123,8 @@ def view(**fields):
         ([view(), view(problem="cut off")], view(), view(problem="cut off")),
     ],
 )
-def test_a_standing_changes_once_every_envoy_agrees(views, told, expected):
-    assert reports.merged(views, told) == expected
+def test_a_standing_changes_once_every_envoy_agrees(seen, told, expected):
+    assert reports.merged(seen, told) == expected
 
 
 def test_loads_add_up_and_one_that_is_unknown_makes_the_sum_partial():
@@ -129,3 +140,49 @@ def test_runs_is_told_only_of_standings_that_changed():
     now, told = view(routed=["x", "y"], drained=["z"], problem="p"), view(routed=["x", "z"])
 
     assert reports.news(now, told) == view(routed=["y"], drained=["z"], problem="p")
+
+
+async def test_a_standing_that_returns_after_a_lost_acknowledgement_is_told_again(open_database):
+    database, run_id, heard = await open_database("gateway"), HOSTS[0], []
+
+    async def deliver(batch):
+        heard.append((list(batch.reports[0].routed), list(batch.reports[0].unrouted)))
+        if batch.reports[0].unrouted:
+            raise ConnectionError("the consumer went away")
+
+    async def report(**standings):
+        packed = TrafficReport(run_id=run_id, **standings).SerializeToString()
+        async with database.transaction() as tx:
+            tx.upsert(routes, [{"run_id": run_id, "packed_route": b""}])
+            tx.upsert(route_views, [{"run_id": run_id, "address": "a:1", "packed_view": packed}])
+            tx.wake(views.QUEUE, run_id)
+        with contextlib.suppress(ConnectionError):
+            await Worker(database, views.QUEUE, pool.tell).run_once()
+
+    lease = Lease(database, "a:1")
+    lease.sharing = Sharing.among([member("a:1")])
+    pool = views.Views(database, lease, None, SimpleNamespace(deliver=deliver))
+    for standing in ("routed", "routed", "unrouted", "routed"):
+        await report(**{standing: ["x"]})
+
+    assert heard == [(["x"], []), ([], []), ([], ["x"]), (["x"], [])]
+
+
+async def test_a_gateway_that_alone_has_lost_the_database_learns_so_from_another(pair, monkeypatch):
+    _, first, second = pair
+    server = grpc.aio.server()
+    links = SimpleNamespace(outlets=None)
+    add_ReplicaServiceServicer_to_server(ReplicaServicer(links, second, None), server)
+    peer = Peer(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}", "token")
+    siblings = Siblings(first, lambda _: peer)
+    monkeypatch.setattr(siblings_module, "LEASE_CHECK_SECONDS", 90)
+    await server.start()
+    async with peer.channel:
+        answers = [await siblings.have_gone_on_without_it()]
+        monkeypatch.setattr(leases, "LEASE_SECONDS", 0)
+        for lease in (first, second):
+            await lease.renew()
+            answers.append(await siblings.have_gone_on_without_it())
+    await server.stop(None)
+
+    assert answers == [False, True, False]

@@ -55,11 +55,14 @@ class Cluster(System):
         for process in self.running.values():
             process.kill()
             process.wait()
-        for control in self.home.glob("run-*/traffic/*/control"):
-            order = ["ssh", "-F", "/dev/null", "-S", "control", "-O", "exit", "host"]
-            subprocess.run(order, cwd=control.parent, capture_output=True)
+        self.end_tunnels("*")
         self._reservations.close()
         self._execute("postgres", f'DROP DATABASE IF EXISTS "{self._database}" WITH (FORCE)')
+
+    def end_tunnels(self, number):
+        for control in self.home.glob(f"run-{number}/traffic/*/control"):
+            order = ["ssh", "-F", "/dev/null", "-S", "control", "-O", "exit", "host"]
+            subprocess.run(order, cwd=control.parent, capture_output=True)
 
     def client_of(self, number, token=None):
         return Client(self.address_of("api", number), token or self.token, "main")

@@ -15,6 +15,7 @@ import pytest
 from grpc_health.v1 import health, health_pb2_grpc
 
 from skerry.runs.v1 import runs_pb2, runs_pb2_grpc
+from skerry_chassis.data_plane import READY_ANSWER
 from skerry_embedded.envoy_standalone import serve_envoy
 from skerry_embedded.errors import ServerError
 from tests.support.authority import Authority
@@ -135,19 +136,26 @@ def test_both_ports_offer_both_protocols(deployment, protocol):
             assert connection.selected_alpn_protocol() == protocol
 
 
-def test_it_is_ready_while_its_own_gateway_listens(deployment):
-    assert deployment.http("GET", "/readyz").status_code == 503
+def test_it_is_ready_only_while_its_own_gateway_answers(deployment):
+    def status(path="/readyz"):
+        return deployment.http("GET", path).status_code
 
+    def is_ready_once_answered():
+        with contextlib.suppress(OSError), gateway.accept()[0] as envoy:
+            envoy.settimeout(PATIENCE)
+            envoy.recv(1)
+            envoy.sendall(READY_ANSWER)
+        return status() == 200
+
+    assert (status(), status("/livez")) == (503, 200)
     folder = os.open(deployment.folder / "run", os.O_PATH)
-    gateway = grpc.server(ThreadPoolExecutor(1))
-    gateway.add_insecure_port(f"unix:/proc/self/fd/{folder}/ready.sock")
-    gateway.start()
-    try:
-        until(lambda: deployment.http("GET", "/readyz").status_code == 200)
-    finally:
-        gateway.stop(None).wait()
+    with socket.create_server(
+        f"/proc/self/fd/{folder}/ready.sock", family=socket.AF_UNIX
+    ) as gateway:
         os.close(folder)
-    until(lambda: deployment.http("GET", "/readyz").status_code == 503)
+        gateway.settimeout(PATIENCE)
+        until(is_ready_once_answered)
+        until(lambda: status() == 503, "a gateway that only listens to count for nothing")
 
 
 def until_served(deployment, certificate):

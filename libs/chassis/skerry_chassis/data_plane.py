@@ -16,3 +16,5 @@ LIMIT_FILTER: Final = "limit"
 MODEL_METADATA: Final = "skerry"
 MAX_MODEL_REQUEST_BYTES: Final = 32 << 20
 MAX_REQUESTS: Final = 10_000
+# What a gateway says when its Envoy asks whether it is ready.
+READY_ANSWER: Final = b"!"

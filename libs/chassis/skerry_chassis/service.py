@@ -35,6 +35,8 @@ log = structlog.get_logger()
 
 GRACE_SECONDS = 2
 MAX_CONCURRENT_CALLS = 20_000
+# A caller looks for new replicas only when it connects anew. Open calls and streams go on.
+RECONNECTION = ("grpc.max_connection_age_ms", 30_000)
 # Room for the traces of a full batch, which a peer may send even if this service exports none.
 MAX_METADATA_BYTES = 128 * 1024
 
@@ -65,7 +67,7 @@ class Service:
                 ("grpc.so_reuseport", 0),  # Else two servers share a port without a word.
                 ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
                 ("grpc.max_metadata_size", MAX_METADATA_BYTES),
-                *(KEEPALIVE if self.is_replica else ()),
+                *([*KEEPALIVE, RECONNECTION] if self.is_replica else ()),
             ],
         )
         self._health = health.aio.HealthServicer()

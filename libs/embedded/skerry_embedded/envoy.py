@@ -197,10 +197,15 @@ def _routes() -> Json:
         "route": {"cluster": METRICS, "timeout": "60s"},
         "typed_per_filter_config": {"envoy.filters.http.grpc_json_transcoder": off},
     }
+    alive = {
+        "match": {"path": "/livez"},
+        "direct_response": {"status": 200},
+        "typed_per_filter_config": metrics["typed_per_filter_config"],
+    }
     return {
         "name": "api",
         "domains": ["*"],
-        "routes": [*routes, metrics],
+        "routes": [*routes, metrics, alive],
         "request_body_buffer_limit": MAX_REQUEST_BYTES,
     }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from skerry_chassis.data_plane import READY_ANSWER
 from skerry_embedded import envoy_tls
 from skerry_embedded.addresses import Address
 from skerry_embedded.envoy_json import Json, extension, socket_address, typed
@@ -47,8 +48,10 @@ def on_socket(name: str) -> Json:
 
 
 def watched_gateway() -> Json:
-    """The gateway opens this socket while this Envoy has its routes."""
-    return on_socket(READY) | {"health_checks": [_EVERY_SECOND | {"tcp_health_check": {}}]}
+    """The gateway answers while this Envoy has its routes, and will get the next."""
+    exchange = {"send": {"text": b"?".hex()}, "receive": [{"text": READY_ANSWER.hex()}]}
+    check = _EVERY_SECOND | {"tcp_health_check": exchange, "reuse_connection": False}
+    return on_socket(READY) | {"health_checks": [check]}
 
 
 def replicated(name: str, addresses: Sequence[Address], *, is_mutual_tls: bool) -> Json:

@@ -37,14 +37,13 @@ class Sweeper:
     _tidied: dict[str, tuple[Set[str], datetime]] = field(default_factory=dict)
 
     async def sweep(self, batch: Batch) -> None:
-        await asyncio.gather(
-            *(self._sweep(item) for item in batch.items if item.key in self.backends)
-        )
+        await asyncio.gather(*map(self._sweep, batch.items))
 
     async def _sweep(self, item: Item) -> None:
         name, began = item.key, utc_now()
-        backend = self.backends[name]
         item.revisit(SWEEP_SECONDS)
+        if (backend := self.backends.get(name)) is None:
+            return  # A replica with a newer config.yml may have it.
         silent: Set[str] = frozenset()
         try:
             found = await backend.list()

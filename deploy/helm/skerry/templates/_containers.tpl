@@ -194,7 +194,7 @@ readinessProbe:
   periodSeconds: 2
   timeoutSeconds: 5
 livenessProbe:
-  tcpSocket: {port: api}
+  httpGet: {port: api, path: /livez, scheme: {{ ternary "HTTPS" "HTTP" .Values.tls.enabled }}}
   timeoutSeconds: 5
   failureThreshold: 6
 {{- /* Envoy exits at once on SIGTERM. */}}

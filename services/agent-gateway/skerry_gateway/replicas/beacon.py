@@ -1,51 +1,58 @@
-"""The socket that Envoy's `/readyz` dials. It listens while that Envoy is fit to get requests."""
+"""The socket that Envoy's `/readyz` asks. It answers while that Envoy is fit to get requests."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
-from skerry_gateway.replicas.lease import Lease
+from skerry_chassis.data_plane import READY_ANSWER
 from skerry_gateway.replicas.sharing import Phase
+from skerry_gateway.replicas.siblings import Siblings
 from skerry_gateway.traffic.routing import Routing
 
 POLL_SECONDS = 0.1
+ASK_SECONDS = 5
 # One host that cannot be reached, or one route that is refused, must not keep all the others out.
 WARM_UP_SECONDS = 30
 
 
 class Beacon:
-    def __init__(self, path: Path, lease: Lease, routing: Routing) -> None:
+    def __init__(self, path: Path, siblings: Siblings, routing: Routing) -> None:
         self._path = path
-        self._lease = lease
+        self._siblings = siblings
         self._routing = routing
+        self._is_warm = False
 
     async def warm_up(self) -> None:
-        await wait_for(
-            lambda: bool(self._lease.sharing.live) and self._routing.is_warm, WARM_UP_SECONDS
-        )
+        lease = self._siblings.lease
+        await wait_for(lambda: bool(lease.sharing.live) and self._routing.is_warm, WARM_UP_SECONDS)
 
-    async def run(self) -> None:
-        while True:
-            await wait_for(self._has_envoy)
-            await self.warm_up()
-            if self._has_envoy():
-                server = await asyncio.start_unix_server(_hang_up, self._path)
-                try:
-                    await wait_for(lambda: not self._has_envoy())
-                finally:
-                    server.close()
+    async def run(self) -> NoReturn:
+        server = await asyncio.start_unix_server(self._answer, self._path)
+        with contextlib.closing(server):
+            while True:
+                await wait_for(self._has_envoy)
+                await self.warm_up()
+                self._is_warm = True
+                await wait_for(lambda: not self._has_envoy())
+                self._is_warm = False
 
     def _has_envoy(self) -> bool:
-        return self._routing.xds.connections > 0 and self._lease.phase is not Phase.LEFT
+        return self._routing.xds.connections > 0 and self._siblings.lease.phase is not Phase.LEFT
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """The kernel accepts connections for a process that hangs, so only a reply counts."""
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            asked = await asyncio.wait_for(reader.read(1), ASK_SECONDS)
+            if asked and self._is_warm and not await self._siblings.have_gone_on_without_it():
+                writer.write(READY_ANSWER)
+                await asyncio.wait_for(reader.read(1), ASK_SECONDS)
 
 
 async def wait_for(condition: Callable[[], bool], seconds: float = math.inf) -> None:
     end = time.monotonic() + seconds
     while not condition() and time.monotonic() < end:
         await asyncio.sleep(POLL_SECONDS)
-
-
-def _hang_up(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    writer.close()

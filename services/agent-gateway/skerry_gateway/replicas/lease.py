@@ -53,15 +53,24 @@ class Lease:
         self._announced: tuple[Phase, bool] | None = None
         self._end_time = math.inf
         self._return_time = -math.inf
-        self._last_live: frozenset[str] = frozenset()
+        self.last_live: frozenset[str] = frozenset()
         self._renewing = asyncio.Lock()
 
     def on_change(self, listener: Callable[[], None]) -> None:
         self._listeners.append(listener)
 
+    @property
+    def has_lapsed(self) -> bool:
+        return time.monotonic() >= self._end_time
+
+    @property
+    def is_live(self) -> bool:
+        """With a margin, or at an outage the first to lapse would think itself alone in that."""
+        return time.monotonic() < self._end_time - LEASE_SECONDS / 2 < math.inf
+
     def holder_of(self, instance_id: str) -> str | None:
         """It reads the clock, so that a gateway which was frozen claims nothing as it wakes."""
-        return self.sharing.holder_of(instance_id) if time.monotonic() < self._end_time else None
+        return None if self.has_lapsed else self.sharing.holder_of(instance_id)
 
     def holds(self, instance_id: str) -> bool:
         return self.holder_of(instance_id) == self.address
@@ -84,20 +93,20 @@ class Lease:
                     sharing = await self._renew()
             except Exception as error:
                 report("renewing the gateway's lease", error)
-                if time.monotonic() >= self._end_time:
+                if self.has_lapsed:
                     self._adopt(Sharing())
                 return
             if self.sharing.live - sharing.live or not self.sharing.live:
                 with contextlib.suppress(Exception):  # The next to see a gateway go will.
                     await asyncio.wait_for(self._database.execute(_FORGET), ANSWER_SECONDS)
-            self._last_live = sharing.live
+            self.last_live = sharing.live
             self._adopt(sharing)
 
     async def _renew(self) -> Sharing:
         began, own = time.monotonic(), Member(self.address, self.phase, self.has_envoy(), 0)
         values = {**own._asdict(), "phase": own.phase.value, "process_id": self._process_id}
         rows = await self._database.execute(_RENEW, values)
-        if time.monotonic() >= self._end_time:
+        if self.has_lapsed:
             self._adopt(Sharing())  # Hosts' states were withheld meanwhile, so all begin anew.
             self._return_time = began
         self._end_time = began + LEASE_SECONDS
@@ -105,7 +114,7 @@ class Lease:
         for process_id, address, phase, has_envoy, silent in rows:
             if address != self.address:
                 # After an outage of the database, those who were live get time to return too.
-                if address in self._last_live:
+                if address in self.last_live:
                     silent = min(silent, began - self._return_time)
                 members.append(Member(address, Phase(phase), has_envoy, silent))
             elif self._announced and process_id != self._process_id:

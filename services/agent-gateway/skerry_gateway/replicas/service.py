@@ -42,7 +42,7 @@ def add_replication(
     due = time.monotonic() + ENVOY_RECONNECT_SECONDS
     lease.has_envoy = lambda: routing.xds.connections > 0 or time.monotonic() < due
     lease.on_change(links.reconsider)
-    beacon = Beacon(setting("SKERRY_READY_SOCKET", Path), lease, routing)
+    beacon = Beacon(setting("SKERRY_READY_SOCKET", Path), siblings, routing)
 
     async def adopt_policy() -> None:
         policy = await identities.policy()
@@ -69,8 +69,11 @@ def add_replication(
             lease.has_envoy = lambda: False
             await lease.renew()
 
-    add_ReplicaServiceServicer_to_server(ReplicaServicer(links, adopt_policy), service.server)
-    service.before_ready.append(beacon.warm_up)
+    add_ReplicaServiceServicer_to_server(
+        ReplicaServicer(links, lease, adopt_policy), service.server
+    )
+    if routing.services:
+        service.before_ready.append(beacon.warm_up)
     service.before_stop.append(leave)
     service.background(
         lease.keep(),

@@ -7,11 +7,15 @@ from skerry.gateway.v1.internal_pb2_grpc import ReplicaServiceServicer
 from skerry_gateway.host_servicer import HostServicer
 from skerry_gateway.links import Links
 from skerry_gateway.replicas.entrances import find_here
+from skerry_gateway.replicas.lease import Lease
 
 
 class ReplicaServicer(ReplicaServiceServicer):
-    def __init__(self, links: Links, adopt_policy: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, links: Links, lease: Lease, adopt_policy: Callable[[], Awaitable[None]]
+    ) -> None:
         self._links = links
+        self._lease = lease
         self._own_hosts = HostServicer(links, links.outlets)
         self._adopt_policy = adopt_policy
 
@@ -35,3 +39,8 @@ class ReplicaServicer(ReplicaServiceServicer):
     ) -> internal.AdoptPolicyResponse:
         await self._adopt_policy()
         return internal.AdoptPolicyResponse()
+
+    async def CheckLease(
+        self, request: internal.CheckLeaseRequest, context: object
+    ) -> internal.CheckLeaseResponse:
+        return internal.CheckLeaseResponse(is_live=self._lease.is_live)

@@ -22,6 +22,7 @@ T = TypeVar("T")
 # A batch of commands waits this long for a gateway that hangs.
 ANSWER_SECONDS = 2
 UPLOAD_SECONDS = 18
+LEASE_CHECK_SECONDS = 1
 MOVING = "The host's gateway does not answer. Another one is about to take the host over."
 
 
@@ -30,6 +31,8 @@ class Siblings:
         self.lease = lease
         self._dial = dial
         self._stubs: dict[str, ReplicaServiceAsyncStub] = {}
+        self._channels: dict[str, grpc.aio.Channel] = {}
+        self._closing: set[asyncio.Task[None]] = set()
         lease.on_change(self._forget_the_gone)
 
     def other_holder(self, instance_id: str) -> str | None:
@@ -76,18 +79,35 @@ class Siblings:
                 ]
                 await asyncio.gather(*map(_answer, calls))
 
+    async def have_gone_on_without_it(self) -> bool:
+        """Whether this gateway alone has lost the database. If all have, its routes still hold."""
+        if not self.lease.has_lapsed:
+            return False
+        request = internal.CheckLeaseRequest()
+        calls = [
+            self._stub(address).CheckLease(
+                request, timeout=LEASE_CHECK_SECONDS, wait_for_ready=False
+            )
+            for address in self.lease.last_live - {self.lease.address}
+        ]
+        return any(one and one.is_live for one in await asyncio.gather(*map(_answer, calls)))
+
     def _others(self) -> "list[ReplicaServiceAsyncStub]":
         return [self._stub(address) for address in self.lease.sharing.live - {self.lease.address}]
 
     def _stub(self, address: str) -> "ReplicaServiceAsyncStub":
         if address not in self._stubs:
-            self._stubs[address] = ReplicaServiceStub(self._dial(address).channel)
+            channel = self._channels[address] = self._dial(address).channel
+            self._stubs[address] = ReplicaServiceStub(channel)
         return self._stubs[address]
 
     def _forget_the_gone(self) -> None:
-        # gRPC closes a channel once its last call has let go of it.
         for address in self._stubs.keys() - self.lease.sharing.live:
             del self._stubs[address]
+            # Its calls have all met their deadlines by the end of this grace.
+            closing = self._channels.pop(address).close(grace=UPLOAD_SECONDS + 2)
+            self._closing.add(task := asyncio.create_task(closing))
+            task.add_done_callback(self._closing.discard)
 
 
 async def _answer(call: Awaitable[T]) -> T | None:

@@ -44,7 +44,7 @@ class Views:
 
     async def tell_runs(self) -> NoReturn:
         is_heard = self._feed.has_consumer
-        await Worker(self._database, QUEUE, self._tell, VIEWS_PER_BATCH, only_while=is_heard).run()
+        await Worker(self._database, QUEUE, self.tell, VIEWS_PER_BATCH, only_while=is_heard).run()
 
     def _note_routers(self) -> None:
         routers = self._lease.sharing.routers
@@ -70,7 +70,7 @@ class Views:
                 for run_id in run_ids:
                     tx.wake(QUEUE, run_id)
 
-    async def _tell(self, batch: Batch) -> None:
+    async def tell(self, batch: Batch) -> None:
         present = {key for (key,) in await self._database.execute(_ROUTES, {"ids": batch.keys})}
         if ended := [key for key in batch.keys if key not in present]:
             await self._database.execute(_FORGET, {"ids": ended})
@@ -85,6 +85,10 @@ class Views:
         for run_id, address, packed in await self._database.execute(_READ, {"ids": batch.keys}):
             stored[run_id][address] = TrafficReport.FromString(packed)
         pairs = [self._pool(item, stored[item.key]) for item in items]
+        # If the acknowledgement is lost, nobody knows which of the two standings runs has.
+        async with self._database.transaction() as tx:
+            certain = [(reports.unchanged(view, told), told) for view, told in pairs]
+            tx.upsert(route_views, [_row(TOLD, one) for one, told in certain if one != told])
         await self._feed.deliver(TrafficReports(reports=[reports.news(*pair) for pair in pairs]))
         async with batch.transaction() as tx:
             tx.upsert(route_views, [_row(TOLD, view) for view, told in pairs if view != told])

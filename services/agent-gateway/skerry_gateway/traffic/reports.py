@@ -19,6 +19,16 @@ def news(view: TrafficReport, told: TrafficReport) -> TrafficReport:
     return report
 
 
+def unchanged(view: TrafficReport, told: TrafficReport) -> TrafficReport:
+    """What was told, less the standings that the view is about to change."""
+    report = TrafficReport()
+    report.CopyFrom(told)
+    for standing in _STANDINGS:
+        kept = set(getattr(view, standing))
+        getattr(report, standing)[:] = [one for one in getattr(told, standing) if one in kept]
+    return report
+
+
 def merged(views: Sequence[TrafficReport], told: TrafficReport) -> TrafficReport:
     """An attempt's standing changes once every Envoy agrees. Their loads add up."""
     view = TrafficReport(run_id=told.run_id)

@@ -91,16 +91,18 @@ class Routing:
     @property
     def is_warm(self) -> bool:
         """Whether Envoy can send each service's requests wherever they can be sent."""
-        has_table = not self._is_table_stale and self.xds.is_in_force(ROUTES, ROUTE_TABLE)
+        is_packed = not self._is_table_stale and ROUTE_TABLE in self.xds.wanted[ROUTES]
+        has_table = is_packed and self.xds.is_in_force(ROUTES, ROUTE_TABLE)
         are_in_force = has_table and all(map(self.is_in_force, self.services))
-        return not self.services or (are_in_force and self.tunnels.have_all_been_tried)
+        return are_in_force and self.tunnels.have_all_been_tried
 
     def is_in_force(self, run_id: str) -> bool:
         """Whether Envoy has the service's endpoints as its route now states them."""
         return run_id not in self._stale and self.xds.is_in_force(ENDPOINTS, cluster_name(run_id))
 
-    async def run(self) -> NoReturn:
-        while not self.services:
+    async def run(self, *, is_eager: bool) -> NoReturn:
+        """A replica is eager: its Envoy may have routes that ended while it was down."""
+        while not (self.services or is_eager):
             await self._has_work.wait()
             self._has_work.clear()
         await import_packing()

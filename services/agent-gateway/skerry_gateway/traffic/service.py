@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,6 +13,7 @@ from skerry.gateway.v1.routes_pb2_grpc import (
     add_RouteServiceServicer_to_server,
 )
 from skerry_chassis.outages import keep_running
+from skerry_chassis.peers import KEEPALIVE
 from skerry_chassis.service import Service
 from skerry_chassis.settings import setting
 from skerry_gateway.identity import Identities
@@ -71,9 +73,10 @@ async def add_traffic(
                 await routing.adopt(policy)
 
     service.background(
-        keep_running("routing", routing.run),
+        keep_running("routing", partial(routing.run, is_eager=lease is not None)),
         routing.tunnels.run(),
-        routing.xds.serve(setting("SKERRY_XDS_SOCKET", str)),
+        # Among several, an Envoy that hangs must be dropped, or rollouts would wait for it.
+        routing.xds.serve(setting("SKERRY_XDS_SOCKET", str), KEEPALIVE if lease else ()),
         Watcher(routing, Figures(setting("SKERRY_ENVOY_ADMIN_SOCKET", str))).run(),
         keep_running("routes' policy", follow_policy),
     )

@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, Final
 
 import grpc
@@ -30,8 +30,8 @@ class Xds:
         self._is_loaded = asyncio.Event()
         self._envoys: dict[Discovery, asyncio.Event] = {}
 
-    async def serve(self, path: str) -> None:
-        server = grpc.aio.server()
+    async def serve(self, path: str, options: Sequence[tuple[str, object]]) -> None:
+        server = grpc.aio.server(options=options)
         methods: Any = {
             "StreamAggregatedResources": grpc.stream_stream_rpc_method_handler(self._talk)
         }

@@ -1557,3 +1557,42 @@ class AdoptPolicyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AdoptPolicyResponse: _TypeAlias = AdoptPolicyResponse  # noqa: Y015
+
+@_typing.final
+class CheckLeaseRequest(_message.Message):
+    """The request of CheckLease."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckLeaseRequest: _TypeAlias = CheckLeaseRequest  # noqa: Y015
+
+@_typing.final
+class CheckLeaseResponse(_message.Message):
+    """The reply of CheckLease."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IS_LIVE_FIELD_NUMBER: _builtins.int
+    is_live: _builtins.bool
+    """Whether it has renewed its lease just now."""
+    def __init__(
+        self,
+        *,
+        is_live: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_live", b"is_live"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckLeaseResponse: _TypeAlias = CheckLeaseResponse  # noqa: Y015

@@ -518,6 +518,11 @@ class ReplicaServiceStub:
                 request_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyRequest.SerializeToString,
                 response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyResponse.FromString,
                 _registered_method=True)
+        self.CheckLease = channel.unary_unary(
+                '/skerry.gateway.v1.ReplicaService/CheckLease',
+                request_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.CheckLeaseRequest.SerializeToString,
+                response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.CheckLeaseResponse.FromString,
+                _registered_method=True)
 
 
 class ReplicaServiceServicer:
@@ -552,6 +557,13 @@ class ReplicaServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CheckLease(self, request, context):
+        """Says whether this gateway can renew its lease, for one that cannot.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ReplicaServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -574,6 +586,11 @@ def add_ReplicaServiceServicer_to_server(servicer, server):
                     servicer.AdoptPolicy,
                     request_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyRequest.FromString,
                     response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyResponse.SerializeToString,
+            ),
+            'CheckLease': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckLease,
+                    request_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.CheckLeaseRequest.FromString,
+                    response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.CheckLeaseResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -685,6 +702,33 @@ class ReplicaService:
             '/skerry.gateway.v1.ReplicaService/AdoptPolicy',
             skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyRequest.SerializeToString,
             skerry_dot_gateway_dot_v1_dot_internal__pb2.AdoptPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckLease(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skerry.gateway.v1.ReplicaService/CheckLease',
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.CheckLeaseRequest.SerializeToString,
+            skerry_dot_gateway_dot_v1_dot_internal__pb2.CheckLeaseResponse.FromString,
             options,
             channel_credentials,
             insecure,

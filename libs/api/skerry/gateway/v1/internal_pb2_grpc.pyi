@@ -195,6 +195,8 @@ class ReplicaServiceStub:
     """Says whether a job runs on a host that this gateway holds."""
     AdoptPolicy: _grpc.UnaryUnaryMultiCallable[_internal_pb2.AdoptPolicyRequest, _internal_pb2.AdoptPolicyResponse]
     """Returns once this gateway and its Envoy go by the present policy."""
+    CheckLease: _grpc.UnaryUnaryMultiCallable[_internal_pb2.CheckLeaseRequest, _internal_pb2.CheckLeaseResponse]
+    """Says whether this gateway can renew its lease, for one that cannot."""
 
 @_typing.type_check_only
 class ReplicaServiceAsyncStub(ReplicaServiceStub):
@@ -209,6 +211,8 @@ class ReplicaServiceAsyncStub(ReplicaServiceStub):
     """Says whether a job runs on a host that this gateway holds."""
     AdoptPolicy: _aio.UnaryUnaryMultiCallable[_internal_pb2.AdoptPolicyRequest, _internal_pb2.AdoptPolicyResponse]  # type: ignore[assignment]
     """Returns once this gateway and its Envoy go by the present policy."""
+    CheckLease: _aio.UnaryUnaryMultiCallable[_internal_pb2.CheckLeaseRequest, _internal_pb2.CheckLeaseResponse]  # type: ignore[assignment]
+    """Says whether this gateway can renew its lease, for one that cannot."""
 
 class ReplicaServiceServicer(metaclass=_abc_1.ABCMeta):
     """What one gateway asks of another. Internal: the front door does not route it."""
@@ -244,5 +248,13 @@ class ReplicaServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_internal_pb2.AdoptPolicyResponse, _abc.Awaitable[_internal_pb2.AdoptPolicyResponse]]:
         """Returns once this gateway and its Envoy go by the present policy."""
+
+    @_abc_1.abstractmethod
+    def CheckLease(
+        self,
+        request: _internal_pb2.CheckLeaseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_internal_pb2.CheckLeaseResponse, _abc.Awaitable[_internal_pb2.CheckLeaseResponse]]:
+        """Says whether this gateway can renew its lease, for one that cannot."""
 
 def add_ReplicaServiceServicer_to_server(servicer: ReplicaServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
