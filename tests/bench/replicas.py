@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,16 +28,15 @@ def measure(system):
         app = stack.enter_context(App(cluster, replicas=3, probes=[PROBE]))
         app.roll()
         load = stack.enter_context(Load(stack.enter_context(Balancer(cluster, app)), pause=0.02))
+        usual = statistics.median(lose_one_of_each(cluster, hosts, app, None)[1] for _ in range(3))
         for name, ending, target in ENDINGS:
             waits, rollouts = zip(
                 *(lose_one_of_each(cluster, hosts, app, ending) for _ in range(ROUNDS)), strict=True
             )
-            for work, times, most in (
-                ("task", waits, target),
-                ("rollout", rollouts, max(target, 6)),
-            ):
-                note = f"the most of {ROUNDS}; the least was {min(times):.3g}"
-                yield Figure(f"The slowest {work} across {name}", max(times), "s", most, note)
+            note = f"the most of {ROUNDS}"
+            yield Figure(f"The slowest task across {name}", max(waits), "s", target, note)
+            note += f", beyond an undisturbed one's {usual:.2g} s"
+            yield Figure(f"A rollout's delay by {name}", max(rollouts) - usual, "s", target, note)
         note = f"of {load.answers.total():,}: {load.failures[:3]}"
         yield Figure("Requests that failed meanwhile", len(load.failures), "", 0, note)
 
@@ -52,6 +52,7 @@ def lose_one_of_each(cluster, hosts, app, ending):
             if number == TASKS // 4:
                 app.apply({"VERSION": str(time.time())})
                 rollout = pool.submit(seconds_for, app.settled)
-                pool.submit(cluster.signal_parts, ending, *((part, victim) for part in SERVICES))
+                if ending:
+                    pool.submit(cluster.signal_parts, ending, *((p, victim) for p in SERVICES))
             time.sleep(SPACING_SECONDS)
         return max(one.result() for one in tasks), rollout.result()

@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy import insert, select, text
 
 from skerry.gateway.v1.gateway_pb2 import User
+from skerry_chassis import work as work_module
 from skerry_chassis.tables import last_policy, work
 from skerry_chassis.work import LeaseLost, Worker
 from tests.support.services import queued, running
@@ -182,3 +183,31 @@ async def test_a_hint_reaches_another_replica_by_notify(database, open_database)
             await asyncio.wait_for(hints.wait(), 25)  # Before the slow scan would end the wait.
             assert not bystander.done()
             bystander.cancel()
+
+
+async def test_a_worker_that_is_stopped_as_its_claim_commits_hands_the_keys_back(
+    open_database, monkeypatch
+):
+    monkeypatch.setattr(work_module, "HAND_BACK_SECONDS", 90)
+    database, handled = await open_database("runs"), []
+    async with database.transaction() as tx:
+        tx.wake("queue", "key")
+
+    async def handle(batch):
+        handled.extend(batch.keys)
+
+    async def execute_and_stop(*arguments):
+        monkeypatch.setattr(database, "execute", execute)
+        rows = await execute(*arguments)
+        stopped.cancel()
+        await asyncio.sleep(0)
+        return rows
+
+    execute = database.execute
+    monkeypatch.setattr(database, "execute", execute_and_stop)
+    stopped = asyncio.create_task(Worker(database, "queue", handle, lease_seconds=900).run_once())
+    await asyncio.wait([stopped])
+    assert stopped.cancelled()
+
+    await Worker(database, "queue", handle).run_once()
+    assert handled == ["key"]

@@ -27,8 +27,8 @@ def setting(name: str, parse: Callable[[str], T], default: str | None = None) ->
 
 def _read_token(path: str) -> str:
     token = Path(path).read_text().strip()
-    if len(token) < 16 or not token.isascii():
-        raise ValueError(f"{path} must hold at least 16 ASCII characters")
+    if len(token) < 16 or not (token.isascii() and token.isprintable()):
+        raise ValueError(f"{path} must hold one line of at least 16 ASCII characters")
     return token
 
 

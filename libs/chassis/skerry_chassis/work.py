@@ -22,6 +22,7 @@ from skerry_chassis.transaction import Transaction, queue_topic
 
 LEASE_SECONDS = 5.0
 LONGEST_RETRY_SECONDS = 15.0
+HAND_BACK_SECONDS = 2.0
 # A due row that another transaction has locked is looked for again after this long.
 SHORTEST_WAIT_SECONDS = 0.01
 
@@ -195,6 +196,18 @@ class Worker:
                 await hints.wait(await self.run_once())
 
     async def _claim(self, size: int) -> tuple[Batch, float]:
+        """A claim that is cancelled may have committed, and would keep its keys for a lease."""
+        claim = asyncio.ensure_future(self._send_claim(size))
+        try:
+            return await asyncio.shield(claim)
+        except asyncio.CancelledError:
+            with contextlib.suppress(Exception):
+                batch, _ = await asyncio.wait_for(claim, HAND_BACK_SECONDS)
+                if batch.items:
+                    await Worker._hand_back(self, batch)
+            raise
+
+    async def _send_claim(self, size: int) -> tuple[Batch, float]:
         token = new_id()
         values = {"queue": self.queue, "token": token, "size": size}
         rows = await self.database.execute(_CLAIM, {**values, "lease": self.lease_seconds})
@@ -240,7 +253,7 @@ class Worker:
 
 async def _try_to_finish(batch: Batch) -> None:
     with contextlib.suppress(Exception):
-        async with asyncio.timeout(1):
+        async with asyncio.timeout(HAND_BACK_SECONDS):
             await batch.finish()
 
 
