@@ -16,6 +16,7 @@ from tests.bench import (
     long_work,
     plans,
     replicas,
+    scale,
     scheduler,
     services,
     ssh,
@@ -36,6 +37,7 @@ BENCHMARKS = {
     "long_work": long_work.measure,
     "costs": costs.measure,
     "replicas": replicas.measure,
+    "scale": scale.measure,
 }
 
 

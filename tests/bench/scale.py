@@ -1,0 +1,126 @@
+"""A thousand hosts and ten thousand jobs. The hosts are hollow, and all else is real."""
+
+import os
+import statistics
+import time
+
+import yaml
+
+from tests.bench.figures import Figure, seconds_for
+from tests.bench.hollow_fleet import HollowFleet, wait_for
+from tests.bench.hollow_hosts import GPUS
+from tests.support.serving import http_client
+from tests.support.system import task, unique_name
+
+HOSTS = int(os.environ.get("SKERRY_BENCH_HOSTS", 1000))
+JOBS, PROBED, REPLICAS_EACH = GPUS * HOSTS, 2 * HOSTS, 20
+SETTLING_SECONDS, STEADY_SECONDS = 30, 60
+ONE_GPU = {"gpu": {"count": {"min": 1, "max": 1}}}
+
+
+def measure(system):
+    without_local_fleet(system)
+    with HollowFleet(system, HOSTS) as fleet:
+        fill(fleet)
+        yield from steady(fleet)
+        waits = start_waits(fleet)
+        note = f"of {len(waits)}; the median is {statistics.median(waits):.0f} ms"
+        p99 = statistics.quantiles(waits, n=100)[-1]
+        yield Figure("ApplyRun to started under that load, p99", p99, "ms", 500, note)
+        yield start_rate(fleet)
+        yield gateway_return(fleet)
+        yield large_service(fleet)
+        assert fleet.report()["gpus_held_twice"] == 0
+        assert system.logged_errors() == []
+
+
+def without_local_fleet(system):
+    system.down()
+    system.configure("local_fleet: off\n")
+    system.up()
+
+
+def service(replicas, **keys):
+    probe = {"type": "http", "url": "/health", "interval": "10s"}
+    keys |= {"port": "auto", "commands": ["sleep 1d"], "replicas": replicas, "probes": [probe]}
+    return yaml.safe_dump({"type": "service", "name": unique_name("app"), **keys})
+
+
+def fill(fleet):
+    fleet.enrol()
+    count = PROBED // REPLICAS_EACH
+    fleet.apply_all(service(REPLICAS_EACH, resources={"gpu": 1}) for _ in range(count))
+    until_ready(fleet, PROBED)
+    fleet.apply_all(task("sleep 1d", resources=ONE_GPU) for _ in range(JOBS - PROBED))
+    wait_for(lambda: fleet.report()["running"] == JOBS, "all jobs to run")
+
+
+def until_ready(fleet, count):
+    """A replica is ready once Envoy has acknowledged it."""
+    ready = "SELECT coalesce(sum(ready_count), 0) FROM runs.services"
+    wait_for(lambda: fleet.system.sql(ready)[0][0] >= count, "all replicas to be ready")
+
+
+def steady(fleet):
+    time.sleep(SETTLING_SECONDS)
+    before = fleet.report()["samples"]
+    cpu, memory = fleet.usage(STEADY_SECONDS)
+    assert fleet.report()["samples"] - before >= JOBS * (STEADY_SECONDS // 10 - 1)
+    for what, used, unit, target in (("CPU", cpu, "%", 25), ("memory", memory, "MB", 1500)):
+        hollow = used.pop("hollow hosts")
+        parts = ", ".join(f"{part} {amount:.3g}" for part, amount in used.most_common())
+        work = f"{HOSTS:,} hosts and {JOBS:,} jobs: {what}"
+        yield Figure(work, used.total(), unit, target, f"{parts}; apart, the hosts {hollow:.3g}")
+
+
+def start_waits(fleet, count=300):
+    """Milliseconds from before each call until a host has the start, at ten runs a second."""
+    applied = {}
+    for _ in range(count):
+        applied[(spec := task("true")).name] = time.time()
+        fleet.system.client.apply_run(spec)
+        time.sleep(max(0, applied[spec.name] + 0.1 - time.time()))
+    started = await_starts(fleet, applied)
+    return [1000 * (started[name] - began) for name, began in applied.items()]
+
+
+def await_starts(fleet, names):
+    started = {}
+    wait_for(lambda: started.update(fleet.start_times()) or started.keys() >= set(names), "starts")
+    return {name: started[name] for name in names}
+
+
+def start_rate(fleet):
+    specs, began = [task("true") for _ in range(6 * HOSTS)], time.time()
+    fleet.apply_all(specs)
+    seconds = max(await_starts(fleet, [spec.name for spec in specs]).values()) - began
+    note = f"{len(specs):,} that also end, in {seconds:.1f} s"
+    return Figure("Separate runs started a second", len(specs) / seconds, "", 200, note, True)
+
+
+def gateway_return(fleet):
+    system = fleet.system
+    live = "SELECT count(*) FROM runs.attempts WHERE end_time IS NULL"
+    wait_for(lambda: system.sql(live) == [(JOBS,)], "the short tasks to end")
+    before, pid = fleet.report(), system.pid("agent-gateway")
+
+    def kill_and_wait():
+        system.kill("agent-gateway", pid)
+        wait_for(lambda: fleet.report()["connected"] < HOSTS, "the connections to break")
+        fleet.until_all_take_work()
+        system.run(task("true"))  # Which waits behind the replay of every journal.
+
+    seconds, after = seconds_for(kill_and_wait), fleet.report()
+    assert (after["starts"], after["stops"]) == (before["starts"] + 1, before["stops"])
+    assert system.sql(live) == [(JOBS,)]
+    return Figure("Gateway killed, to all hosts back", seconds, "s", 30, "no job was disturbed")
+
+
+def large_service(fleet):
+    count, began = 5 * HOSTS, time.perf_counter()
+    run = fleet.system.client.apply_run(service(count))
+    until_ready(fleet, PROBED + count)
+    seconds = time.perf_counter() - began
+    with http_client(fleet.system.token) as http:
+        assert http.get(run.url).text == "hollow"
+    return Figure(f"One service from 0 to {count:,} replicas", seconds, "s", 10)
