@@ -19,7 +19,7 @@ from skerry_spec.validation.inputs import MAX_FILES
 from skerry_spec.validation.resources import MAX_GPUS
 from skerry_spec.validation.rules import MAX_COUNT, MAX_DURATION
 from skerry_spec.validation.schedules import MAX_CRON_LINES
-from skerry_spec.validation.services import MAX_PROBES
+from skerry_spec.validation.services import MAX_PROBES, MAX_REPLICAS
 
 TEMPLATE = Path(__file__).with_name("configuration.md.in")
 MIB = 1 << 20
@@ -31,7 +31,8 @@ LIMITS = {
         f"{nodes.MAX_NODES:,} keys and values, and {nodes.MAX_CHARACTERS:,} characters"
     ),
     "One document's spec": f"{MAX_SPEC_BYTES / MIB:g} MiB",
-    "Nodes, replicas, or a fleet's hosts": f"{MAX_COUNT:,}",
+    "Nodes, or a fleet's hosts": f"{MAX_COUNT:,}",
+    "Replicas": f"{MAX_REPLICAS:,}",
     "GPUs on one host": f"{MAX_GPUS}",
     "A duration": f"{MAX_DURATION.days:,} days",
     "Entries in `files`": f"{MAX_FILES}",

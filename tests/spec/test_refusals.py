@@ -119,7 +119,7 @@ def test_a_bad_gpu_gets_its_likely_meaning(text, phrase):
         (SERVICE, SCALING + "replicas: 2", "replicas", "must be a range"),
         (SERVICE, SCALING + "replicas: 1..", "replicas", "needs a maximum"),
         (SERVICE, SCALING + "replicas: 4..1", "replicas", "above the maximum"),
-        (SERVICE, "replicas: 1001", "replicas", "at most 1000"),
+        (SERVICE, "replicas: 5001", "replicas", "at most 5000"),
         (SERVICE, "replicas: ..2\nscaling: {metric: rps}", "scaling.target", "is missing"),
         (SERVICE, "probes: {url: /}", "probes[0].type", "`type: http`"),
         (SERVICE, "probes: {type: http, path: /}", "probes[0].path", "did you mean `url`?"),

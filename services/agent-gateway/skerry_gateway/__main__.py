@@ -1,3 +1,4 @@
+import resource
 import warnings
 from pathlib import Path
 
@@ -28,4 +29,7 @@ async def assemble(service: Service) -> None:
 if __name__ == "__main__":
     # Importing asyncssh warns of algorithms that it supports, in lines that are not JSON.
     warnings.filterwarnings("ignore", message="DSA is deprecated")
+    # Each host takes a descriptor or two, and a shell's usual limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     run_service("agent-gateway", "gateway", Path(__file__).with_name("migrations"), assemble)

@@ -10,8 +10,8 @@ from skerry_runs import crew_store, serving
 if TYPE_CHECKING:
     from skerry.gateway.v1.routes_pb2_grpc import RouteServiceAsyncStub
 
-# With 2,000 replicas each, this many routes fit in one message.
-ROUTES_PER_CALL = 50
+# With 10,000 replicas each, as in the largest rollout, this many routes fit in one message.
+ROUTES_PER_CALL = 15
 
 
 async def send_routes(gateway: "RouteServiceAsyncStub", batch: Batch) -> None:

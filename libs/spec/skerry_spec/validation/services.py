@@ -12,6 +12,7 @@ from skerry_spec.problems import quote
 from skerry_spec.validation import rules
 from skerry_spec.validation.rules import Check, Quantity, Violations
 
+MAX_REPLICAS: Final = 5000
 MAX_PROBES: Final = 16
 MAX_RATE_LIMITS: Final = 16
 _MAX_TEXT: Final = 2048  # Of a probe's URL, body or header value.
@@ -112,7 +113,7 @@ def _header(path: str, header: runs.HttpHeader) -> Violations:
 def _allowance(path: str, allowance: runs.ReplicaAllowance) -> Violations:
     if allowance.WhichOneof("amount") is None:
         yield f"{path}.count", "is missing; write a number, or a percentage such as `25%`"
-    checks = {"count": Quantity(0, rules.MAX_COUNT).number, "percent": Quantity(0, 100).number}
+    checks = {"count": Quantity(0, MAX_REPLICAS).number, "percent": Quantity(0, 100).number}
     yield from rules.fields(path, allowance, checks)
 
 
@@ -179,7 +180,7 @@ _RATE_LIMIT: Final[dict[str, Check]] = {
 SERVICE_CHECKS: Final[dict[str, Check]] = {
     "port": _port,
     "model": _model,
-    "replicas": Quantity(0, rules.MAX_COUNT).range,
+    "replicas": Quantity(0, MAX_REPLICAS).range,
     "scaling": _scaling,
     "probes": _probes,
     "rollout": _rollout,

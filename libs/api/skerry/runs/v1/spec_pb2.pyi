@@ -614,7 +614,7 @@ class RunSpec(_message.Message):
 
     @_builtins.property
     def replicas(self) -> _resources_pb2.CountRange:
-        """How many replicas, up to 1000: a number, or with `scaling` a range such as `0..4`. The default
+        """How many replicas, up to 5000: a number, or with `scaling` a range such as `0..4`. The default
         is 1.
         """
 
