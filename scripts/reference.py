@@ -9,14 +9,16 @@ from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescript
 
 from skerry_spec import nodes
 from skerry_spec.applicable import APPLIED, always
+from skerry_spec.arguments import MAX_REFERENCES
 from skerry_spec.keys import MONEY_SUFFIX, SIZE_SUFFIX, fields_by_key, is_map
 from skerry_spec.kinds import KEYS_BY_RUN_TYPE, KEYS_BY_TYPE
 from skerry_spec.problems import MAX_PROBLEMS
 from skerry_spec.schema import comments, meanings, meanings_of_types, message_of
 from skerry_spec.text import MAX_FILE_BYTES
 from skerry_spec.validation import MAX_SPEC_BYTES
+from skerry_spec.validation.env import MAX_ENTRY_BYTES
 from skerry_spec.validation.inputs import MAX_FILES
-from skerry_spec.validation.resources import MAX_GPUS
+from skerry_spec.validation.resources import MAX_GPU_NAMES, MAX_GPUS
 from skerry_spec.validation.rules import MAX_COUNT, MAX_DURATION
 from skerry_spec.validation.schedules import MAX_CRON_LINES
 from skerry_spec.validation.services import MAX_PROBES, MAX_REPLICAS
@@ -31,9 +33,13 @@ LIMITS = {
         f"{nodes.MAX_NODES:,} keys and values, and {nodes.MAX_CHARACTERS:,} characters"
     ),
     "One document's spec": f"{MAX_SPEC_BYTES / MIB:g} MiB",
+    "Text that `${{ env.NAME }}` copies in a file": f"{MAX_SPEC_BYTES / MIB:g} MiB",
+    "An env variable": f"{MAX_ENTRY_BYTES >> 10} KiB",
+    "`${{ run.args }}` in one command": f"{MAX_REFERENCES}",
     "Nodes, or a fleet's hosts": f"{MAX_COUNT:,}",
     "Replicas": f"{MAX_REPLICAS:,}",
     "GPUs on one host": f"{MAX_GPUS}",
+    "GPU models that a job names": f"{MAX_GPU_NAMES}",
     "A duration": f"{MAX_DURATION.days:,} days",
     "Entries in `files`": f"{MAX_FILES}",
     "Probes": f"{MAX_PROBES}",

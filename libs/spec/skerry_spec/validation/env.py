@@ -10,7 +10,7 @@ from skerry_spec.references import ESCAPE_IT, Reference, parts_of, templates
 from skerry_spec.validation.rules import Violations
 
 ENV_NAME: Final = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-_ENV_ENTRY_BYTES: Final = 128 << 10  # Linux's MAX_ARG_STRLEN, which counts a terminating NUL.
+MAX_ENTRY_BYTES: Final = 128 << 10  # Linux's MAX_ARG_STRLEN, which counts a terminating NUL.
 
 
 def env_violations(path: str, env: Mapping[str, str]) -> Violations:
@@ -18,7 +18,7 @@ def env_violations(path: str, env: Mapping[str, str]) -> Violations:
         if not ENV_NAME.fullmatch(name):
             remedy = "use ASCII letters, digits and underscores, not starting with a digit"
             yield key_path(path, name), f"is not a valid variable name; {remedy}"
-        elif len(f"{name}={value}".encode()) >= _ENV_ENTRY_BYTES:
+        elif len(f"{name}={value}".encode()) >= MAX_ENTRY_BYTES:
             remedy = "pass this much data in a file"
             yield key_path(path, name), f"is over Linux's limit of 128 KiB a variable; {remedy}"
 

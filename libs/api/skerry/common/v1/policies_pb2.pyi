@@ -95,8 +95,8 @@ class Retry(_message.Message):
     @_builtins.property
     def duration(self) -> _duration_pb2.Duration:
         """How long to keep trying: for `no-capacity` from when an attempt is queued, and otherwise from
-        the first failure since an attempt last ran for 10 minutes. The default is 1h. No limit is
-        `off` in a file and -1s in the API.
+        the first failure since an attempt last ran for 10 minutes. The default is 1h, but with
+        `max_attempts` failures have no limit. No limit is `off` in a file and -1s in the API.
         """
 
     @_builtins.property

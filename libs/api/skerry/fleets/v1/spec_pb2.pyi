@@ -249,7 +249,7 @@ class FleetSpec(_message.Message):
 
     @_builtins.property
     def retry(self) -> _policies_pb2.Retry:
-        """With `nodes`: when to try again for a machine. By default, never."""
+        """Refused unless it is `false`: a fleet always replaces machines up to its minimum."""
 
     @_builtins.property
     def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:

@@ -465,8 +465,8 @@ class RunSpec(_message.Message):
     become its arguments. By default, the shell runs `commands`.
     """
     shell: _builtins.str
-    """The shell that runs the commands: `sh`, `bash` or an absolute path. The default is `bash`, and
-    `sh` with `image`.
+    """The shell that runs the commands: `sh`, `bash` or an absolute path. The default is `bash`, or
+    `sh` where there is none.
     """
     user: _builtins.str
     """Who the container runs as: `user` or `user:group`, by name or number. By default, the image's
