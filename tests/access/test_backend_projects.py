@@ -5,7 +5,7 @@ import yaml
 
 from skerry import Client
 from skerry.fleets.v1.fleets_pb2 import INSTANCE_STATUS_IDLE
-from skerry.offers.v1.offers_pb2 import REJECTION_REASON_BACKEND
+from skerry.offers.v1.offers_pb2 import REJECTION_REASON_BACKEND_CLOSED
 from skerry_chassis.backends import BackendSettings
 from skerry_embedded.config import read_config
 from skerry_embedded.errors import ConfigError
@@ -74,6 +74,7 @@ def test_only_its_projects_see_and_rent_and_a_machine_goes_back_after_the_limit_
             assert [one.name for one in lab.list_backends()] == ["example"]
             listing, plan = main.list_offers(), main.plan_run(task("true"))
             assert (main.list_backends(), CLOSED in listing.miss.message) == ([], True)
+            assert listing.miss.reason == REJECTION_REASON_BACKEND_CLOSED
             assert "example" not in f"{listing} {plan}"
             assert CLOSED in system.skerry("offers").stderr.decode()
 
@@ -81,7 +82,10 @@ def test_only_its_projects_see_and_rent_and_a_machine_goes_back_after_the_limit_
             lab.apply_fleet(fleet)
             for plan in (main.plan_fleet(fleet), main.plan_run(task("true"))):
                 (rejection,) = plan.rejections
-                assert (rejection.reason, list(plan.offers)) == (REJECTION_REASON_BACKEND, [])
+                assert (rejection.reason, list(plan.offers)) == (
+                    REJECTION_REASON_BACKEND_CLOSED,
+                    [],
+                )
                 assert CLOSED in rejection.message
             with refused("NO_FLEET_FITS") as refusal:
                 main.apply_run(task("true"))

@@ -74,14 +74,16 @@ def test_a_key_that_an_admin_registers_for_another_outlasts_the_admins_token(tea
 
     team.admin.revoke_token(issued.record.id)
 
-    assert list(user.list_ssh_keys()) == [key]
+    assert (list(user.list_ssh_keys()), key.token_id) == ([key], "")
 
 
 def test_a_key_that_is_added_again_lasts_as_long_as_the_newer_token(team, tmp_path):
     name, user = team.user()
     old, new = (team.admin.create_token(name) for _ in range(2))
     line = make_key(tmp_path)[1].read_text()
-    key, _ = (team.client(issued.token).add_ssh_key(line) for issued in (old, new))
+    first, key = (team.client(issued.token).add_ssh_key(line) for issued in (old, new))
+    assert (first.token_id, key.token_id) == (old.id, new.id)
+    assert new.id in team.system.skerry("ssh-key", "list", "--user", name).stdout.decode()
 
     team.admin.revoke_token(old.record.id)
     assert list(user.list_ssh_keys()) == [key]

@@ -41,7 +41,7 @@ def test_a_name_that_is_used_again_inherits_nothing(team, tmp_path):
 
     assert ask_every_service(former) == {"TOKEN_REVOKED"}
     assert [*team.admin.list_tokens(name), *team.admin.list_ssh_keys(name)] == []
-    assert not team.client(team.admin.create_token(name).token).current_user().roles
+    assert not team.client(team.admin.create_token(name).token).get_current_user().roles
 
 
 def test_users_manage_only_their_own_tokens(team):

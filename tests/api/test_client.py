@@ -90,7 +90,7 @@ def test_waiting_for_a_run_that_cannot_start_says_why(client):
 
 def test_fleets_and_the_user(client):
     assert [fleet.id for fleet in client.list_fleets()] == [client.get_fleet("local").id]
-    assert client.current_user().admin
+    assert client.get_current_user().admin
 
 
 def test_a_bad_spec_has_its_code_reason_and_fields(client):
@@ -118,7 +118,7 @@ def test_a_wrong_token_is_refused(system):
         Client(system.address, "wrong") as client,
         pytest.raises(AuthenticationError, match="SKERRY_TOKEN"),
     ):
-        client.current_user()
+        client.get_current_user()
 
 
 def test_loopback_bypasses_the_environments_proxy(system, monkeypatch):
@@ -130,7 +130,7 @@ def test_loopback_bypasses_the_environments_proxy(system, monkeypatch):
             monkeypatch.delenv(name, raising=False)
 
         with Client(home=system.home) as client:
-            assert client.current_user().name
+            assert client.get_current_user().name
 
 
 def test_logs_stay_with_their_run_through_down_and_up(tmp_path, monkeypatch):

@@ -83,7 +83,7 @@ def test_a_closed_client_makes_no_calls():
     client.close()
 
     with pytest.raises(SkerryError, match="closed"):
-        client.current_user()
+        client.get_current_user()
 
 
 def test_messages_and_errors_can_be_imported_without_grpc():

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from skerry.common.v1.stream_pb2 import Ack
+from skerry.common.v1.internal_pb2 import Ack
 from skerry_chassis.batching import Batcher
 from skerry_chassis.feed import Feed
 from tests.support.services import running

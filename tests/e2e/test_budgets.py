@@ -44,7 +44,7 @@ def budget(system, limit, **keys):
     try:
         yield name
     finally:
-        system.skerry("budget", "delete", name)
+        assert system.json("budget", "delete", name) == {}
 
 
 def seconds_allowed(system, run):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import defaultdict
 
-from skerry.common.v1.stream_pb2 import Ack
+from skerry.common.v1.internal_pb2 import Ack
 from skerry.gateway.v1 import internal_pb2 as internal
 from skerry_agent import bundle
 from skerry_chassis.ids import new_id

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from skerry.common.v1.samples_pb2 import Reading
+from skerry.common.v1.internal_pb2 import Reading
 from skerry_metering import exposition
 
 GOOD = b"""# HELP loss The "loss", so far.

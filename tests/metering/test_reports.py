@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from sqlalchemy import text
 
-from skerry.common.v1.samples_pb2 import Reading
+from skerry.common.v1.internal_pb2 import Reading
 from skerry.metering.v1 import metering_pb2 as api
 from skerry_chassis.charging import MICROSECOND
 from skerry_chassis.ids import new_id
@@ -182,10 +182,10 @@ async def test_samples_give_gpu_use_and_the_cost_of_idle_gpus_once(database):
         await sample_store.record(database, [reading])
 
     shown = await report(database, NOON - DAY, NOON + DAY)
-    assert (shown.gpu_hours, shown.gpu_use_percent, shown.idle_gpus_usd) == (4, 40, "0.50")
-    assert shown.groups[0].gpu_use_percent == 40
+    assert (shown.gpu_hours, shown.gpu_utilization_percent, shown.idle_gpus_usd) == (4, 40, "0.50")
+    assert shown.groups[0].gpu_utilization_percent == 40
     later = await report(database, NOON + 3 * HOUR, NOON + 4 * HOUR)
-    assert (later.groups, later.days, later.HasField("gpu_use_percent")) == ([], [], False)
+    assert (later.groups, later.days, later.HasField("gpu_utilization_percent")) == ([], [], False)
 
 
 @pytest.mark.parametrize("cell", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", '=a,"b"\nc'])

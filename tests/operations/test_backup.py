@@ -131,9 +131,9 @@ def test_runs_that_were_active_end_and_none_runs_twice(story, new):
 
 def test_tokens_are_as_they_were_and_the_restore_says_so(story, new):
     with Client(new.address, story.revoked.token) as client:
-        assert client.current_user().name == "admin"
+        assert client.get_current_user().name == "admin"
     with Client(new.address, story.later.token) as client, pytest.raises(AuthenticationError):
-        client.current_user()
+        client.get_current_user()
     assert b"Revoke again what was revoked" in story.told.stdout
     assert f"{story.old.home}, which this backup is of, is still up" in story.told.stderr.decode()
 

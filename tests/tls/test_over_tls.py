@@ -72,13 +72,13 @@ def test_a_services_url_is_https_and_answers(secure):
 
 def test_the_systems_authorities_are_the_default(secure, monkeypatch):
     with Client(secure.url, secure.token) as client, pytest.raises(TlsError) as raised:
-        client.current_user()
+        client.get_current_user()
     assert "not trusted" in str(raised.value)
     assert "SKERRY_CA_FILE" in str(raised.value)
 
     monkeypatch.setenv("SSL_CERT_FILE", str(secure.root.file))
     with Client(secure.url, secure.token) as client:
-        assert client.current_user().admin
+        assert client.get_current_user().admin
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_tls_to_a_plain_port_is_explained(system):
         Client(f"https://{system.address}", system.token) as client,
         pytest.raises(TlsError, match="does not speak TLS"),
     ):
-        client.current_user()
+        client.get_current_user()
 
 
 def test_grpcurl_lists_and_calls(secure):
@@ -202,7 +202,7 @@ def test_a_login_takes_the_users_project_and_keeps_its_ca_for_the_next_token(sec
     assert listed(laptop) == []
     assert log_in(laptop, secure, token=token).code == 0
     with Client() as client:
-        assert (client.project, client.current_user().name) == (project, user)
+        assert (client.project, client.get_current_user().name) == (project, user)
 
     again = laptop.on_terminal("login", secure.url, typed=f"{secure.token}\n", after="not shown")
     assert again.code == 0, again.out

@@ -147,6 +147,6 @@ def test_another_machine_logs_in_and_enters_a_job(place, laptop, tmp_path):
                 pytest.warns(PlaintextWarning),
                 pytest.raises(TlsError),
             ):
-                client.current_user()
+                client.get_current_user()
         finally:
             assert inside(place, server, "down").stderr == ""

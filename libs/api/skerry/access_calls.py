@@ -12,7 +12,7 @@ from skerry.gateway.v1.gateway_pb2_grpc import AccessServiceStub as Stub
 
 
 class AccessCalls(Calls):
-    def current_user(self) -> api.User:
+    def get_current_user(self) -> api.User:
         request = api.GetCurrentUserRequest()
         return self._connection.call(lambda channel: Stub(channel).GetCurrentUser, request)
 

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Generic, TypeVar
 
-from skerry.common.v1.stream_pb2 import Ack
+from skerry.common.v1.internal_pb2 import Ack
 
 M = TypeVar("M")
 

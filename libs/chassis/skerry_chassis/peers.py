@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 import grpc
 
-from skerry.common.v1.stream_pb2 import Ack
+from skerry.common.v1.internal_pb2 import Ack
 from skerry_chassis.discovery import Replicas
 from skerry_chassis.listening import is_socket
 from skerry_chassis.mutual_tls import INTERNAL_NAME, MutualTls

@@ -16,6 +16,10 @@ COUNT = click.IntRange(1, 2**31 - 1)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+# So that a script can pass -y to every command that removes or undoes something.
+idle_yes_option = click.option(
+    "-y", "--yes", is_flag=True, expose_value=False, help="Accepted; it never asks."
+)
 
 
 class Name(click.ParamType[str]):

@@ -5,8 +5,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator
 
-from skerry.common.v1.samples_pb2 import Readings
-from skerry.common.v1.stream_pb2 import Ack
+from skerry.common.v1.internal_pb2 import Ack, Readings
 from skerry.gateway.v1 import internal_pb2 as internal
 from skerry.gateway.v1.internal_pb2_grpc import HostServiceServicer
 from skerry_gateway.links import Links

@@ -1,15 +1,10 @@
 """An SSH key that users register for themselves lasts as long as the token that they used."""
 
-from typing import TYPE_CHECKING
-
-from sqlalchemy import delete, exists, func, insert, or_, select, update
+from sqlalchemy import delete, exists, func, insert, or_, update
 
 from skerry_chassis.callers import current_token_id, current_user
 from skerry_chassis.transaction import Transaction
 from skerry_gateway.identity_tables import ssh_key_leases, ssh_keys, tokens
-
-if TYPE_CHECKING:
-    from skerry_gateway.identity import Identities
 
 TOKEN_WORKS = tokens.c.revoke_time.is_(None) & or_(
     tokens.c.expire_time.is_(None), tokens.c.expire_time > func.now()
@@ -27,14 +22,9 @@ async def lease_key(tx: Transaction, fingerprint: str, owner: str) -> None:
         await tx.execute(insert(ssh_key_leases).values(**lease))
 
 
-async def renew_lease(identities: "Identities", fingerprint: str, owner: str) -> None:
-    """A key that its owner adds again lasts as long as the token that they use now."""
-    token_id = current_token_id.get()
-    outdated = (ssh_key_leases.c.fingerprint == fingerprint, ssh_key_leases.c.token_id != token_id)
-    is_own = owner == current_user.get().name
-    if is_own and await identities.database.execute(select(ssh_key_leases).where(*outdated)):
-        async with identities.change() as (tx, _):
-            await tx.execute(update(ssh_key_leases).where(*outdated).values(token_id=token_id))
+async def renew_lease(tx: Transaction, fingerprint: str, token_id: str) -> None:
+    lease = update(ssh_key_leases).where(ssh_key_leases.c.fingerprint == fingerprint)
+    await tx.execute(lease.values(token_id=token_id))
 
 
 async def drop_lapsed_keys(tx: Transaction) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from skerry.common.v1.stream_pb2 import Ack
+from skerry.common.v1.internal_pb2 import Ack
 from skerry.gateway.v1 import internal_pb2 as internal
 from skerry.gateway.v1.gateway_pb2_grpc import AccessServiceServicer
 from skerry.gateway.v1.internal_pb2_grpc import IdentityServiceServicer

@@ -11,7 +11,7 @@ from sqlalchemy import delete, func, insert, select
 
 from skerry.gateway.v1 import gateway_pb2 as api
 from skerry.public_keys import DAMAGED, BadPublicKey, PublicKey, is_fingerprint, read_public_key
-from skerry_chassis.access import current_user
+from skerry_chassis.callers import current_token_id, current_user
 from skerry_chassis.errors import ApiError, invalid
 from skerry_chassis.paging import Page
 from skerry_chassis.times import to_timestamp, utc_now
@@ -19,7 +19,10 @@ from skerry_gateway import identity_audit as audit
 from skerry_gateway import identity_rules as rules
 from skerry_gateway.identity import Identities
 from skerry_gateway.identity_leases import KEY_HAS_LAPSED, drop_lapsed_keys, lease_key, renew_lease
-from skerry_gateway.identity_tables import ssh_keys
+from skerry_gateway.identity_tables import ssh_key_leases, ssh_keys
+
+_lease = ssh_key_leases.alias("lease")  # KEY_HAS_LAPSED reads the table by itself.
+_WORKING_KEYS = select(ssh_keys, _lease.c.token_id).outerjoin(_lease).where(~KEY_HAS_LAPSED)
 
 
 class SshKeyCalls:
@@ -27,7 +30,7 @@ class SshKeyCalls:
 
     async def AddSshKey(self, request: api.AddSshKeyRequest, context: object) -> api.SshKey:
         user, key = rules.owner_named(request.user), _checked(request.public_key)
-        same = select(ssh_keys).where(ssh_keys.c.fingerprint == key.fingerprint, ~KEY_HAS_LAPSED)
+        same = _WORKING_KEYS.where(ssh_keys.c.fingerprint == key.fingerprint)
         # `skerry ssh` repeats this call often, and then nothing changes.
         if not (rows := await self._identities.database.execute(same)):
             await self._add(user, key)
@@ -35,14 +38,19 @@ class SshKeyCalls:
         if not rows or (stored := _shown(rows[0])).user != user:
             message = "This key belongs to another user. Make your own with `ssh-keygen`."
             raise ApiError(grpc.StatusCode.ALREADY_EXISTS, "SSH_KEY_TAKEN", message)
-        await renew_lease(self._identities, key.fingerprint, user)
+        # A key that its owner adds again lasts as long as the token that they use now.
+        token_id = current_token_id.get()
+        if user == current_user.get().name and stored.token_id not in ("", token_id):
+            async with self._identities.change() as (tx, _):
+                await renew_lease(tx, key.fingerprint, token_id)
+            stored.token_id = token_id
         return stored
 
     async def ListSshKeys(
         self, request: api.ListSshKeysRequest, context: object
     ) -> api.ListSshKeysResponse:
         page, position = Page(request, rules.NEWEST, request.user), ssh_keys.c.policy_version
-        query = select(ssh_keys).where(position < page.after, ~KEY_HAS_LAPSED)
+        query = _WORKING_KEYS.where(position < page.after)
         async with self._identities.database.transaction() as tx:
             if user := await rules.owner_listed(tx, request.user):
                 query = query.where(ssh_keys.c.user_name == user)
@@ -116,11 +124,12 @@ def _checked(text: str) -> PublicKey:
 
 
 def _shown(row: Iterable[Any]) -> api.SshKey:
-    fingerprint, user, public_key, comment, _, created = row
+    fingerprint, user, public_key, comment, _, created, token_id = row
     return api.SshKey(
         fingerprint=fingerprint,
         user=user,
         public_key=public_key,
         comment=comment,
         create_time=to_timestamp(created),
+        token_id=token_id,
     )

@@ -78,7 +78,8 @@ class TokenCalls:
                 rules.check_room(working, rules.MAX_TOKENS_PER_USER, f"tokens of {user}", remedy)
                 await _store(tx, record, held)
             token = await _sign(self._identities, tx, record)
-        return api.CreateTokenResponse(token=token, record=record.shown())
+        shown = record.shown()
+        return api.CreateTokenResponse(id=shown.id, token=token, record=shown)
 
     async def ListTokens(
         self, request: api.ListTokensRequest, context: object

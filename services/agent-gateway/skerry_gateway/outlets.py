@@ -6,7 +6,7 @@ from typing import Generic, NoReturn, TypeVar
 
 from google.protobuf.message import Message
 
-from skerry.common.v1.samples_pb2 import Readings
+from skerry.common.v1.internal_pb2 import Readings
 from skerry.gateway.v1.internal_pb2 import AttemptReports, HostReports, LogPieces
 from skerry_chassis.batching import Batcher
 from skerry_chassis.feed import Feed

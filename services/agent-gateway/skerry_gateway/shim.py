@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
-from skerry.common.v1.samples_pb2 import Readings
+from skerry.common.v1.internal_pb2 import Readings
 from skerry.gateway.v1.internal_pb2 import (
     AttemptLabels,
     AttemptReport,

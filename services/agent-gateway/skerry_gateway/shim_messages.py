@@ -8,8 +8,9 @@ from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from skerry.common.v1.internal_pb2 import Reading
 from skerry.common.v1.resources_pb2 import CpuArch, GpuDevice, GpuVendor
-from skerry.common.v1.samples_pb2 import GpuSample, Reading, Sample
+from skerry.common.v1.samples_pb2 import GpuSample, Sample
 from skerry.gateway.v1.internal_pb2 import (
     AttemptLabels,
     AttemptReport,

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from skerry.common.v1.stream_pb2 import Ack
+from skerry.common.v1.internal_pb2 import Ack
 from skerry.fleets.v1 import internal_pb2 as internal
 from skerry.fleets.v1.internal_pb2_grpc import AllocationServiceServicer
 from skerry.fleets.v1.plan_pb2 import Plan

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from skerry.common.v1.samples_pb2 import Readings
+from skerry.common.v1.internal_pb2 import Readings
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.metering.v1.internal_pb2 import RecordReadingsRequest
 from skerry_chassis.database import Database

@@ -28,7 +28,7 @@ class Verifier:
     async def verify(self, project: str) -> CostAudit:
         request = AuditTotalsRequest(project=project)
         audit = await self.ledger.AuditTotals(request, timeout=AUDIT_SECONDS, wait_for_ready=False)
-        audit.open_count, differences = await self._compare(project)
+        audit.open_span_count, differences = await self._compare(project)
         for pause in PAUSES:
             if differences:
                 await asyncio.sleep(pause)

@@ -57,4 +57,4 @@ async def audit_totals(database: Database, project: str) -> CostAudit:
         f"{what}: its spans add up to ${format_usd(int(cost))}, not ${format_usd(int(kept))}."
         for what, cost, kept in await database.execute(_DIFFERENCES, {"project": project})
     ]
-    return CostAudit(span_count=count, differences=differences)
+    return CostAudit(closed_span_count=count, differences=differences)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 import grpc
 
-from skerry.common.v1.stream_pb2 import Ack
+from skerry.common.v1.internal_pb2 import Ack
 from skerry.metering.v1 import budgets_pb2 as api
 from skerry.metering.v1.budgets_pb2_grpc import BudgetServiceServicer
 from skerry.metering.v1.internal_pb2 import Verdicts

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
-from skerry.common.v1.samples_pb2 import Reading
+from skerry.common.v1.internal_pb2 import Reading
 from skerry_metering.scrapes import OWN_LABELS, BadScrape, Family, read_scrape, unpacked
 
 # For one batch. Fleets waits 5 s for it to be stored.

@@ -50,7 +50,7 @@ class _Tally:
         return min(part, runs.cost_nanos)
 
     @property
-    def gpu_use_percent(self) -> float | None:
+    def gpu_utilization_percent(self) -> float | None:
         runs = self.runs
         if not (runs.sampled_micros and runs.gpu_micros):
             return None
@@ -101,7 +101,7 @@ class Report:
             estimated_usd=format_usd(runs.estimated_nanos),
             hourly_usd=format_usd(self._hourly_nanos),
             gpu_hours=runs.gpu_micros / MICROS_PER_HOUR,
-            gpu_use_percent=self._whole.gpu_use_percent,
+            gpu_utilization_percent=self._whole.gpu_utilization_percent,
             groups=[_group(*key, tally, has_idle) for key, tally in ranked[:limit]],
             total_groups=len(ranked),
             days=[
@@ -127,5 +127,5 @@ def _group(key: str, run_id: str, tally: _Tally, has_idle: bool) -> CostGroup:
         cost_usd=format_usd(cost := _cost(tally, has_idle)),
         idle_usd=format_usd(cost - tally.runs.cost_nanos),
         gpu_hours=tally.runs.gpu_micros / MICROS_PER_HOUR,
-        gpu_use_percent=tally.gpu_use_percent,
+        gpu_utilization_percent=tally.gpu_utilization_percent,
     )

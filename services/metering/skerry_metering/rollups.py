@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Final, NamedTuple
 
-from skerry.common.v1.samples_pb2 import Reading
+from skerry.common.v1.internal_pb2 import Reading
 from skerry_chassis.charging import cost_nanos
 from skerry_metering.ledger import Amount, Slice, Span
 

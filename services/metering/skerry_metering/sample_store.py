@@ -5,7 +5,8 @@ from datetime import datetime
 
 from sqlalchemy import text
 
-from skerry.common.v1.samples_pb2 import Reading, Sample
+from skerry.common.v1.internal_pb2 import Reading
+from skerry.common.v1.samples_pb2 import Sample
 from skerry_chassis.bulk import Shape, insert_unknown
 from skerry_chassis.database import Database
 from skerry_chassis.times import from_timestamp

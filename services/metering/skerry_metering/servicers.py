@@ -4,7 +4,7 @@ import json
 from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
 
-from skerry.common.v1.stream_pb2 import Ack
+from skerry.common.v1.internal_pb2 import Ack
 from skerry.metering.v1 import internal_pb2 as internal
 from skerry.metering.v1 import metering_pb2 as api
 from skerry.metering.v1.internal_pb2_grpc import LedgerServiceServicer

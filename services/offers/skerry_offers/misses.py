@@ -57,7 +57,7 @@ def explain_closed(
         return None
     remedy = "The server's operator can add it to the backend's `projects` in config.yml."
     message = f"{cause} to project {project}. {remedy}"
-    return Miss(reason=offers.REJECTION_REASON_BACKEND, message=message)
+    return Miss(reason=offers.REJECTION_REASON_BACKEND_CLOSED, message=message)
 
 
 def explain(prices: Prices, checks: Sequence[Check], usable: Rows) -> Miss:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from skerry_offers.desk import Desk
 
 NO_BACKEND = offers.Miss(
-    reason=offers.REJECTION_REASON_BACKEND,
+    reason=offers.REJECTION_REASON_NO_BACKEND,
     message="The server has no backend to rent from. Add one to `backends` in config.yml.",
 )
 _MARKS = (offers.AVAILABILITY_NO_CAPACITY, offers.AVAILABILITY_NO_QUOTA, offers.AVAILABILITY_FAILED)

@@ -133,7 +133,7 @@ class ClientSide:
 
     def _token(self) -> Finding:
         try:
-            user = self._client.current_user()
+            user = self._client.get_current_user()
         except AuthenticationError as error:
             return failed_with(error, "Get a new one with `skerry token create`.")
         if (expiry := _expiry_of(self._client.token)) is None:
@@ -144,7 +144,7 @@ class ClientSide:
         return warning(message, remedy) if left < TOKEN_NOTICE else ok(message)
 
     def _role(self) -> Finding:
-        user, project = self._client.current_user(), self._client.project
+        user, project = self._client.get_current_user(), self._client.project
         projects = [one.name for one in self._client.list_projects()]
         if project not in projects:
             other = f"Set SKERRY_PROJECT to one of {', '.join(projects[:10])}. Or " * bool(projects)

@@ -30,7 +30,7 @@ _REFUSALS = (AuthenticationError, PermissionDeniedError, NotFoundError)
 
 def checks(client: Client) -> list[Check]:
     calls: dict[str, Callable[[], object]] = {
-        "agent-gateway": client.current_user,
+        "agent-gateway": client.get_current_user,
         "runs": lambda: next(client.list_runs(active_only=True), None),
         "fleets": lambda: next(client.list_fleets(), None),
         "offers": lambda: client.list_offers(limit=1),

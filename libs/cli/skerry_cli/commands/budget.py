@@ -5,7 +5,7 @@ import sys
 import click
 
 from skerry_cli import output
-from skerry_cli.arguments import BUDGET, json_option
+from skerry_cli.arguments import BUDGET, idle_yes_option, json_option
 from skerry_cli.output import Screen
 from skerry_cli.session import connect
 from skerry_cli.views.costs import budgets_table
@@ -32,9 +32,12 @@ def list_budgets(as_json: bool) -> None:
 
 @budget.command()
 @click.argument("name", type=BUDGET)
-@click.option("-y", "--yes", is_flag=True, hidden=True, expose_value=False)
-def delete(name: str) -> None:
+@idle_yes_option
+@json_option
+def delete(name: str, as_json: bool) -> None:
     """Delete a budget. What it held back goes on."""
     with connect() as client:
         client.delete_budget(name)
     output.note(f"Deleted budget {name}.")
+    if as_json:
+        output.show_json({})

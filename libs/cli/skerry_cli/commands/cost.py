@@ -47,6 +47,8 @@ def _time(ctx: click.Context, param: click.Parameter, text: str | None) -> datet
 @click.command()
 @click.option(
     "--by",
+    "--group-by",
+    "by",
     metavar="WHAT",
     default="run",
     callback=_grouping,
@@ -109,8 +111,8 @@ def _verify(client: "Client", as_json: bool) -> bool:
         output.error("\n".join(["The ledger does not agree with itself:", *audit.differences]))
     else:
         closed, open_ = (
-            counted(audit.span_count, "closed span"),
-            counted(audit.open_count, "open span"),
+            counted(audit.closed_span_count, "closed span"),
+            counted(audit.open_span_count, "open span"),
         )
         output.show([f"The totals agree with {closed}, and {open_} with what is running."])
     return not audit.differences

@@ -178,7 +178,7 @@ def _read_token(url: str) -> str:
 
 def _user_of(client: "Client") -> "User":
     try:
-        return client.current_user()
+        return client.get_current_user()
     except AuthenticationError as error:
         cause = error.message if error.reason in ("TOKEN_EXPIRED", "TOKEN_REVOKED") else ""
         raise click.ClickException(

@@ -9,7 +9,12 @@ import skerry_spec
 from skerry.common.v1.policies_pb2 import SPOT_POLICY_ON_DEMAND, SPOT_POLICY_SPOT
 from skerry.common.v1.resources_pb2 import Resources
 from skerry.money import format_usd, parse_usd
-from skerry.offers.v1.offers_pb2 import Constraints, ListOffersResponse, OfferGrouping
+from skerry.offers.v1.offers_pb2 import (
+    REJECTION_REASON_NO_BACKEND,
+    Constraints,
+    ListOffersResponse,
+    OfferGrouping,
+)
 from skerry_cli import output
 from skerry_cli.arguments import COUNT, NAMES, json_option
 from skerry_cli.output import Screen
@@ -39,7 +44,9 @@ backends:
 @click.option("--backend", metavar="B", type=NAMES, multiple=True, help="Only this backend.")
 @click.option("--region", metavar="R", type=NAMES, multiple=True, help="Only this region.")
 @click.option(
+    "--by",
     "--group-by",
+    "group_by",
     type=click.Choice(["gpu", "backend", "region"], case_sensitive=False),
     multiple=True,
     help="Show a row for each of these.",
@@ -61,7 +68,7 @@ def offers(
 ) -> None:
     """List machines for rent, cheapest first.
 
-    Ignores fleets, and needs no cloud account. --backend, --region and --group-by can be repeated.
+    Ignores fleets, and needs no cloud account. --backend, --region and --by can be repeated.
     """
     if spot and on_demand:
         raise click.UsageError("Give --spot or --on-demand, or neither to see both.")
@@ -102,8 +109,7 @@ def _price(text: str | None) -> str:
 
 
 def _remark(found: ListOffersResponse) -> None:
-    are_all_closed = "`projects`" in found.miss.message  # Closed backends have no catalog here.
-    if not found.catalogs and not are_all_closed:
+    if found.miss.reason == REJECTION_REASON_NO_BACKEND:
         output.tell(NO_BACKEND.split("\n"))
         return
     shown = len(found.offers) + sum(group.offer_count for group in found.groups)

@@ -7,7 +7,7 @@ import click
 from skerry.common.v1.access_pb2 import Role
 from skerry_cli import output
 from skerry_cli.access_arguments import NEW_NAME, PROJECT, USER
-from skerry_cli.arguments import json_option
+from skerry_cli.arguments import idle_yes_option, json_option
 from skerry_cli.output import Screen
 from skerry_cli.session import connect
 from skerry_cli.views.access import members_table, projects_table
@@ -69,7 +69,7 @@ def add_member(name: str, user: str, role: str, as_json: bool) -> None:
 @project.command("remove-member")
 @click.argument("name", metavar="PROJECT", type=PROJECT)
 @click.argument("user", type=USER)
-@click.option("-y", "--yes", is_flag=True, expose_value=False, help="Accepted; it never asks.")
+@idle_yes_option
 @json_option
 def remove_member(name: str, user: str, as_json: bool) -> None:
     """Take a user out of a project. Their runs go on."""

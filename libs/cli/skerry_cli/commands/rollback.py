@@ -5,7 +5,7 @@ import sys
 import click
 
 from skerry_cli import output
-from skerry_cli.arguments import ACTIVE_RUN, COUNT, RUN, json_option
+from skerry_cli.arguments import ACTIVE_RUN, COUNT, RUN, idle_yes_option, json_option
 from skerry_cli.following import follow_all
 from skerry_cli.output import Screen
 from skerry_cli.session import connect
@@ -16,7 +16,7 @@ from skerry_cli.views.services import revisions_table
 @click.argument("name", metavar="RUN", type=ACTIVE_RUN)
 @click.option("--to", metavar="N", type=COUNT, help="Which revision (default: the last good one).")
 @click.option("-d", "--detach", is_flag=True, help="Do not follow the rollout.")
-@click.option("-y", "--yes", is_flag=True, hidden=True, expose_value=False)
+@idle_yes_option
 @json_option
 @click.pass_context
 def rollback(ctx: click.Context, name: str, to: int | None, detach: bool, as_json: bool) -> None:

@@ -5,7 +5,7 @@ import sys
 import click
 
 from skerry_cli import output
-from skerry_cli.arguments import SECRET, json_option
+from skerry_cli.arguments import SECRET, idle_yes_option, json_option
 from skerry_cli.output import BadInput, Screen
 from skerry_cli.secret_value import read_value
 from skerry_cli.session import connect
@@ -67,7 +67,7 @@ def list_secrets(as_json: bool) -> None:
 
 @secret.command("delete")
 @click.argument("name", type=SECRET)
-@click.option("-y", "--yes", is_flag=True, expose_value=False, help="Accepted; it never asks.")
+@idle_yes_option
 @json_option
 def delete_secret(name: str, as_json: bool) -> None:
     """Delete a secret. Jobs that are running keep their copy."""

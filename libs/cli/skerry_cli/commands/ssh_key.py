@@ -8,7 +8,7 @@ import click
 from skerry.public_keys import BadPublicKey, PublicKey, read_public_key_file
 from skerry_cli import output
 from skerry_cli.access_arguments import FINGERPRINT, USER
-from skerry_cli.arguments import FILE, json_option
+from skerry_cli.arguments import FILE, idle_yes_option, json_option
 from skerry_cli.output import BadInput, Screen
 from skerry_cli.session import connect
 from skerry_cli.text import printable
@@ -40,8 +40,8 @@ def add_key(file: str, user: str | None, as_json: bool) -> None:
     with connect() as client:
         added = client.add_ssh_key(f"{key.line} {key.comment}", user or "")
     output.note(f"Key {added.fingerprint} logs in as {added.user}.")
-    if not user:
-        output.note("It ends with the token that added it. Add it again when you change tokens.")
+    if added.token_id:
+        output.note(f"It ends with token {added.token_id}. Add it again when you change tokens.")
     if as_json:
         output.show_json(added)
 
@@ -63,7 +63,7 @@ def list_keys(user: str | None, as_json: bool) -> None:
 
 @ssh_key.command("delete", cls=KeyCommand)
 @click.argument("fingerprint", type=FINGERPRINT)
-@click.option("-y", "--yes", is_flag=True, expose_value=False, help="Accepted; it never asks.")
+@idle_yes_option
 @json_option
 def delete_key(fingerprint: str, as_json: bool) -> None:
     """Delete an SSH key, named by the fingerprint that `list` shows."""

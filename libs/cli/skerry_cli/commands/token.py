@@ -7,7 +7,7 @@ import click
 
 from skerry_cli import output
 from skerry_cli.access_arguments import TOKEN_ID, USER
-from skerry_cli.arguments import json_option
+from skerry_cli.arguments import idle_yes_option, json_option
 from skerry_cli.output import BadInput, Screen
 from skerry_cli.session import connect
 from skerry_cli.views.access import tokens_table
@@ -57,10 +57,9 @@ def create_token(
     """Issue a token and print it. It cannot be shown again."""
     with connect() as client:
         issued = client.create_token(user or "", expires, description)
-    record = issued.record
-    output.note(f"Token {record.id} acts as {record.user}. Use it as SKERRY_TOKEN.")
+    output.note(f"Token {issued.id} acts as {issued.record.user}. Use it as SKERRY_TOKEN.")
     if as_json:
-        output.show_json({"id": record.id, "token": issued.token, "record": record})
+        output.show_json(issued)
     else:
         output.show([issued.token])
 
@@ -82,7 +81,7 @@ def list_tokens(user: str | None, as_json: bool) -> None:
 
 @token.command("revoke", cls=RevokeCommand)
 @click.argument("token_id", metavar="ID", type=TOKEN_ID)
-@click.option("-y", "--yes", is_flag=True, expose_value=False, help="Accepted; it never asks.")
+@idle_yes_option
 @json_option
 def revoke_token(token_id: str, as_json: bool) -> None:
     """Stop a token from working, at once and for good."""

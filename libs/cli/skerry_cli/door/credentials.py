@@ -30,7 +30,7 @@ _LOGIN = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 def find_destination(client: "Client", run: Run, replica: int = 0, node: int = 0) -> Destination:
     """Pins the gateway's host key, and sees that the caller has a registered key."""
     program("ssh")
-    user = client.current_user()
+    user = client.get_current_user()
     if not user.admin and user.roles.get(run.project, Role.ROLE_UNSPECIFIED) < Role.ROLE_MEMBER:
         raise click.ClickException(
             f"{user.name} may not enter {run.name}: "

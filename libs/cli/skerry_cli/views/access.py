@@ -40,9 +40,18 @@ def tokens_table(tokens: Sequence[Token], screen: Screen) -> Iterator[str]:
 
 def ssh_keys_table(keys: Sequence[SshKey], screen: Screen) -> Iterator[str]:
     rows = [
-        Row([key.fingerprint, key.user, local_time(key.create_time), key.comment]) for key in keys
+        Row(
+            [
+                key.fingerprint,
+                key.user,
+                local_time(key.create_time),
+                key.token_id or ABSENT,
+                key.comment,
+            ]
+        )
+        for key in keys
     ]
-    return table(["FINGERPRINT", "USER", "ADDED", "COMMENT"], rows, screen)
+    return table(["FINGERPRINT", "USER", "ADDED", "ENDS WITH TOKEN", "COMMENT"], rows, screen)
 
 
 def signing_keys_table(keys: Sequence[SigningKey], screen: Screen) -> Iterator[str]:

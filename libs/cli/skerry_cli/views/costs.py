@@ -17,7 +17,7 @@ def cost_report(report: CostReport, by: str, screen: Screen) -> Iterator[str]:
     start, end = (
         f"{t.ToDatetime(UTC):%Y-%m-%d %H:%M}" for t in (report.start_time, report.end_time)
     )
-    is_sampled = report.HasField("gpu_use_percent")
+    is_sampled = report.HasField("gpu_utilization_percent")
     yield from fields(
         [
             ("Period", f"{start} to {end} UTC"),
@@ -91,7 +91,9 @@ def _group_row(group: CostGroup, top: float, screen: Screen) -> Row:
             cost(group.cost_usd),
             cost(group.idle_usd) if float(group.idle_usd) else ABSENT,
             f"{group.gpu_hours:,.2f}" if group.gpu_hours else ABSENT,
-            f"{group.gpu_use_percent:.0f}%" if group.HasField("gpu_use_percent") else ABSENT,
+            f"{group.gpu_utilization_percent:.0f}%"
+            if group.HasField("gpu_utilization_percent")
+            else ABSENT,
             bar(float(group.cost_usd), top, screen),
         ]
     )

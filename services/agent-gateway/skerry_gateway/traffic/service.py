@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from skerry.common.v1.stream_pb2 import Ack
+from skerry.common.v1.internal_pb2 import Ack
 from skerry.gateway.v1.routes_pb2 import TrafficReports, UpdateRoutesRequest, UpdateRoutesResponse
 from skerry.gateway.v1.routes_pb2_grpc import (
     RouteServiceServicer,

@@ -22,11 +22,13 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from skerry.common.v1 import access_pb2 as skerry_dot_common_dot_v1_dot_access__pb2
 from skerry.common.v1 import audit_pb2 as skerry_dot_common_dot_v1_dot_audit__pb2
+from skerry.common.v1 import samples_pb2 as skerry_dot_common_dot_v1_dot_samples__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fskerry/common/v1/internal.proto\x12\x10skerry.common.v1\x1a\x1dskerry/common/v1/access.proto\x1a\x1cskerry/common/v1/audit.proto\"H\n\x18RecordAuditEventsRequest\x12,\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x1c.skerry.common.v1.AuditEvent\"\x1b\n\x19RecordAuditEventsResponse2\x8a\x01\n\x12\x41uditIntakeService\x12t\n\x11RecordAuditEvents\x12*.skerry.common.v1.RecordAuditEventsRequest\x1a+.skerry.common.v1.RecordAuditEventsResponse\"\x06\xc2\x9d$\x02\x18\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fskerry/common/v1/internal.proto\x12\x10skerry.common.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a\x1cskerry/common/v1/audit.proto\x1a\x1eskerry/common/v1/samples.proto\"H\n\x18RecordAuditEventsRequest\x12,\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x1c.skerry.common.v1.AuditEvent\"\x1b\n\x19RecordAuditEventsResponse\"\x05\n\x03\x41\x63k\"\xb4\x02\n\x07Reading\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12(\n\x06sample\x18\x03 \x01(\x0b\x32\x18.skerry.common.v1.Sample\x12.\n\nstale_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nis_scraped\x18\x05 \x01(\x08\x12\x15\n\rpacked_scrape\x18\x06 \x01(\x0c\x12\x14\n\x0cscrape_error\x18\x07 \x01(\t\x12\x0f\n\x07replica\x18\x08 \x01(\x05\x12\x0c\n\x04node\x18\t \x01(\x05\x12\x0f\n\x07project\x18\n \x01(\t\x12\x0e\n\x06run_id\x18\x0b \x01(\t\x12\x10\n\x08run_name\x18\x0c \x01(\t\x12\x13\n\x0binterval_ms\x18\r \x01(\x03\"7\n\x08Readings\x12+\n\x08readings\x18\x01 \x03(\x0b\x32\x19.skerry.common.v1.Reading2\x8a\x01\n\x12\x41uditIntakeService\x12t\n\x11RecordAuditEvents\x12*.skerry.common.v1.RecordAuditEventsRequest\x1a+.skerry.common.v1.RecordAuditEventsResponse\"\x06\xc2\x9d$\x02\x18\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,10 +37,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_AUDITINTAKESERVICE'].methods_by_name['RecordAuditEvents']._loaded_options = None
   _globals['_AUDITINTAKESERVICE'].methods_by_name['RecordAuditEvents']._serialized_options = b'\302\235$\002\030\001'
-  _globals['_RECORDAUDITEVENTSREQUEST']._serialized_start=114
-  _globals['_RECORDAUDITEVENTSREQUEST']._serialized_end=186
-  _globals['_RECORDAUDITEVENTSRESPONSE']._serialized_start=188
-  _globals['_RECORDAUDITEVENTSRESPONSE']._serialized_end=215
-  _globals['_AUDITINTAKESERVICE']._serialized_start=218
-  _globals['_AUDITINTAKESERVICE']._serialized_end=356
+  _globals['_RECORDAUDITEVENTSREQUEST']._serialized_start=179
+  _globals['_RECORDAUDITEVENTSREQUEST']._serialized_end=251
+  _globals['_RECORDAUDITEVENTSRESPONSE']._serialized_start=253
+  _globals['_RECORDAUDITEVENTSRESPONSE']._serialized_end=280
+  _globals['_ACK']._serialized_start=282
+  _globals['_ACK']._serialized_end=287
+  _globals['_READING']._serialized_start=290
+  _globals['_READING']._serialized_end=598
+  _globals['_READINGS']._serialized_start=600
+  _globals['_READINGS']._serialized_end=655
+  _globals['_AUDITINTAKESERVICE']._serialized_start=658
+  _globals['_AUDITINTAKESERVICE']._serialized_end=796
 # @@protoc_insertion_point(module_scope)

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eskerry/common/v1/samples.proto\x12\x10skerry.common.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa5\x01\n\x06Sample\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\x04\x63pus\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cmemory_bytes\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12)\n\x04gpus\x18\x04 \x03(\x0b\x32\x1b.skerry.common.v1.GpuSampleB\x07\n\x05_cpusB\x0f\n\r_memory_bytes\"\xe1\x01\n\tGpuSample\x12\n\n\x02id\x18\x01 \x01(\t\x12 \n\x13utilization_percent\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cmemory_bytes\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12 \n\x13temperature_celsius\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x18\n\x0bpower_watts\x18\x05 \x01(\x01H\x03\x88\x01\x01\x42\x16\n\x14_utilization_percentB\x0f\n\r_memory_bytesB\x16\n\x14_temperature_celsiusB\x0e\n\x0c_power_watts\"\xb4\x02\n\x07Reading\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12(\n\x06sample\x18\x03 \x01(\x0b\x32\x18.skerry.common.v1.Sample\x12.\n\nstale_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nis_scraped\x18\x05 \x01(\x08\x12\x15\n\rpacked_scrape\x18\x06 \x01(\x0c\x12\x14\n\x0cscrape_error\x18\x07 \x01(\t\x12\x0f\n\x07replica\x18\x08 \x01(\x05\x12\x0c\n\x04node\x18\t \x01(\x05\x12\x0f\n\x07project\x18\n \x01(\t\x12\x0e\n\x06run_id\x18\x0b \x01(\t\x12\x10\n\x08run_name\x18\x0c \x01(\t\x12\x13\n\x0binterval_ms\x18\r \x01(\x03\"7\n\x08Readings\x12+\n\x08readings\x18\x01 \x03(\x0b\x32\x19.skerry.common.v1.Readingb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eskerry/common/v1/samples.proto\x12\x10skerry.common.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa5\x01\n\x06Sample\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\x04\x63pus\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cmemory_bytes\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12)\n\x04gpus\x18\x04 \x03(\x0b\x32\x1b.skerry.common.v1.GpuSampleB\x07\n\x05_cpusB\x0f\n\r_memory_bytes\"\xe1\x01\n\tGpuSample\x12\n\n\x02id\x18\x01 \x01(\t\x12 \n\x13utilization_percent\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cmemory_bytes\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12 \n\x13temperature_celsius\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x18\n\x0bpower_watts\x18\x05 \x01(\x01H\x03\x88\x01\x01\x42\x16\n\x14_utilization_percentB\x0f\n\r_memory_bytesB\x16\n\x14_temperature_celsiusB\x0e\n\x0c_power_wattsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,8 +36,4 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SAMPLE']._serialized_end=251
   _globals['_GPUSAMPLE']._serialized_start=254
   _globals['_GPUSAMPLE']._serialized_end=479
-  _globals['_READING']._serialized_start=482
-  _globals['_READING']._serialized_end=790
-  _globals['_READINGS']._serialized_start=792
-  _globals['_READINGS']._serialized_end=847
 # @@protoc_insertion_point(module_scope)

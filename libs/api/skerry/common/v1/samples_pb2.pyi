@@ -12,10 +12,10 @@ import builtins as _builtins
 import sys
 import typing as _typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
+if sys.version_info >= (3, 10):
+    from typing import TypeAlias as _TypeAlias
 else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+    from typing_extensions import TypeAlias as _TypeAlias
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -116,101 +116,3 @@ class GpuSample(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__utilization_percent) -> _WhichOneofReturnType__utilization_percent | None: ...
 
 Global___GpuSample: _TypeAlias = GpuSample  # noqa: Y015
-
-@_typing.final
-class Reading(_message.Message):
-    """A sample on its way from a host to metering."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ATTEMPT_ID_FIELD_NUMBER: _builtins.int
-    INSTANCE_ID_FIELD_NUMBER: _builtins.int
-    SAMPLE_FIELD_NUMBER: _builtins.int
-    STALE_TIME_FIELD_NUMBER: _builtins.int
-    IS_SCRAPED_FIELD_NUMBER: _builtins.int
-    PACKED_SCRAPE_FIELD_NUMBER: _builtins.int
-    SCRAPE_ERROR_FIELD_NUMBER: _builtins.int
-    REPLICA_FIELD_NUMBER: _builtins.int
-    NODE_FIELD_NUMBER: _builtins.int
-    PROJECT_FIELD_NUMBER: _builtins.int
-    RUN_ID_FIELD_NUMBER: _builtins.int
-    RUN_NAME_FIELD_NUMBER: _builtins.int
-    INTERVAL_MS_FIELD_NUMBER: _builtins.int
-    attempt_id: _builtins.str
-    """The attempt."""
-    instance_id: _builtins.str
-    """Its host's instance."""
-    is_scraped: _builtins.bool
-    """Whether its spec names a metrics port."""
-    packed_scrape: _builtins.bytes
-    """What it served there, compressed with zlib."""
-    scrape_error: _builtins.str
-    """Why there is nothing."""
-    replica: _builtins.int
-    """Its job's replica."""
-    node: _builtins.int
-    """Its job's node."""
-    project: _builtins.str
-    """Its run's project. Fleets fills in this and what follows."""
-    run_id: _builtins.str
-    """Its run's ID."""
-    run_name: _builtins.str
-    """Its run's name."""
-    interval_ms: _builtins.int
-    """How long it stands for."""
-    @_builtins.property
-    def sample(self) -> Global___Sample:
-        """What it used."""
-
-    @_builtins.property
-    def stale_time(self) -> _timestamp_pb2.Timestamp:
-        """When the next is overdue."""
-
-    def __init__(
-        self,
-        *,
-        attempt_id: _builtins.str = ...,
-        instance_id: _builtins.str = ...,
-        sample: Global___Sample | None = ...,
-        stale_time: _timestamp_pb2.Timestamp | None = ...,
-        is_scraped: _builtins.bool = ...,
-        packed_scrape: _builtins.bytes = ...,
-        scrape_error: _builtins.str = ...,
-        replica: _builtins.int = ...,
-        node: _builtins.int = ...,
-        project: _builtins.str = ...,
-        run_id: _builtins.str = ...,
-        run_name: _builtins.str = ...,
-        interval_ms: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["sample", b"sample", "stale_time", b"stale_time"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_id", b"attempt_id", "instance_id", b"instance_id", "interval_ms", b"interval_ms", "is_scraped", b"is_scraped", "node", b"node", "packed_scrape", b"packed_scrape", "project", b"project", "replica", b"replica", "run_id", b"run_id", "run_name", b"run_name", "sample", b"sample", "scrape_error", b"scrape_error", "stale_time", b"stale_time"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Reading: _TypeAlias = Reading  # noqa: Y015
-
-@_typing.final
-class Readings(_message.Message):
-    """A batch of readings."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    READINGS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def readings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reading]:
-        """The readings."""
-
-    def __init__(
-        self,
-        *,
-        readings: _abc.Iterable[Global___Reading] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["readings", b"readings"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Readings: _TypeAlias = Readings  # noqa: Y015

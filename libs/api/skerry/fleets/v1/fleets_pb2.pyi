@@ -456,7 +456,7 @@ class GetFleetRequest(_message.Message):
     project: _builtins.str
     """The fleet's project."""
     name: _builtins.str
-    """The fleet's name."""
+    """The fleet's name or ID."""
     def __init__(
         self,
         *,

@@ -25,13 +25,13 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from skerry.common.v1 import access_pb2 as skerry_dot_common_dot_v1_dot_access__pb2
+from skerry.common.v1 import internal_pb2 as skerry_dot_common_dot_v1_dot_internal__pb2
 from skerry.common.v1 import policies_pb2 as skerry_dot_common_dot_v1_dot_policies__pb2
 from skerry.common.v1 import resources_pb2 as skerry_dot_common_dot_v1_dot_resources__pb2
-from skerry.common.v1 import stream_pb2 as skerry_dot_common_dot_v1_dot_stream__pb2
 from skerry.fleets.v1 import plan_pb2 as skerry_dot_fleets_dot_v1_dot_plan__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fskerry/fleets/v1/internal.proto\x12\x10skerry.fleets.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a\x1fskerry/common/v1/policies.proto\x1a skerry/common/v1/resources.proto\x1a\x1dskerry/common/v1/stream.proto\x1a\x1bskerry/fleets/v1/plan.proto\"\xb8\x06\n\x11\x41llocationRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12\x10\n\x08run_name\x18\x05 \x01(\t\x12.\n\tresources\x18\x06 \x01(\x0b\x32\x1b.skerry.common.v1.Resources\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x66leets\x18\x08 \x03(\t\x12\x33\n\tinstances\x18\t \x03(\x0b\x32 .skerry.fleets.v1.InstanceChoice\x12\x10\n\x08\x62y_admin\x18\n \x01(\x08\x12\x15\n\rcontainer_key\x18\x0b \x01(\t\x12\x0e\n\x06python\x18\x0c \x01(\t\x12\x0c\n\x04nvcc\x18\r \x01(\x08\x12\x13\n\x0bshuns_local\x18\x0e \x01(\x08\x12\x10\n\x08\x62\x61\x63kends\x18\x0f \x03(\t\x12\x0f\n\x07regions\x18\x10 \x03(\t\x12\x1a\n\x12\x61vailability_zones\x18\x11 \x03(\t\x12\x16\n\x0einstance_types\x18\x12 \x03(\t\x12\x31\n\x0bspot_policy\x18\x13 \x01(\x0e\x32\x1c.skerry.common.v1.SpotPolicy\x12\x15\n\rmax_price_usd\x18\x14 \x01(\t\x12\x12\n\nreuse_only\x18\x15 \x01(\x08\x12\x30\n\ridle_duration\x18\x16 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08priority\x18\x17 \x01(\r\x12;\n\x04tags\x18\x18 \x03(\x0b\x32-.skerry.fleets.v1.AllocationRequest.TagsEntry\x12\x0c\n\x04port\x18\x19 \x01(\x05\x12\x12\n\nspread_key\x18\x1a \x01(\t\x12\x12\n\nnode_count\x18\x1b \x01(\x05\x12\x0f\n\x07gang_id\x18\x1c \x01(\t\x12\x15\n\rshunned_offer\x18\x1d \x01(\t\x12\x13\n\x0btraceparent\x18\x1e \x01(\t\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\x0eInstanceChoice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08hostname\x18\x02 \x01(\t\x12\r\n\x05\x66leet\x18\x03 \x01(\t\"P\n\x17\x43heckAllocationsRequest\x12\x35\n\x08requests\x18\x01 \x03(\x0b\x32#.skerry.fleets.v1.AllocationRequest\",\n\x18\x43heckAllocationsResponse\x12\x10\n\x08refusals\x18\x01 \x03(\t\"M\n\x15PlanAllocationRequest\x12\x34\n\x07request\x18\x01 \x01(\x0b\x32#.skerry.fleets.v1.AllocationRequest\"Q\n\x18\x43reateAllocationsRequest\x12\x35\n\x08requests\x18\x01 \x03(\x0b\x32#.skerry.fleets.v1.AllocationRequest\"\x1b\n\x19\x43reateAllocationsResponse\"(\n\x19ReleaseAllocationsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"\x1c\n\x1aReleaseAllocationsResponse\"H\n\x11\x41llocationUpdates\x12\x33\n\x07updates\x18\x01 \x03(\x0b\x32\".skerry.fleets.v1.AllocationUpdate\"\xe4\x01\n\x10\x41llocationUpdate\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\x07waiting\x18\x02 \x01(\tH\x00\x12*\n\x07granted\x18\x03 \x01(\x0b\x32\x17.skerry.fleets.v1.GrantH\x00\x12\x13\n\twithdrawn\x18\x04 \x01(\x08H\x00\x12$\n\x04lost\x18\x05 \x01(\x0b\x32\x16.skerry.fleets.v1.Loss\x12\x16\n\x0e\x61waits_machine\x18\x06 \x01(\x08\x12\x14\n\x0c\x61waits_money\x18\x07 \x01(\x08\x12\x13\n\x0btraceparent\x18\x08 \x01(\tB\x07\n\x05state\"A\n\x04Loss\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xf2\x02\n\x05Grant\x12\r\n\x05\x66leet\x18\x01 \x01(\t\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12\x10\n\x08instance\x18\x03 \x01(\t\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tcontainer\x18\x05 \x01(\x08\x12\x12\n\nwhole_host\x18\x06 \x01(\x08\x12\x11\n\tcpu_milli\x18\x07 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x08 \x01(\x03\x12\x0c\n\x04gpus\x18\t \x03(\t\x12\x0e\n\x06rented\x18\n \x01(\x08\x12\x0f\n\x07\x61\x64\x64ress\x18\x0b \x01(\t\x12\x11\n\toffer_key\x18\x0c \x01(\t\x12\x12\n\nrate_nanos\x18\r \x01(\x03\x12\x11\n\tshare_ppb\x18\x0e \x01(\x03\x12\x0f\n\x07\x62\x61\x63kend\x18\x0f \x01(\t\x12\x0e\n\x06region\x18\x10 \x01(\t\x12\x11\n\tgpu_model\x18\x11 \x01(\t\x12\x16\n\x0eheld_gpu_count\x18\x12 \x01(\x05\x32\xac\x04\n\x11\x41llocationService\x12q\n\x10\x43heckAllocations\x12).skerry.fleets.v1.CheckAllocationsRequest\x1a*.skerry.fleets.v1.CheckAllocationsResponse\"\x06\xc2\x9d$\x02\x18\x01\x12Y\n\x0ePlanAllocation\x12\'.skerry.fleets.v1.PlanAllocationRequest\x1a\x16.skerry.fleets.v1.Plan\"\x06\xc2\x9d$\x02\x18\x01\x12t\n\x11\x43reateAllocations\x12*.skerry.fleets.v1.CreateAllocationsRequest\x1a+.skerry.fleets.v1.CreateAllocationsResponse\"\x06\xc2\x9d$\x02\x18\x01\x12w\n\x12ReleaseAllocations\x12+.skerry.fleets.v1.ReleaseAllocationsRequest\x1a,.skerry.fleets.v1.ReleaseAllocationsResponse\"\x06\xc2\x9d$\x02\x18\x01\x12Z\n\x10WatchAllocations\x12\x15.skerry.common.v1.Ack\x1a#.skerry.fleets.v1.AllocationUpdates\"\x06\xc2\x9d$\x02\x18\x01(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fskerry/fleets/v1/internal.proto\x12\x10skerry.fleets.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a\x1fskerry/common/v1/internal.proto\x1a\x1fskerry/common/v1/policies.proto\x1a skerry/common/v1/resources.proto\x1a\x1bskerry/fleets/v1/plan.proto\"\xb8\x06\n\x11\x41llocationRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12\x10\n\x08run_name\x18\x05 \x01(\t\x12.\n\tresources\x18\x06 \x01(\x0b\x32\x1b.skerry.common.v1.Resources\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x66leets\x18\x08 \x03(\t\x12\x33\n\tinstances\x18\t \x03(\x0b\x32 .skerry.fleets.v1.InstanceChoice\x12\x10\n\x08\x62y_admin\x18\n \x01(\x08\x12\x15\n\rcontainer_key\x18\x0b \x01(\t\x12\x0e\n\x06python\x18\x0c \x01(\t\x12\x0c\n\x04nvcc\x18\r \x01(\x08\x12\x13\n\x0bshuns_local\x18\x0e \x01(\x08\x12\x10\n\x08\x62\x61\x63kends\x18\x0f \x03(\t\x12\x0f\n\x07regions\x18\x10 \x03(\t\x12\x1a\n\x12\x61vailability_zones\x18\x11 \x03(\t\x12\x16\n\x0einstance_types\x18\x12 \x03(\t\x12\x31\n\x0bspot_policy\x18\x13 \x01(\x0e\x32\x1c.skerry.common.v1.SpotPolicy\x12\x15\n\rmax_price_usd\x18\x14 \x01(\t\x12\x12\n\nreuse_only\x18\x15 \x01(\x08\x12\x30\n\ridle_duration\x18\x16 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08priority\x18\x17 \x01(\r\x12;\n\x04tags\x18\x18 \x03(\x0b\x32-.skerry.fleets.v1.AllocationRequest.TagsEntry\x12\x0c\n\x04port\x18\x19 \x01(\x05\x12\x12\n\nspread_key\x18\x1a \x01(\t\x12\x12\n\nnode_count\x18\x1b \x01(\x05\x12\x0f\n\x07gang_id\x18\x1c \x01(\t\x12\x15\n\rshunned_offer\x18\x1d \x01(\t\x12\x13\n\x0btraceparent\x18\x1e \x01(\t\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\x0eInstanceChoice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08hostname\x18\x02 \x01(\t\x12\r\n\x05\x66leet\x18\x03 \x01(\t\"P\n\x17\x43heckAllocationsRequest\x12\x35\n\x08requests\x18\x01 \x03(\x0b\x32#.skerry.fleets.v1.AllocationRequest\",\n\x18\x43heckAllocationsResponse\x12\x10\n\x08refusals\x18\x01 \x03(\t\"M\n\x15PlanAllocationRequest\x12\x34\n\x07request\x18\x01 \x01(\x0b\x32#.skerry.fleets.v1.AllocationRequest\"Q\n\x18\x43reateAllocationsRequest\x12\x35\n\x08requests\x18\x01 \x03(\x0b\x32#.skerry.fleets.v1.AllocationRequest\"\x1b\n\x19\x43reateAllocationsResponse\"(\n\x19ReleaseAllocationsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"\x1c\n\x1aReleaseAllocationsResponse\"H\n\x11\x41llocationUpdates\x12\x33\n\x07updates\x18\x01 \x03(\x0b\x32\".skerry.fleets.v1.AllocationUpdate\"\xe4\x01\n\x10\x41llocationUpdate\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\x07waiting\x18\x02 \x01(\tH\x00\x12*\n\x07granted\x18\x03 \x01(\x0b\x32\x17.skerry.fleets.v1.GrantH\x00\x12\x13\n\twithdrawn\x18\x04 \x01(\x08H\x00\x12$\n\x04lost\x18\x05 \x01(\x0b\x32\x16.skerry.fleets.v1.Loss\x12\x16\n\x0e\x61waits_machine\x18\x06 \x01(\x08\x12\x14\n\x0c\x61waits_money\x18\x07 \x01(\x08\x12\x13\n\x0btraceparent\x18\x08 \x01(\tB\x07\n\x05state\"A\n\x04Loss\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xf2\x02\n\x05Grant\x12\r\n\x05\x66leet\x18\x01 \x01(\t\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12\x10\n\x08instance\x18\x03 \x01(\t\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tcontainer\x18\x05 \x01(\x08\x12\x12\n\nwhole_host\x18\x06 \x01(\x08\x12\x11\n\tcpu_milli\x18\x07 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x08 \x01(\x03\x12\x0c\n\x04gpus\x18\t \x03(\t\x12\x0e\n\x06rented\x18\n \x01(\x08\x12\x0f\n\x07\x61\x64\x64ress\x18\x0b \x01(\t\x12\x11\n\toffer_key\x18\x0c \x01(\t\x12\x12\n\nrate_nanos\x18\r \x01(\x03\x12\x11\n\tshare_ppb\x18\x0e \x01(\x03\x12\x0f\n\x07\x62\x61\x63kend\x18\x0f \x01(\t\x12\x0e\n\x06region\x18\x10 \x01(\t\x12\x11\n\tgpu_model\x18\x11 \x01(\t\x12\x16\n\x0eheld_gpu_count\x18\x12 \x01(\x05\x32\xac\x04\n\x11\x41llocationService\x12q\n\x10\x43heckAllocations\x12).skerry.fleets.v1.CheckAllocationsRequest\x1a*.skerry.fleets.v1.CheckAllocationsResponse\"\x06\xc2\x9d$\x02\x18\x01\x12Y\n\x0ePlanAllocation\x12\'.skerry.fleets.v1.PlanAllocationRequest\x1a\x16.skerry.fleets.v1.Plan\"\x06\xc2\x9d$\x02\x18\x01\x12t\n\x11\x43reateAllocations\x12*.skerry.fleets.v1.CreateAllocationsRequest\x1a+.skerry.fleets.v1.CreateAllocationsResponse\"\x06\xc2\x9d$\x02\x18\x01\x12w\n\x12ReleaseAllocations\x12+.skerry.fleets.v1.ReleaseAllocationsRequest\x1a,.skerry.fleets.v1.ReleaseAllocationsResponse\"\x06\xc2\x9d$\x02\x18\x01\x12Z\n\x10WatchAllocations\x12\x15.skerry.common.v1.Ack\x1a#.skerry.fleets.v1.AllocationUpdates\"\x06\xc2\x9d$\x02\x18\x01(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,34 +50,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ALLOCATIONSERVICE'].methods_by_name['ReleaseAllocations']._serialized_options = b'\302\235$\002\030\001'
   _globals['_ALLOCATIONSERVICE'].methods_by_name['WatchAllocations']._loaded_options = None
   _globals['_ALLOCATIONSERVICE'].methods_by_name['WatchAllocations']._serialized_options = b'\302\235$\002\030\001'
-  _globals['_ALLOCATIONREQUEST']._serialized_start=277
-  _globals['_ALLOCATIONREQUEST']._serialized_end=1101
-  _globals['_ALLOCATIONREQUEST_TAGSENTRY']._serialized_start=1058
-  _globals['_ALLOCATIONREQUEST_TAGSENTRY']._serialized_end=1101
-  _globals['_INSTANCECHOICE']._serialized_start=1103
-  _globals['_INSTANCECHOICE']._serialized_end=1166
-  _globals['_CHECKALLOCATIONSREQUEST']._serialized_start=1168
-  _globals['_CHECKALLOCATIONSREQUEST']._serialized_end=1248
-  _globals['_CHECKALLOCATIONSRESPONSE']._serialized_start=1250
-  _globals['_CHECKALLOCATIONSRESPONSE']._serialized_end=1294
-  _globals['_PLANALLOCATIONREQUEST']._serialized_start=1296
-  _globals['_PLANALLOCATIONREQUEST']._serialized_end=1373
-  _globals['_CREATEALLOCATIONSREQUEST']._serialized_start=1375
-  _globals['_CREATEALLOCATIONSREQUEST']._serialized_end=1456
-  _globals['_CREATEALLOCATIONSRESPONSE']._serialized_start=1458
-  _globals['_CREATEALLOCATIONSRESPONSE']._serialized_end=1485
-  _globals['_RELEASEALLOCATIONSREQUEST']._serialized_start=1487
-  _globals['_RELEASEALLOCATIONSREQUEST']._serialized_end=1527
-  _globals['_RELEASEALLOCATIONSRESPONSE']._serialized_start=1529
-  _globals['_RELEASEALLOCATIONSRESPONSE']._serialized_end=1557
-  _globals['_ALLOCATIONUPDATES']._serialized_start=1559
-  _globals['_ALLOCATIONUPDATES']._serialized_end=1631
-  _globals['_ALLOCATIONUPDATE']._serialized_start=1634
-  _globals['_ALLOCATIONUPDATE']._serialized_end=1862
-  _globals['_LOSS']._serialized_start=1864
-  _globals['_LOSS']._serialized_end=1929
-  _globals['_GRANT']._serialized_start=1932
-  _globals['_GRANT']._serialized_end=2302
-  _globals['_ALLOCATIONSERVICE']._serialized_start=2305
-  _globals['_ALLOCATIONSERVICE']._serialized_end=2861
+  _globals['_ALLOCATIONREQUEST']._serialized_start=279
+  _globals['_ALLOCATIONREQUEST']._serialized_end=1103
+  _globals['_ALLOCATIONREQUEST_TAGSENTRY']._serialized_start=1060
+  _globals['_ALLOCATIONREQUEST_TAGSENTRY']._serialized_end=1103
+  _globals['_INSTANCECHOICE']._serialized_start=1105
+  _globals['_INSTANCECHOICE']._serialized_end=1168
+  _globals['_CHECKALLOCATIONSREQUEST']._serialized_start=1170
+  _globals['_CHECKALLOCATIONSREQUEST']._serialized_end=1250
+  _globals['_CHECKALLOCATIONSRESPONSE']._serialized_start=1252
+  _globals['_CHECKALLOCATIONSRESPONSE']._serialized_end=1296
+  _globals['_PLANALLOCATIONREQUEST']._serialized_start=1298
+  _globals['_PLANALLOCATIONREQUEST']._serialized_end=1375
+  _globals['_CREATEALLOCATIONSREQUEST']._serialized_start=1377
+  _globals['_CREATEALLOCATIONSREQUEST']._serialized_end=1458
+  _globals['_CREATEALLOCATIONSRESPONSE']._serialized_start=1460
+  _globals['_CREATEALLOCATIONSRESPONSE']._serialized_end=1487
+  _globals['_RELEASEALLOCATIONSREQUEST']._serialized_start=1489
+  _globals['_RELEASEALLOCATIONSREQUEST']._serialized_end=1529
+  _globals['_RELEASEALLOCATIONSRESPONSE']._serialized_start=1531
+  _globals['_RELEASEALLOCATIONSRESPONSE']._serialized_end=1559
+  _globals['_ALLOCATIONUPDATES']._serialized_start=1561
+  _globals['_ALLOCATIONUPDATES']._serialized_end=1633
+  _globals['_ALLOCATIONUPDATE']._serialized_start=1636
+  _globals['_ALLOCATIONUPDATE']._serialized_end=1864
+  _globals['_LOSS']._serialized_start=1866
+  _globals['_LOSS']._serialized_end=1931
+  _globals['_GRANT']._serialized_start=1934
+  _globals['_GRANT']._serialized_end=2304
+  _globals['_ALLOCATIONSERVICE']._serialized_start=2307
+  _globals['_ALLOCATIONSERVICE']._serialized_end=2863
 # @@protoc_insertion_point(module_scope)

@@ -3,7 +3,7 @@
 import grpc
 import warnings
 
-from skerry.common.v1 import stream_pb2 as skerry_dot_common_dot_v1_dot_stream__pb2
+from skerry.common.v1 import internal_pb2 as skerry_dot_common_dot_v1_dot_internal__pb2
 from skerry.fleets.v1 import internal_pb2 as skerry_dot_fleets_dot_v1_dot_internal__pb2
 from skerry.fleets.v1 import plan_pb2 as skerry_dot_fleets_dot_v1_dot_plan__pb2
 
@@ -59,7 +59,7 @@ class AllocationServiceStub:
                 _registered_method=True)
         self.WatchAllocations = channel.stream_stream(
                 '/skerry.fleets.v1.AllocationService/WatchAllocations',
-                request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+                request_serializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
                 response_deserializer=skerry_dot_fleets_dot_v1_dot_internal__pb2.AllocationUpdates.FromString,
                 _registered_method=True)
 
@@ -129,7 +129,7 @@ def add_AllocationServiceServicer_to_server(servicer, server):
             ),
             'WatchAllocations': grpc.stream_stream_rpc_method_handler(
                     servicer.WatchAllocations,
-                    request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
+                    request_deserializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.FromString,
                     response_serializer=skerry_dot_fleets_dot_v1_dot_internal__pb2.AllocationUpdates.SerializeToString,
             ),
     }
@@ -267,7 +267,7 @@ class AllocationService:
             request_iterator,
             target,
             '/skerry.fleets.v1.AllocationService/WatchAllocations',
-            skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+            skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
             skerry_dot_fleets_dot_v1_dot_internal__pb2.AllocationUpdates.FromString,
             options,
             channel_credentials,

@@ -5,7 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
-from skerry.common.v1 import stream_pb2 as _stream_pb2
+from skerry.common.v1 import internal_pb2 as _internal_pb2_1
 from skerry.fleets.v1 import internal_pb2 as _internal_pb2
 from skerry.fleets.v1 import plan_pb2 as _plan_pb2
 import abc as _abc_1
@@ -45,7 +45,7 @@ class AllocationServiceStub:
     """Withdraws requests that still wait, and leaves a tombstone for unknown IDs. One that is held
     stays held until its host confirms the stop. The outcome comes on WatchAllocations.
     """
-    WatchAllocations: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.AllocationUpdates]
+    WatchAllocations: _grpc.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.AllocationUpdates]
     """Sends what became of requests."""
 
 @_typing.type_check_only
@@ -63,7 +63,7 @@ class AllocationServiceAsyncStub(AllocationServiceStub):
     """Withdraws requests that still wait, and leaves a tombstone for unknown IDs. One that is held
     stays held until its host confirms the stop. The outcome comes on WatchAllocations.
     """
-    WatchAllocations: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.AllocationUpdates]  # type: ignore[assignment]
+    WatchAllocations: _aio.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.AllocationUpdates]  # type: ignore[assignment]
     """Sends what became of requests."""
 
 class AllocationServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -106,7 +106,7 @@ class AllocationServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def WatchAllocations(
         self,
-        request_iterator: _MaybeAsyncIterator[_stream_pb2.Ack],
+        request_iterator: _MaybeAsyncIterator[_internal_pb2_1.Ack],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_internal_pb2.AllocationUpdates], _abc.AsyncIterator[_internal_pb2.AllocationUpdates]]:
         """Sends what became of requests."""

@@ -215,6 +215,7 @@ class SshKey(_message.Message):
     PUBLIC_KEY_FIELD_NUMBER: _builtins.int
     COMMENT_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    TOKEN_ID_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
     """Names the key, as `ssh-keygen -l` does: `SHA256:` and 43 characters."""
     user: _builtins.str
@@ -223,6 +224,8 @@ class SshKey(_message.Message):
     """The key's type and its base64, as in `authorized_keys`."""
     comment: _builtins.str
     """The comment that followed the key when it was added."""
+    token_id: _builtins.str
+    """The ID of the token that it ends with. Empty if it lasts until it is deleted."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was added."""
@@ -235,10 +238,11 @@ class SshKey(_message.Message):
         public_key: _builtins.str = ...,
         comment: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        token_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["comment", b"comment", "create_time", b"create_time", "fingerprint", b"fingerprint", "public_key", b"public_key", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comment", b"comment", "create_time", b"create_time", "fingerprint", b"fingerprint", "public_key", b"public_key", "token_id", b"token_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -665,8 +669,11 @@ class CreateTokenResponse(_message.Message):
 
     TOKEN_FIELD_NUMBER: _builtins.int
     RECORD_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
     token: _builtins.str
     """What to send as `authorization: Bearer TOKEN`. No other call shows it."""
+    id: _builtins.str
+    """The ID in that record, which RevokeToken takes."""
     @_builtins.property
     def record(self) -> Global___Token:
         """Its record."""
@@ -676,10 +683,11 @@ class CreateTokenResponse(_message.Message):
         *,
         token: _builtins.str = ...,
         record: Global___Token | None = ...,
+        id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "record", b"record", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,8 +3,7 @@
 import grpc
 import warnings
 
-from skerry.common.v1 import samples_pb2 as skerry_dot_common_dot_v1_dot_samples__pb2
-from skerry.common.v1 import stream_pb2 as skerry_dot_common_dot_v1_dot_stream__pb2
+from skerry.common.v1 import internal_pb2 as skerry_dot_common_dot_v1_dot_internal__pb2
 from skerry.gateway.v1 import internal_pb2 as skerry_dot_gateway_dot_v1_dot_internal__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -54,23 +53,23 @@ class HostServiceStub:
                 _registered_method=True)
         self.WatchAttempts = channel.stream_stream(
                 '/skerry.gateway.v1.HostService/WatchAttempts',
-                request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+                request_serializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
                 response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.AttemptReports.FromString,
                 _registered_method=True)
         self.WatchLogs = channel.stream_stream(
                 '/skerry.gateway.v1.HostService/WatchLogs',
-                request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+                request_serializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
                 response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.LogPieces.FromString,
                 _registered_method=True)
         self.WatchHosts = channel.stream_stream(
                 '/skerry.gateway.v1.HostService/WatchHosts',
-                request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+                request_serializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
                 response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.HostReports.FromString,
                 _registered_method=True)
         self.WatchReadings = channel.stream_stream(
                 '/skerry.gateway.v1.HostService/WatchReadings',
-                request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
-                response_deserializer=skerry_dot_common_dot_v1_dot_samples__pb2.Readings.FromString,
+                request_serializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
+                response_deserializer=skerry_dot_common_dot_v1_dot_internal__pb2.Readings.FromString,
                 _registered_method=True)
 
 
@@ -148,23 +147,23 @@ def add_HostServiceServicer_to_server(servicer, server):
             ),
             'WatchAttempts': grpc.stream_stream_rpc_method_handler(
                     servicer.WatchAttempts,
-                    request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
+                    request_deserializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.FromString,
                     response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.AttemptReports.SerializeToString,
             ),
             'WatchLogs': grpc.stream_stream_rpc_method_handler(
                     servicer.WatchLogs,
-                    request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
+                    request_deserializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.FromString,
                     response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.LogPieces.SerializeToString,
             ),
             'WatchHosts': grpc.stream_stream_rpc_method_handler(
                     servicer.WatchHosts,
-                    request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
+                    request_deserializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.FromString,
                     response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.HostReports.SerializeToString,
             ),
             'WatchReadings': grpc.stream_stream_rpc_method_handler(
                     servicer.WatchReadings,
-                    request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
-                    response_serializer=skerry_dot_common_dot_v1_dot_samples__pb2.Readings.SerializeToString,
+                    request_deserializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.FromString,
+                    response_serializer=skerry_dot_common_dot_v1_dot_internal__pb2.Readings.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -274,7 +273,7 @@ class HostService:
             request_iterator,
             target,
             '/skerry.gateway.v1.HostService/WatchAttempts',
-            skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+            skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
             skerry_dot_gateway_dot_v1_dot_internal__pb2.AttemptReports.FromString,
             options,
             channel_credentials,
@@ -301,7 +300,7 @@ class HostService:
             request_iterator,
             target,
             '/skerry.gateway.v1.HostService/WatchLogs',
-            skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+            skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
             skerry_dot_gateway_dot_v1_dot_internal__pb2.LogPieces.FromString,
             options,
             channel_credentials,
@@ -328,7 +327,7 @@ class HostService:
             request_iterator,
             target,
             '/skerry.gateway.v1.HostService/WatchHosts',
-            skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+            skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
             skerry_dot_gateway_dot_v1_dot_internal__pb2.HostReports.FromString,
             options,
             channel_credentials,
@@ -355,8 +354,8 @@ class HostService:
             request_iterator,
             target,
             '/skerry.gateway.v1.HostService/WatchReadings',
-            skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
-            skerry_dot_common_dot_v1_dot_samples__pb2.Readings.FromString,
+            skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
+            skerry_dot_common_dot_v1_dot_internal__pb2.Readings.FromString,
             options,
             channel_credentials,
             insecure,
@@ -380,7 +379,7 @@ class IdentityServiceStub:
         """
         self.WatchPolicy = channel.stream_stream(
                 '/skerry.gateway.v1.IdentityService/WatchPolicy',
-                request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+                request_serializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
                 response_deserializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.Policy.FromString,
                 _registered_method=True)
         self.IssueAdminToken = channel.unary_unary(
@@ -413,7 +412,7 @@ def add_IdentityServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'WatchPolicy': grpc.stream_stream_rpc_method_handler(
                     servicer.WatchPolicy,
-                    request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
+                    request_deserializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.FromString,
                     response_serializer=skerry_dot_gateway_dot_v1_dot_internal__pb2.Policy.SerializeToString,
             ),
             'IssueAdminToken': grpc.unary_unary_rpc_method_handler(
@@ -448,7 +447,7 @@ class IdentityService:
             request_iterator,
             target,
             '/skerry.gateway.v1.IdentityService/WatchPolicy',
-            skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+            skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
             skerry_dot_gateway_dot_v1_dot_internal__pb2.Policy.FromString,
             options,
             channel_credentials,

@@ -5,8 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
-from skerry.common.v1 import samples_pb2 as _samples_pb2
-from skerry.common.v1 import stream_pb2 as _stream_pb2
+from skerry.common.v1 import internal_pb2 as _internal_pb2_1
 from skerry.gateway.v1 import internal_pb2 as _internal_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -43,13 +42,13 @@ class HostServiceStub:
     """
     SendUpload: _grpc.UnaryUnaryMultiCallable[_internal_pb2.SendUploadRequest, _internal_pb2.SendUploadResponse]
     """Adds a piece of an upload to a host's cache. Safe to repeat."""
-    WatchAttempts: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.AttemptReports]
+    WatchAttempts: _grpc.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.AttemptReports]
     """Sends attempts' starts and ends, for runs."""
-    WatchLogs: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.LogPieces]
+    WatchLogs: _grpc.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.LogPieces]
     """Sends attempts' output, for runs."""
-    WatchHosts: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.HostReports]
+    WatchHosts: _grpc.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.HostReports]
     """Sends hosts' states and confirmed stops, for fleets."""
-    WatchReadings: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _samples_pb2.Readings]
+    WatchReadings: _grpc.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2_1.Readings]
     """Sends what running attempts use, for fleets. A sample that is not taken is not made up for."""
 
 @_typing.type_check_only
@@ -65,13 +64,13 @@ class HostServiceAsyncStub(HostServiceStub):
     """
     SendUpload: _aio.UnaryUnaryMultiCallable[_internal_pb2.SendUploadRequest, _internal_pb2.SendUploadResponse]  # type: ignore[assignment]
     """Adds a piece of an upload to a host's cache. Safe to repeat."""
-    WatchAttempts: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.AttemptReports]  # type: ignore[assignment]
+    WatchAttempts: _aio.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.AttemptReports]  # type: ignore[assignment]
     """Sends attempts' starts and ends, for runs."""
-    WatchLogs: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.LogPieces]  # type: ignore[assignment]
+    WatchLogs: _aio.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.LogPieces]  # type: ignore[assignment]
     """Sends attempts' output, for runs."""
-    WatchHosts: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.HostReports]  # type: ignore[assignment]
+    WatchHosts: _aio.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.HostReports]  # type: ignore[assignment]
     """Sends hosts' states and confirmed stops, for fleets."""
-    WatchReadings: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _samples_pb2.Readings]  # type: ignore[assignment]
+    WatchReadings: _aio.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2_1.Readings]  # type: ignore[assignment]
     """Sends what running attempts use, for fleets. A sample that is not taken is not made up for."""
 
 class HostServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -106,7 +105,7 @@ class HostServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def WatchAttempts(
         self,
-        request_iterator: _MaybeAsyncIterator[_stream_pb2.Ack],
+        request_iterator: _MaybeAsyncIterator[_internal_pb2_1.Ack],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_internal_pb2.AttemptReports], _abc.AsyncIterator[_internal_pb2.AttemptReports]]:
         """Sends attempts' starts and ends, for runs."""
@@ -114,7 +113,7 @@ class HostServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def WatchLogs(
         self,
-        request_iterator: _MaybeAsyncIterator[_stream_pb2.Ack],
+        request_iterator: _MaybeAsyncIterator[_internal_pb2_1.Ack],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_internal_pb2.LogPieces], _abc.AsyncIterator[_internal_pb2.LogPieces]]:
         """Sends attempts' output, for runs."""
@@ -122,7 +121,7 @@ class HostServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def WatchHosts(
         self,
-        request_iterator: _MaybeAsyncIterator[_stream_pb2.Ack],
+        request_iterator: _MaybeAsyncIterator[_internal_pb2_1.Ack],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_internal_pb2.HostReports], _abc.AsyncIterator[_internal_pb2.HostReports]]:
         """Sends hosts' states and confirmed stops, for fleets."""
@@ -130,9 +129,9 @@ class HostServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def WatchReadings(
         self,
-        request_iterator: _MaybeAsyncIterator[_stream_pb2.Ack],
+        request_iterator: _MaybeAsyncIterator[_internal_pb2_1.Ack],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_samples_pb2.Readings], _abc.AsyncIterator[_samples_pb2.Readings]]:
+    ) -> _typing.Union[_abc.Iterator[_internal_pb2_1.Readings], _abc.AsyncIterator[_internal_pb2_1.Readings]]:
         """Sends what running attempts use, for fleets. A sample that is not taken is not made up for."""
 
 def add_HostServiceServicer_to_server(servicer: HostServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
@@ -144,7 +143,7 @@ class IdentityServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> IdentityServiceAsyncStub: ...
-    WatchPolicy: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.Policy]
+    WatchPolicy: _grpc.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.Policy]
     """Sends the policy now and after each change. An `Ack` says that the last one is in force."""
     IssueAdminToken: _grpc.UnaryUnaryMultiCallable[_internal_pb2.IssueAdminTokenRequest, _internal_pb2.IssueAdminTokenResponse]
     """Issues a token for the installation's longest-standing admin."""
@@ -154,7 +153,7 @@ class IdentityServiceAsyncStub(IdentityServiceStub):
     """What every service needs to check a token. Internal: the front door does not route it."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    WatchPolicy: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.Policy]  # type: ignore[assignment]
+    WatchPolicy: _aio.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.Policy]  # type: ignore[assignment]
     """Sends the policy now and after each change. An `Ack` says that the last one is in force."""
     IssueAdminToken: _aio.UnaryUnaryMultiCallable[_internal_pb2.IssueAdminTokenRequest, _internal_pb2.IssueAdminTokenResponse]  # type: ignore[assignment]
     """Issues a token for the installation's longest-standing admin."""
@@ -165,7 +164,7 @@ class IdentityServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def WatchPolicy(
         self,
-        request_iterator: _MaybeAsyncIterator[_stream_pb2.Ack],
+        request_iterator: _MaybeAsyncIterator[_internal_pb2_1.Ack],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_internal_pb2.Policy], _abc.AsyncIterator[_internal_pb2.Policy]]:
         """Sends the policy now and after each change. An `Ack` says that the last one is in force."""

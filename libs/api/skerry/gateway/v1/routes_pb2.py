@@ -24,10 +24,10 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from skerry.common.v1 import access_pb2 as skerry_dot_common_dot_v1_dot_access__pb2
-from skerry.common.v1 import stream_pb2 as skerry_dot_common_dot_v1_dot_stream__pb2
+from skerry.common.v1 import internal_pb2 as skerry_dot_common_dot_v1_dot_internal__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eskerry/gateway/v1/routes.proto\x12\x11skerry.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a\x1dskerry/common/v1/stream.proto\"?\n\x13UpdateRoutesRequest\x12(\n\x06routes\x18\x01 \x03(\x0b\x32\x18.skerry.gateway.v1.Route\",\n\x14UpdateRoutesResponse\x12\x14\n\x0cwas_in_force\x18\x01 \x01(\x08\"\xbe\x01\n\x05Route\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0f\n\x07removed\x18\x03 \x01(\x08\x12,\n\x05rules\x18\x04 \x01(\x0b\x32\x1d.skerry.gateway.v1.RouteRules\x12.\n\tendpoints\x18\x05 \x03(\x0b\x32\x1b.skerry.gateway.v1.Endpoint\x12\r\n\x05holds\x18\x06 \x01(\x08\x12\x16\n\x0ewindow_seconds\x18\x07 \x01(\x05\"\xee\x01\n\nRouteRules\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12/\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04\x61uth\x18\x04 \x01(\x08\x12\x14\n\x0cstrip_prefix\x18\x05 \x01(\x08\x12-\n\x06limits\x18\x06 \x03(\x0b\x32\x1d.skerry.gateway.v1.RouteLimit\x12-\n\x06models\x18\x07 \x03(\x0b\x32\x1d.skerry.gateway.v1.RouteModel\x12\x0e\n\x06\x64igest\x18\x08 \x01(\x0c\"7\n\nRouteModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\"H\n\nRouteLimit\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\x0b\n\x03rps\x18\x02 \x01(\x01\x12\r\n\x05\x62urst\x18\x03 \x01(\r\x12\x0e\n\x06header\x18\x04 \x01(\t\"p\n\x08\x45ndpoint\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\x05\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x0f\n\x07leaving\x18\x05 \x01(\x08\x12\r\n\x05model\x18\x06 \x01(\t\"C\n\x0eTrafficReports\x12\x31\n\x07reports\x18\x01 \x03(\x0b\x32 .skerry.gateway.v1.TrafficReport\"\xa0\x01\n\rTrafficReport\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06routed\x18\x02 \x03(\t\x12\x0f\n\x07\x64rained\x18\x03 \x03(\t\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12%\n\x04load\x18\x05 \x01(\x0b\x32\x17.skerry.gateway.v1.Load\x12\x10\n\x08unrouted\x18\x06 \x03(\t\x12\x14\n\x0crules_digest\x18\x07 \x01(\x0c\"I\n\x04Load\x12\x0b\n\x03rps\x18\x01 \x01(\x01\x12\x13\n\x0b\x63oncurrency\x18\x02 \x01(\x01\x12\x0e\n\x06in_use\x18\x03 \x01(\x08\x12\x0f\n\x07partial\x18\x04 \x01(\x08\x32\xcd\x01\n\x0cRouteService\x12g\n\x0cUpdateRoutes\x12&.skerry.gateway.v1.UpdateRoutesRequest\x1a\'.skerry.gateway.v1.UpdateRoutesResponse\"\x06\xc2\x9d$\x02\x18\x01\x12T\n\x0cWatchTraffic\x12\x15.skerry.common.v1.Ack\x1a!.skerry.gateway.v1.TrafficReports\"\x06\xc2\x9d$\x02\x18\x01(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eskerry/gateway/v1/routes.proto\x12\x11skerry.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a\x1fskerry/common/v1/internal.proto\"?\n\x13UpdateRoutesRequest\x12(\n\x06routes\x18\x01 \x03(\x0b\x32\x18.skerry.gateway.v1.Route\",\n\x14UpdateRoutesResponse\x12\x14\n\x0cwas_in_force\x18\x01 \x01(\x08\"\xbe\x01\n\x05Route\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0f\n\x07removed\x18\x03 \x01(\x08\x12,\n\x05rules\x18\x04 \x01(\x0b\x32\x1d.skerry.gateway.v1.RouteRules\x12.\n\tendpoints\x18\x05 \x03(\x0b\x32\x1b.skerry.gateway.v1.Endpoint\x12\r\n\x05holds\x18\x06 \x01(\x08\x12\x16\n\x0ewindow_seconds\x18\x07 \x01(\x05\"\xee\x01\n\nRouteRules\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12/\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04\x61uth\x18\x04 \x01(\x08\x12\x14\n\x0cstrip_prefix\x18\x05 \x01(\x08\x12-\n\x06limits\x18\x06 \x03(\x0b\x32\x1d.skerry.gateway.v1.RouteLimit\x12-\n\x06models\x18\x07 \x03(\x0b\x32\x1d.skerry.gateway.v1.RouteModel\x12\x0e\n\x06\x64igest\x18\x08 \x01(\x0c\"7\n\nRouteModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\"H\n\nRouteLimit\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\x0b\n\x03rps\x18\x02 \x01(\x01\x12\r\n\x05\x62urst\x18\x03 \x01(\r\x12\x0e\n\x06header\x18\x04 \x01(\t\"p\n\x08\x45ndpoint\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\x05\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x0f\n\x07leaving\x18\x05 \x01(\x08\x12\r\n\x05model\x18\x06 \x01(\t\"C\n\x0eTrafficReports\x12\x31\n\x07reports\x18\x01 \x03(\x0b\x32 .skerry.gateway.v1.TrafficReport\"\xa0\x01\n\rTrafficReport\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06routed\x18\x02 \x03(\t\x12\x0f\n\x07\x64rained\x18\x03 \x03(\t\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12%\n\x04load\x18\x05 \x01(\x0b\x32\x17.skerry.gateway.v1.Load\x12\x10\n\x08unrouted\x18\x06 \x03(\t\x12\x14\n\x0crules_digest\x18\x07 \x01(\x0c\"I\n\x04Load\x12\x0b\n\x03rps\x18\x01 \x01(\x01\x12\x13\n\x0b\x63oncurrency\x18\x02 \x01(\x01\x12\x0e\n\x06in_use\x18\x03 \x01(\x08\x12\x0f\n\x07partial\x18\x04 \x01(\x08\x32\xcd\x01\n\x0cRouteService\x12g\n\x0cUpdateRoutes\x12&.skerry.gateway.v1.UpdateRoutesRequest\x1a\'.skerry.gateway.v1.UpdateRoutesResponse\"\x06\xc2\x9d$\x02\x18\x01\x12T\n\x0cWatchTraffic\x12\x15.skerry.common.v1.Ack\x1a!.skerry.gateway.v1.TrafficReports\"\x06\xc2\x9d$\x02\x18\x01(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,26 +38,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ROUTESERVICE'].methods_by_name['UpdateRoutes']._serialized_options = b'\302\235$\002\030\001'
   _globals['_ROUTESERVICE'].methods_by_name['WatchTraffic']._loaded_options = None
   _globals['_ROUTESERVICE'].methods_by_name['WatchTraffic']._serialized_options = b'\302\235$\002\030\001'
-  _globals['_UPDATEROUTESREQUEST']._serialized_start=148
-  _globals['_UPDATEROUTESREQUEST']._serialized_end=211
-  _globals['_UPDATEROUTESRESPONSE']._serialized_start=213
-  _globals['_UPDATEROUTESRESPONSE']._serialized_end=257
-  _globals['_ROUTE']._serialized_start=260
-  _globals['_ROUTE']._serialized_end=450
-  _globals['_ROUTERULES']._serialized_start=453
-  _globals['_ROUTERULES']._serialized_end=691
-  _globals['_ROUTEMODEL']._serialized_start=693
-  _globals['_ROUTEMODEL']._serialized_end=748
-  _globals['_ROUTELIMIT']._serialized_start=750
-  _globals['_ROUTELIMIT']._serialized_end=822
-  _globals['_ENDPOINT']._serialized_start=824
-  _globals['_ENDPOINT']._serialized_end=936
-  _globals['_TRAFFICREPORTS']._serialized_start=938
-  _globals['_TRAFFICREPORTS']._serialized_end=1005
-  _globals['_TRAFFICREPORT']._serialized_start=1008
-  _globals['_TRAFFICREPORT']._serialized_end=1168
-  _globals['_LOAD']._serialized_start=1170
-  _globals['_LOAD']._serialized_end=1243
-  _globals['_ROUTESERVICE']._serialized_start=1246
-  _globals['_ROUTESERVICE']._serialized_end=1451
+  _globals['_UPDATEROUTESREQUEST']._serialized_start=150
+  _globals['_UPDATEROUTESREQUEST']._serialized_end=213
+  _globals['_UPDATEROUTESRESPONSE']._serialized_start=215
+  _globals['_UPDATEROUTESRESPONSE']._serialized_end=259
+  _globals['_ROUTE']._serialized_start=262
+  _globals['_ROUTE']._serialized_end=452
+  _globals['_ROUTERULES']._serialized_start=455
+  _globals['_ROUTERULES']._serialized_end=693
+  _globals['_ROUTEMODEL']._serialized_start=695
+  _globals['_ROUTEMODEL']._serialized_end=750
+  _globals['_ROUTELIMIT']._serialized_start=752
+  _globals['_ROUTELIMIT']._serialized_end=824
+  _globals['_ENDPOINT']._serialized_start=826
+  _globals['_ENDPOINT']._serialized_end=938
+  _globals['_TRAFFICREPORTS']._serialized_start=940
+  _globals['_TRAFFICREPORTS']._serialized_end=1007
+  _globals['_TRAFFICREPORT']._serialized_start=1010
+  _globals['_TRAFFICREPORT']._serialized_end=1170
+  _globals['_LOAD']._serialized_start=1172
+  _globals['_LOAD']._serialized_end=1245
+  _globals['_ROUTESERVICE']._serialized_start=1248
+  _globals['_ROUTESERVICE']._serialized_end=1453
 # @@protoc_insertion_point(module_scope)

@@ -3,7 +3,7 @@
 import grpc
 import warnings
 
-from skerry.common.v1 import stream_pb2 as skerry_dot_common_dot_v1_dot_stream__pb2
+from skerry.common.v1 import internal_pb2 as skerry_dot_common_dot_v1_dot_internal__pb2
 from skerry.gateway.v1 import routes_pb2 as skerry_dot_gateway_dot_v1_dot_routes__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -43,7 +43,7 @@ class RouteServiceStub:
                 _registered_method=True)
         self.WatchTraffic = channel.stream_stream(
                 '/skerry.gateway.v1.RouteService/WatchTraffic',
-                request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+                request_serializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
                 response_deserializer=skerry_dot_gateway_dot_v1_dot_routes__pb2.TrafficReports.FromString,
                 _registered_method=True)
 
@@ -76,7 +76,7 @@ def add_RouteServiceServicer_to_server(servicer, server):
             ),
             'WatchTraffic': grpc.stream_stream_rpc_method_handler(
                     servicer.WatchTraffic,
-                    request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
+                    request_deserializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.FromString,
                     response_serializer=skerry_dot_gateway_dot_v1_dot_routes__pb2.TrafficReports.SerializeToString,
             ),
     }
@@ -133,7 +133,7 @@ class RouteService:
             request_iterator,
             target,
             '/skerry.gateway.v1.RouteService/WatchTraffic',
-            skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+            skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
             skerry_dot_gateway_dot_v1_dot_routes__pb2.TrafficReports.FromString,
             options,
             channel_credentials,

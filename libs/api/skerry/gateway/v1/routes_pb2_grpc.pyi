@@ -5,7 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
-from skerry.common.v1 import stream_pb2 as _stream_pb2
+from skerry.common.v1 import internal_pb2 as _internal_pb2
 from skerry.gateway.v1 import routes_pb2 as _routes_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -36,7 +36,7 @@ class RouteServiceStub:
     def __new__(cls, channel: _aio.Channel) -> RouteServiceAsyncStub: ...
     UpdateRoutes: _grpc.UnaryUnaryMultiCallable[_routes_pb2.UpdateRoutesRequest, _routes_pb2.UpdateRoutesResponse]
     """Stores routes, and then has Envoy follow them. An older version changes nothing."""
-    WatchTraffic: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _routes_pb2.TrafficReports]
+    WatchTraffic: _grpc.StreamStreamMultiCallable[_internal_pb2.Ack, _routes_pb2.TrafficReports]
     """Sends what Envoy has made of each route, and its load, when either changes."""
 
 @_typing.type_check_only
@@ -46,7 +46,7 @@ class RouteServiceAsyncStub(RouteServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     UpdateRoutes: _aio.UnaryUnaryMultiCallable[_routes_pb2.UpdateRoutesRequest, _routes_pb2.UpdateRoutesResponse]  # type: ignore[assignment]
     """Stores routes, and then has Envoy follow them. An older version changes nothing."""
-    WatchTraffic: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _routes_pb2.TrafficReports]  # type: ignore[assignment]
+    WatchTraffic: _aio.StreamStreamMultiCallable[_internal_pb2.Ack, _routes_pb2.TrafficReports]  # type: ignore[assignment]
     """Sends what Envoy has made of each route, and its load, when either changes."""
 
 class RouteServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -63,7 +63,7 @@ class RouteServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def WatchTraffic(
         self,
-        request_iterator: _MaybeAsyncIterator[_stream_pb2.Ack],
+        request_iterator: _MaybeAsyncIterator[_internal_pb2.Ack],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_routes_pb2.TrafficReports], _abc.AsyncIterator[_routes_pb2.TrafficReports]]:
         """Sends what Envoy has made of each route, and its load, when either changes."""

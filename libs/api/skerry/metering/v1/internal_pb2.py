@@ -24,13 +24,12 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from skerry.common.v1 import access_pb2 as skerry_dot_common_dot_v1_dot_access__pb2
-from skerry.common.v1 import samples_pb2 as skerry_dot_common_dot_v1_dot_samples__pb2
-from skerry.common.v1 import stream_pb2 as skerry_dot_common_dot_v1_dot_stream__pb2
+from skerry.common.v1 import internal_pb2 as skerry_dot_common_dot_v1_dot_internal__pb2
 from skerry.metering.v1 import budgets_pb2 as skerry_dot_metering_dot_v1_dot_budgets__pb2
 from skerry.metering.v1 import metering_pb2 as skerry_dot_metering_dot_v1_dot_metering__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!skerry/metering/v1/internal.proto\x12\x12skerry.metering.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a\x1eskerry/common/v1/samples.proto\x1a\x1dskerry/common/v1/stream.proto\x1a skerry/metering/v1/budgets.proto\x1a!skerry/metering/v1/metering.proto\"D\n\x15RecordReadingsRequest\x12+\n\x08readings\x18\x01 \x03(\x0b\x32\x19.skerry.common.v1.Reading\"\x18\n\x16RecordReadingsResponse\"\xf1\x03\n\x04Span\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rend_estimated\x18\x05 \x01(\x08\x12\x12\n\nrate_nanos\x18\x06 \x01(\x03\x12\x11\n\tshare_ppb\x18\x07 \x01(\x03\x12\x0f\n\x07project\x18\x08 \x01(\t\x12\x0c\n\x04user\x18\t \x01(\t\x12\r\n\x05\x66leet\x18\n \x01(\t\x12\x13\n\x0binstance_id\x18\x0b \x01(\t\x12\x0e\n\x06run_id\x18\x0c \x01(\t\x12\x10\n\x08run_name\x18\r \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x0e \x01(\t\x12\x0e\n\x06region\x18\x0f \x01(\t\x12\x10\n\x08instance\x18\x10 \x01(\t\x12\x11\n\tgpu_model\x18\x11 \x01(\t\x12\x11\n\tgpu_count\x18\x12 \x01(\x05\x12\x30\n\x04tags\x18\x13 \x03(\x0b\x32\".skerry.metering.v1.Span.TagsEntry\x12\x13\n\x0btraceparent\x18\x14 \x01(\t\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x12RecordSpansRequest\x12\'\n\x05spans\x18\x01 \x03(\x0b\x32\x18.skerry.metering.v1.Span\"\x15\n\x13RecordSpansResponse\"F\n\x10ReadUsageRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0f\n\x07run_ids\x18\x02 \x03(\t\x12\x10\n\x08span_ids\x18\x03 \x03(\t\"\xa4\x02\n\x11ReadUsageResponse\x12=\n\x04runs\x18\x01 \x03(\x0b\x32/.skerry.metering.v1.ReadUsageResponse.RunsEntry\x12?\n\x05spans\x18\x02 \x03(\x0b\x32\x30.skerry.metering.v1.ReadUsageResponse.SpansEntry\x1a\x46\n\tRunsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.skerry.metering.v1.Usage:\x02\x38\x01\x1aG\n\nSpansEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.skerry.metering.v1.Usage:\x02\x38\x01\"U\n\x05Usage\x12\x12\n\ncost_nanos\x18\x01 \x01(\x03\x12\x17\n\x0f\x64uration_micros\x18\x02 \x01(\x03\x12\x0c\n\x04open\x18\x03 \x01(\x08\x12\x11\n\testimated\x18\x04 \x01(\x08\"7\n\x08Verdicts\x12+\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x1a.skerry.metering.v1.Budget\"%\n\x12\x41uditTotalsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\"\'\n\x14ListOpenSpansRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\"\x93\x01\n\x15ListOpenSpansResponse\x12I\n\x08versions\x18\x01 \x03(\x0b\x32\x37.skerry.metering.v1.ListOpenSpansResponse.VersionsEntry\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\x32\xf6\x03\n\rLedgerService\x12\x66\n\x0bRecordSpans\x12&.skerry.metering.v1.RecordSpansRequest\x1a\'.skerry.metering.v1.RecordSpansResponse\"\x06\xc2\x9d$\x02\x18\x01\x12`\n\tReadUsage\x12$.skerry.metering.v1.ReadUsageRequest\x1a%.skerry.metering.v1.ReadUsageResponse\"\x06\xc2\x9d$\x02\x18\x01\x12O\n\x0cWatchBudgets\x12\x15.skerry.common.v1.Ack\x1a\x1c.skerry.metering.v1.Verdicts\"\x06\xc2\x9d$\x02\x18\x01(\x01\x30\x01\x12\\\n\x0b\x41uditTotals\x12&.skerry.metering.v1.AuditTotalsRequest\x1a\x1d.skerry.metering.v1.CostAudit\"\x06\xc2\x9d$\x02\x18\x01\x12l\n\rListOpenSpans\x12(.skerry.metering.v1.ListOpenSpansRequest\x1a).skerry.metering.v1.ListOpenSpansResponse\"\x06\xc2\x9d$\x02\x18\x01\x32\x81\x01\n\x0eReadingService\x12o\n\x0eRecordReadings\x12).skerry.metering.v1.RecordReadingsRequest\x1a*.skerry.metering.v1.RecordReadingsResponse\"\x06\xc2\x9d$\x02\x18\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!skerry/metering/v1/internal.proto\x12\x12skerry.metering.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\x1a\x1fskerry/common/v1/internal.proto\x1a skerry/metering/v1/budgets.proto\x1a!skerry/metering/v1/metering.proto\"D\n\x15RecordReadingsRequest\x12+\n\x08readings\x18\x01 \x03(\x0b\x32\x19.skerry.common.v1.Reading\"\x18\n\x16RecordReadingsResponse\"\xf1\x03\n\x04Span\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rend_estimated\x18\x05 \x01(\x08\x12\x12\n\nrate_nanos\x18\x06 \x01(\x03\x12\x11\n\tshare_ppb\x18\x07 \x01(\x03\x12\x0f\n\x07project\x18\x08 \x01(\t\x12\x0c\n\x04user\x18\t \x01(\t\x12\r\n\x05\x66leet\x18\n \x01(\t\x12\x13\n\x0binstance_id\x18\x0b \x01(\t\x12\x0e\n\x06run_id\x18\x0c \x01(\t\x12\x10\n\x08run_name\x18\r \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x0e \x01(\t\x12\x0e\n\x06region\x18\x0f \x01(\t\x12\x10\n\x08instance\x18\x10 \x01(\t\x12\x11\n\tgpu_model\x18\x11 \x01(\t\x12\x11\n\tgpu_count\x18\x12 \x01(\x05\x12\x30\n\x04tags\x18\x13 \x03(\x0b\x32\".skerry.metering.v1.Span.TagsEntry\x12\x13\n\x0btraceparent\x18\x14 \x01(\t\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x12RecordSpansRequest\x12\'\n\x05spans\x18\x01 \x03(\x0b\x32\x18.skerry.metering.v1.Span\"\x15\n\x13RecordSpansResponse\"F\n\x10ReadUsageRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0f\n\x07run_ids\x18\x02 \x03(\t\x12\x10\n\x08span_ids\x18\x03 \x03(\t\"\xa4\x02\n\x11ReadUsageResponse\x12=\n\x04runs\x18\x01 \x03(\x0b\x32/.skerry.metering.v1.ReadUsageResponse.RunsEntry\x12?\n\x05spans\x18\x02 \x03(\x0b\x32\x30.skerry.metering.v1.ReadUsageResponse.SpansEntry\x1a\x46\n\tRunsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.skerry.metering.v1.Usage:\x02\x38\x01\x1aG\n\nSpansEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.skerry.metering.v1.Usage:\x02\x38\x01\"U\n\x05Usage\x12\x12\n\ncost_nanos\x18\x01 \x01(\x03\x12\x17\n\x0f\x64uration_micros\x18\x02 \x01(\x03\x12\x0c\n\x04open\x18\x03 \x01(\x08\x12\x11\n\testimated\x18\x04 \x01(\x08\"7\n\x08Verdicts\x12+\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x1a.skerry.metering.v1.Budget\"%\n\x12\x41uditTotalsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\"\'\n\x14ListOpenSpansRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\"\x93\x01\n\x15ListOpenSpansResponse\x12I\n\x08versions\x18\x01 \x03(\x0b\x32\x37.skerry.metering.v1.ListOpenSpansResponse.VersionsEntry\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\x32\xf6\x03\n\rLedgerService\x12\x66\n\x0bRecordSpans\x12&.skerry.metering.v1.RecordSpansRequest\x1a\'.skerry.metering.v1.RecordSpansResponse\"\x06\xc2\x9d$\x02\x18\x01\x12`\n\tReadUsage\x12$.skerry.metering.v1.ReadUsageRequest\x1a%.skerry.metering.v1.ReadUsageResponse\"\x06\xc2\x9d$\x02\x18\x01\x12O\n\x0cWatchBudgets\x12\x15.skerry.common.v1.Ack\x1a\x1c.skerry.metering.v1.Verdicts\"\x06\xc2\x9d$\x02\x18\x01(\x01\x30\x01\x12\\\n\x0b\x41uditTotals\x12&.skerry.metering.v1.AuditTotalsRequest\x1a\x1d.skerry.metering.v1.CostAudit\"\x06\xc2\x9d$\x02\x18\x01\x12l\n\rListOpenSpans\x12(.skerry.metering.v1.ListOpenSpansRequest\x1a).skerry.metering.v1.ListOpenSpansResponse\"\x06\xc2\x9d$\x02\x18\x01\x32\x81\x01\n\x0eReadingService\x12o\n\x0eRecordReadings\x12).skerry.metering.v1.RecordReadingsRequest\x1a*.skerry.metering.v1.RecordReadingsResponse\"\x06\xc2\x9d$\x02\x18\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -57,40 +56,40 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LEDGERSERVICE'].methods_by_name['ListOpenSpans']._serialized_options = b'\302\235$\002\030\001'
   _globals['_READINGSERVICE'].methods_by_name['RecordReadings']._loaded_options = None
   _globals['_READINGSERVICE'].methods_by_name['RecordReadings']._serialized_options = b'\302\235$\002\030\001'
-  _globals['_RECORDREADINGSREQUEST']._serialized_start=253
-  _globals['_RECORDREADINGSREQUEST']._serialized_end=321
-  _globals['_RECORDREADINGSRESPONSE']._serialized_start=323
-  _globals['_RECORDREADINGSRESPONSE']._serialized_end=347
-  _globals['_SPAN']._serialized_start=350
-  _globals['_SPAN']._serialized_end=847
-  _globals['_SPAN_TAGSENTRY']._serialized_start=804
-  _globals['_SPAN_TAGSENTRY']._serialized_end=847
-  _globals['_RECORDSPANSREQUEST']._serialized_start=849
-  _globals['_RECORDSPANSREQUEST']._serialized_end=910
-  _globals['_RECORDSPANSRESPONSE']._serialized_start=912
-  _globals['_RECORDSPANSRESPONSE']._serialized_end=933
-  _globals['_READUSAGEREQUEST']._serialized_start=935
-  _globals['_READUSAGEREQUEST']._serialized_end=1005
-  _globals['_READUSAGERESPONSE']._serialized_start=1008
-  _globals['_READUSAGERESPONSE']._serialized_end=1300
-  _globals['_READUSAGERESPONSE_RUNSENTRY']._serialized_start=1157
-  _globals['_READUSAGERESPONSE_RUNSENTRY']._serialized_end=1227
-  _globals['_READUSAGERESPONSE_SPANSENTRY']._serialized_start=1229
-  _globals['_READUSAGERESPONSE_SPANSENTRY']._serialized_end=1300
-  _globals['_USAGE']._serialized_start=1302
-  _globals['_USAGE']._serialized_end=1387
-  _globals['_VERDICTS']._serialized_start=1389
-  _globals['_VERDICTS']._serialized_end=1444
-  _globals['_AUDITTOTALSREQUEST']._serialized_start=1446
-  _globals['_AUDITTOTALSREQUEST']._serialized_end=1483
-  _globals['_LISTOPENSPANSREQUEST']._serialized_start=1485
-  _globals['_LISTOPENSPANSREQUEST']._serialized_end=1524
-  _globals['_LISTOPENSPANSRESPONSE']._serialized_start=1527
-  _globals['_LISTOPENSPANSRESPONSE']._serialized_end=1674
-  _globals['_LISTOPENSPANSRESPONSE_VERSIONSENTRY']._serialized_start=1627
-  _globals['_LISTOPENSPANSRESPONSE_VERSIONSENTRY']._serialized_end=1674
-  _globals['_LEDGERSERVICE']._serialized_start=1677
-  _globals['_LEDGERSERVICE']._serialized_end=2179
-  _globals['_READINGSERVICE']._serialized_start=2182
-  _globals['_READINGSERVICE']._serialized_end=2311
+  _globals['_RECORDREADINGSREQUEST']._serialized_start=223
+  _globals['_RECORDREADINGSREQUEST']._serialized_end=291
+  _globals['_RECORDREADINGSRESPONSE']._serialized_start=293
+  _globals['_RECORDREADINGSRESPONSE']._serialized_end=317
+  _globals['_SPAN']._serialized_start=320
+  _globals['_SPAN']._serialized_end=817
+  _globals['_SPAN_TAGSENTRY']._serialized_start=774
+  _globals['_SPAN_TAGSENTRY']._serialized_end=817
+  _globals['_RECORDSPANSREQUEST']._serialized_start=819
+  _globals['_RECORDSPANSREQUEST']._serialized_end=880
+  _globals['_RECORDSPANSRESPONSE']._serialized_start=882
+  _globals['_RECORDSPANSRESPONSE']._serialized_end=903
+  _globals['_READUSAGEREQUEST']._serialized_start=905
+  _globals['_READUSAGEREQUEST']._serialized_end=975
+  _globals['_READUSAGERESPONSE']._serialized_start=978
+  _globals['_READUSAGERESPONSE']._serialized_end=1270
+  _globals['_READUSAGERESPONSE_RUNSENTRY']._serialized_start=1127
+  _globals['_READUSAGERESPONSE_RUNSENTRY']._serialized_end=1197
+  _globals['_READUSAGERESPONSE_SPANSENTRY']._serialized_start=1199
+  _globals['_READUSAGERESPONSE_SPANSENTRY']._serialized_end=1270
+  _globals['_USAGE']._serialized_start=1272
+  _globals['_USAGE']._serialized_end=1357
+  _globals['_VERDICTS']._serialized_start=1359
+  _globals['_VERDICTS']._serialized_end=1414
+  _globals['_AUDITTOTALSREQUEST']._serialized_start=1416
+  _globals['_AUDITTOTALSREQUEST']._serialized_end=1453
+  _globals['_LISTOPENSPANSREQUEST']._serialized_start=1455
+  _globals['_LISTOPENSPANSREQUEST']._serialized_end=1494
+  _globals['_LISTOPENSPANSRESPONSE']._serialized_start=1497
+  _globals['_LISTOPENSPANSRESPONSE']._serialized_end=1644
+  _globals['_LISTOPENSPANSRESPONSE_VERSIONSENTRY']._serialized_start=1597
+  _globals['_LISTOPENSPANSRESPONSE_VERSIONSENTRY']._serialized_end=1644
+  _globals['_LEDGERSERVICE']._serialized_start=1647
+  _globals['_LEDGERSERVICE']._serialized_end=2149
+  _globals['_READINGSERVICE']._serialized_start=2152
+  _globals['_READINGSERVICE']._serialized_end=2281
 # @@protoc_insertion_point(module_scope)

@@ -8,7 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
-from skerry.common.v1 import samples_pb2 as _samples_pb2
+from skerry.common.v1 import internal_pb2 as _internal_pb2
 from skerry.metering.v1 import budgets_pb2 as _budgets_pb2
 import builtins as _builtins
 import sys
@@ -29,13 +29,13 @@ class RecordReadingsRequest(_message.Message):
 
     READINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def readings(self) -> _containers.RepeatedCompositeFieldContainer[_samples_pb2.Reading]:
+    def readings(self) -> _containers.RepeatedCompositeFieldContainer[_internal_pb2.Reading]:
         """The readings, with their runs filled in."""
 
     def __init__(
         self,
         *,
-        readings: _abc.Iterable[_samples_pb2.Reading] | None = ...,
+        readings: _abc.Iterable[_internal_pb2.Reading] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

@@ -3,7 +3,7 @@
 import grpc
 import warnings
 
-from skerry.common.v1 import stream_pb2 as skerry_dot_common_dot_v1_dot_stream__pb2
+from skerry.common.v1 import internal_pb2 as skerry_dot_common_dot_v1_dot_internal__pb2
 from skerry.metering.v1 import internal_pb2 as skerry_dot_metering_dot_v1_dot_internal__pb2
 from skerry.metering.v1 import metering_pb2 as skerry_dot_metering_dot_v1_dot_metering__pb2
 
@@ -49,7 +49,7 @@ class LedgerServiceStub:
                 _registered_method=True)
         self.WatchBudgets = channel.stream_stream(
                 '/skerry.metering.v1.LedgerService/WatchBudgets',
-                request_serializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+                request_serializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
                 response_deserializer=skerry_dot_metering_dot_v1_dot_internal__pb2.Verdicts.FromString,
                 _registered_method=True)
         self.AuditTotals = channel.unary_unary(
@@ -118,7 +118,7 @@ def add_LedgerServiceServicer_to_server(servicer, server):
             ),
             'WatchBudgets': grpc.stream_stream_rpc_method_handler(
                     servicer.WatchBudgets,
-                    request_deserializer=skerry_dot_common_dot_v1_dot_stream__pb2.Ack.FromString,
+                    request_deserializer=skerry_dot_common_dot_v1_dot_internal__pb2.Ack.FromString,
                     response_serializer=skerry_dot_metering_dot_v1_dot_internal__pb2.Verdicts.SerializeToString,
             ),
             'AuditTotals': grpc.unary_unary_rpc_method_handler(
@@ -212,7 +212,7 @@ class LedgerService:
             request_iterator,
             target,
             '/skerry.metering.v1.LedgerService/WatchBudgets',
-            skerry_dot_common_dot_v1_dot_stream__pb2.Ack.SerializeToString,
+            skerry_dot_common_dot_v1_dot_internal__pb2.Ack.SerializeToString,
             skerry_dot_metering_dot_v1_dot_internal__pb2.Verdicts.FromString,
             options,
             channel_credentials,

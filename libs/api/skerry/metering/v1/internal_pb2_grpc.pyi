@@ -5,7 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
-from skerry.common.v1 import stream_pb2 as _stream_pb2
+from skerry.common.v1 import internal_pb2 as _internal_pb2_1
 from skerry.metering.v1 import internal_pb2 as _internal_pb2
 from skerry.metering.v1 import metering_pb2 as _metering_pb2
 import abc as _abc_1
@@ -39,7 +39,7 @@ class LedgerServiceStub:
     """Records spans. Of each ID the highest version stands, so order and repeats do not matter."""
     ReadUsage: _grpc.UnaryUnaryMultiCallable[_internal_pb2.ReadUsageRequest, _internal_pb2.ReadUsageResponse]
     """Reads runs' totals and single spans, all as of one instant."""
-    WatchBudgets: _grpc.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.Verdicts]
+    WatchBudgets: _grpc.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.Verdicts]
     """Sends how all budgets stand, at first and whenever that changes other than by time passing."""
     AuditTotals: _grpc.UnaryUnaryMultiCallable[_internal_pb2.AuditTotalsRequest, _metering_pb2.CostAudit]
     """Works a project's totals out again from its spans."""
@@ -55,7 +55,7 @@ class LedgerServiceAsyncStub(LedgerServiceStub):
     """Records spans. Of each ID the highest version stands, so order and repeats do not matter."""
     ReadUsage: _aio.UnaryUnaryMultiCallable[_internal_pb2.ReadUsageRequest, _internal_pb2.ReadUsageResponse]  # type: ignore[assignment]
     """Reads runs' totals and single spans, all as of one instant."""
-    WatchBudgets: _aio.StreamStreamMultiCallable[_stream_pb2.Ack, _internal_pb2.Verdicts]  # type: ignore[assignment]
+    WatchBudgets: _aio.StreamStreamMultiCallable[_internal_pb2_1.Ack, _internal_pb2.Verdicts]  # type: ignore[assignment]
     """Sends how all budgets stand, at first and whenever that changes other than by time passing."""
     AuditTotals: _aio.UnaryUnaryMultiCallable[_internal_pb2.AuditTotalsRequest, _metering_pb2.CostAudit]  # type: ignore[assignment]
     """Works a project's totals out again from its spans."""
@@ -84,7 +84,7 @@ class LedgerServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def WatchBudgets(
         self,
-        request_iterator: _MaybeAsyncIterator[_stream_pb2.Ack],
+        request_iterator: _MaybeAsyncIterator[_internal_pb2_1.Ack],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_internal_pb2.Verdicts], _abc.AsyncIterator[_internal_pb2.Verdicts]]:
         """Sends how all budgets stand, at first and whenever that changes other than by time passing."""

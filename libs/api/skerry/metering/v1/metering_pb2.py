@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from skerry.common.v1 import access_pb2 as skerry_dot_common_dot_v1_dot_access__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!skerry/metering/v1/metering.proto\x12\x12skerry.metering.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\";\n\x17\x42\x61tchGetRunCostsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0f\n\x07run_ids\x18\x02 \x03(\t\"F\n\x18\x42\x61tchGetRunCostsResponse\x12*\n\x05\x63osts\x18\x01 \x03(\x0b\x32\x1b.skerry.metering.v1.RunCost\"X\n\x07RunCost\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x10\n\x08\x63ost_usd\x18\x02 \x01(\t\x12+\n\x08\x64uration\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xeb\x01\n\x14GetCostReportRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x14\n\x0c\x61ll_projects\x18\x02 \x01(\x08\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x08group_by\x18\x05 \x01(\x0e\x32 .skerry.metering.v1.CostGrouping\x12\x0b\n\x03tag\x18\x06 \x01(\t\x12\r\n\x05limit\x18\x07 \x01(\x05\"\x9a\x03\n\nCostReport\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\ttotal_usd\x18\x03 \x01(\t\x12\x10\n\x08runs_usd\x18\x04 \x01(\t\x12\x10\n\x08idle_usd\x18\x05 \x01(\t\x12\x15\n\ridle_gpus_usd\x18\x06 \x01(\t\x12\x15\n\restimated_usd\x18\x07 \x01(\t\x12\x12\n\nhourly_usd\x18\x08 \x01(\t\x12\x11\n\tgpu_hours\x18\t \x01(\x01\x12\x1c\n\x0fgpu_use_percent\x18\n \x01(\x01H\x00\x88\x01\x01\x12-\n\x06groups\x18\x0b \x03(\x0b\x32\x1d.skerry.metering.v1.CostGroup\x12\x14\n\x0ctotal_groups\x18\x0c \x01(\x05\x12+\n\x04\x64\x61ys\x18\r \x03(\x0b\x32\x1d.skerry.metering.v1.CostGroupB\x12\n\x10_gpu_use_percent\"\x91\x01\n\tCostGroup\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08\x63ost_usd\x18\x02 \x01(\t\x12\x10\n\x08idle_usd\x18\x03 \x01(\t\x12\x11\n\tgpu_hours\x18\x04 \x01(\x01\x12\x1c\n\x0fgpu_use_percent\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06run_id\x18\x06 \x01(\tB\x12\n\x10_gpu_use_percent\"\x99\x01\n\x12\x45xportCostsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x14\n\x0c\x61ll_projects\x18\x02 \x01(\x08\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x18\n\x08\x43svChunk\x12\x0c\n\x04text\x18\x01 \x01(\t\"H\n\tCostAudit\x12\x12\n\nspan_count\x18\x01 \x01(\x03\x12\x12\n\nopen_count\x18\x02 \x01(\x05\x12\x13\n\x0b\x64ifferences\x18\x03 \x03(\t*\xf0\x01\n\x0c\x43ostGrouping\x12\x1d\n\x19\x43OST_GROUPING_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43OST_GROUPING_RUN\x10\x01\x12\x16\n\x12\x43OST_GROUPING_USER\x10\x02\x12\x19\n\x15\x43OST_GROUPING_PROJECT\x10\x03\x12\x17\n\x13\x43OST_GROUPING_FLEET\x10\x04\x12\x19\n\x15\x43OST_GROUPING_BACKEND\x10\x05\x12\x15\n\x11\x43OST_GROUPING_GPU\x10\x06\x12\x15\n\x11\x43OST_GROUPING_TAG\x10\x07\x12\x15\n\x11\x43OST_GROUPING_DAY\x10\x08\x32\xc6\x02\n\x0b\x43ostService\x12u\n\x10\x42\x61tchGetRunCosts\x12+.skerry.metering.v1.BatchGetRunCostsRequest\x1a,.skerry.metering.v1.BatchGetRunCostsResponse\"\x06\xc2\x9d$\x02\x08\x01\x12\x61\n\rGetCostReport\x12(.skerry.metering.v1.GetCostReportRequest\x1a\x1e.skerry.metering.v1.CostReport\"\x06\xc2\x9d$\x02\x08\x01\x12]\n\x0b\x45xportCosts\x12&.skerry.metering.v1.ExportCostsRequest\x1a\x1c.skerry.metering.v1.CsvChunk\"\x06\xc2\x9d$\x02\x08\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!skerry/metering/v1/metering.proto\x12\x12skerry.metering.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dskerry/common/v1/access.proto\";\n\x17\x42\x61tchGetRunCostsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0f\n\x07run_ids\x18\x02 \x03(\t\"F\n\x18\x42\x61tchGetRunCostsResponse\x12*\n\x05\x63osts\x18\x01 \x03(\x0b\x32\x1b.skerry.metering.v1.RunCost\"X\n\x07RunCost\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x10\n\x08\x63ost_usd\x18\x02 \x01(\t\x12+\n\x08\x64uration\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xeb\x01\n\x14GetCostReportRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x14\n\x0c\x61ll_projects\x18\x02 \x01(\x08\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x08group_by\x18\x05 \x01(\x0e\x32 .skerry.metering.v1.CostGrouping\x12\x0b\n\x03tag\x18\x06 \x01(\t\x12\r\n\x05limit\x18\x07 \x01(\x05\"\xaa\x03\n\nCostReport\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\ttotal_usd\x18\x03 \x01(\t\x12\x10\n\x08runs_usd\x18\x04 \x01(\t\x12\x10\n\x08idle_usd\x18\x05 \x01(\t\x12\x15\n\ridle_gpus_usd\x18\x06 \x01(\t\x12\x15\n\restimated_usd\x18\x07 \x01(\t\x12\x12\n\nhourly_usd\x18\x08 \x01(\t\x12\x11\n\tgpu_hours\x18\t \x01(\x01\x12$\n\x17gpu_utilization_percent\x18\n \x01(\x01H\x00\x88\x01\x01\x12-\n\x06groups\x18\x0b \x03(\x0b\x32\x1d.skerry.metering.v1.CostGroup\x12\x14\n\x0ctotal_groups\x18\x0c \x01(\x05\x12+\n\x04\x64\x61ys\x18\r \x03(\x0b\x32\x1d.skerry.metering.v1.CostGroupB\x1a\n\x18_gpu_utilization_percent\"\xa1\x01\n\tCostGroup\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08\x63ost_usd\x18\x02 \x01(\t\x12\x10\n\x08idle_usd\x18\x03 \x01(\t\x12\x11\n\tgpu_hours\x18\x04 \x01(\x01\x12$\n\x17gpu_utilization_percent\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06run_id\x18\x06 \x01(\tB\x1a\n\x18_gpu_utilization_percent\"\x99\x01\n\x12\x45xportCostsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x14\n\x0c\x61ll_projects\x18\x02 \x01(\x08\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x18\n\x08\x43svChunk\x12\x0c\n\x04text\x18\x01 \x01(\t\"T\n\tCostAudit\x12\x19\n\x11\x63losed_span_count\x18\x01 \x01(\x03\x12\x17\n\x0fopen_span_count\x18\x02 \x01(\x05\x12\x13\n\x0b\x64ifferences\x18\x03 \x03(\t*\xf0\x01\n\x0c\x43ostGrouping\x12\x1d\n\x19\x43OST_GROUPING_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43OST_GROUPING_RUN\x10\x01\x12\x16\n\x12\x43OST_GROUPING_USER\x10\x02\x12\x19\n\x15\x43OST_GROUPING_PROJECT\x10\x03\x12\x17\n\x13\x43OST_GROUPING_FLEET\x10\x04\x12\x19\n\x15\x43OST_GROUPING_BACKEND\x10\x05\x12\x15\n\x11\x43OST_GROUPING_GPU\x10\x06\x12\x15\n\x11\x43OST_GROUPING_TAG\x10\x07\x12\x15\n\x11\x43OST_GROUPING_DAY\x10\x08\x32\xc6\x02\n\x0b\x43ostService\x12u\n\x10\x42\x61tchGetRunCosts\x12+.skerry.metering.v1.BatchGetRunCostsRequest\x1a,.skerry.metering.v1.BatchGetRunCostsResponse\"\x06\xc2\x9d$\x02\x08\x01\x12\x61\n\rGetCostReport\x12(.skerry.metering.v1.GetCostReportRequest\x1a\x1e.skerry.metering.v1.CostReport\"\x06\xc2\x9d$\x02\x08\x01\x12]\n\x0b\x45xportCosts\x12&.skerry.metering.v1.ExportCostsRequest\x1a\x1c.skerry.metering.v1.CsvChunk\"\x06\xc2\x9d$\x02\x08\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,8 +40,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COSTSERVICE'].methods_by_name['GetCostReport']._serialized_options = b'\302\235$\002\010\001'
   _globals['_COSTSERVICE'].methods_by_name['ExportCosts']._loaded_options = None
   _globals['_COSTSERVICE'].methods_by_name['ExportCosts']._serialized_options = b'\302\235$\002\010\001'
-  _globals['_COSTGROUPING']._serialized_start=1432
-  _globals['_COSTGROUPING']._serialized_end=1672
+  _globals['_COSTGROUPING']._serialized_start=1476
+  _globals['_COSTGROUPING']._serialized_end=1716
   _globals['_BATCHGETRUNCOSTSREQUEST']._serialized_start=153
   _globals['_BATCHGETRUNCOSTSREQUEST']._serialized_end=212
   _globals['_BATCHGETRUNCOSTSRESPONSE']._serialized_start=214
@@ -51,15 +51,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETCOSTREPORTREQUEST']._serialized_start=377
   _globals['_GETCOSTREPORTREQUEST']._serialized_end=612
   _globals['_COSTREPORT']._serialized_start=615
-  _globals['_COSTREPORT']._serialized_end=1025
-  _globals['_COSTGROUP']._serialized_start=1028
-  _globals['_COSTGROUP']._serialized_end=1173
-  _globals['_EXPORTCOSTSREQUEST']._serialized_start=1176
-  _globals['_EXPORTCOSTSREQUEST']._serialized_end=1329
-  _globals['_CSVCHUNK']._serialized_start=1331
-  _globals['_CSVCHUNK']._serialized_end=1355
-  _globals['_COSTAUDIT']._serialized_start=1357
-  _globals['_COSTAUDIT']._serialized_end=1429
-  _globals['_COSTSERVICE']._serialized_start=1675
-  _globals['_COSTSERVICE']._serialized_end=2001
+  _globals['_COSTREPORT']._serialized_end=1041
+  _globals['_COSTGROUP']._serialized_start=1044
+  _globals['_COSTGROUP']._serialized_end=1205
+  _globals['_EXPORTCOSTSREQUEST']._serialized_start=1208
+  _globals['_EXPORTCOSTSREQUEST']._serialized_end=1361
+  _globals['_CSVCHUNK']._serialized_start=1363
+  _globals['_CSVCHUNK']._serialized_end=1387
+  _globals['_COSTAUDIT']._serialized_start=1389
+  _globals['_COSTAUDIT']._serialized_end=1473
+  _globals['_COSTSERVICE']._serialized_start=1719
+  _globals['_COSTSERVICE']._serialized_end=2045
 # @@protoc_insertion_point(module_scope)

@@ -218,7 +218,7 @@ class CostReport(_message.Message):
     ESTIMATED_USD_FIELD_NUMBER: _builtins.int
     HOURLY_USD_FIELD_NUMBER: _builtins.int
     GPU_HOURS_FIELD_NUMBER: _builtins.int
-    GPU_USE_PERCENT_FIELD_NUMBER: _builtins.int
+    GPU_UTILIZATION_PERCENT_FIELD_NUMBER: _builtins.int
     GROUPS_FIELD_NUMBER: _builtins.int
     TOTAL_GROUPS_FIELD_NUMBER: _builtins.int
     DAYS_FIELD_NUMBER: _builtins.int
@@ -236,7 +236,7 @@ class CostReport(_message.Message):
     """What all instances cost in an hour now."""
     gpu_hours: _builtins.float
     """The hours for which runs held GPUs."""
-    gpu_use_percent: _builtins.float
+    gpu_utilization_percent: _builtins.float
     """Those GPUs' average use, by samples of whole days. Unset if there are none."""
     total_groups: _builtins.int
     """How many groups there are, with those beyond the limit."""
@@ -268,18 +268,18 @@ class CostReport(_message.Message):
         estimated_usd: _builtins.str = ...,
         hourly_usd: _builtins.str = ...,
         gpu_hours: _builtins.float = ...,
-        gpu_use_percent: _builtins.float | None = ...,
+        gpu_utilization_percent: _builtins.float | None = ...,
         groups: _abc.Iterable[Global___CostGroup] | None = ...,
         total_groups: _builtins.int = ...,
         days: _abc.Iterable[Global___CostGroup] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent", "end_time", b"end_time", "gpu_use_percent", b"gpu_use_percent", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_utilization_percent", b"_gpu_utilization_percent", "end_time", b"end_time", "gpu_utilization_percent", b"gpu_utilization_percent", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent", "days", b"days", "end_time", b"end_time", "estimated_usd", b"estimated_usd", "gpu_hours", b"gpu_hours", "gpu_use_percent", b"gpu_use_percent", "groups", b"groups", "hourly_usd", b"hourly_usd", "idle_gpus_usd", b"idle_gpus_usd", "idle_usd", b"idle_usd", "runs_usd", b"runs_usd", "start_time", b"start_time", "total_groups", b"total_groups", "total_usd", b"total_usd"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_utilization_percent", b"_gpu_utilization_percent", "days", b"days", "end_time", b"end_time", "estimated_usd", b"estimated_usd", "gpu_hours", b"gpu_hours", "gpu_utilization_percent", b"gpu_utilization_percent", "groups", b"groups", "hourly_usd", b"hourly_usd", "idle_gpus_usd", b"idle_gpus_usd", "idle_usd", b"idle_usd", "runs_usd", b"runs_usd", "start_time", b"start_time", "total_groups", b"total_groups", "total_usd", b"total_usd"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__gpu_use_percent: _TypeAlias = _typing.Literal["gpu_use_percent"]  # noqa: Y015
-    _WhichOneofArgType__gpu_use_percent: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_use_percent) -> _WhichOneofReturnType__gpu_use_percent | None: ...
+    _WhichOneofReturnType__gpu_utilization_percent: _TypeAlias = _typing.Literal["gpu_utilization_percent"]  # noqa: Y015
+    _WhichOneofArgType__gpu_utilization_percent: _TypeAlias = _typing.Literal["_gpu_utilization_percent", b"_gpu_utilization_percent"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_utilization_percent) -> _WhichOneofReturnType__gpu_utilization_percent | None: ...
 
 Global___CostReport: _TypeAlias = CostReport  # noqa: Y015
 
@@ -293,7 +293,7 @@ class CostGroup(_message.Message):
     COST_USD_FIELD_NUMBER: _builtins.int
     IDLE_USD_FIELD_NUMBER: _builtins.int
     GPU_HOURS_FIELD_NUMBER: _builtins.int
-    GPU_USE_PERCENT_FIELD_NUMBER: _builtins.int
+    GPU_UTILIZATION_PERCENT_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """What its members have in common. For a run, its name."""
@@ -303,7 +303,7 @@ class CostGroup(_message.Message):
     """Its idle cost."""
     gpu_hours: _builtins.float
     """The hours for which its runs held GPUs."""
-    gpu_use_percent: _builtins.float
+    gpu_utilization_percent: _builtins.float
     """Those GPUs' average use. Unset if there are no samples."""
     run_id: _builtins.str
     """For a run: its ID."""
@@ -314,16 +314,16 @@ class CostGroup(_message.Message):
         cost_usd: _builtins.str = ...,
         idle_usd: _builtins.str = ...,
         gpu_hours: _builtins.float = ...,
-        gpu_use_percent: _builtins.float | None = ...,
+        gpu_utilization_percent: _builtins.float | None = ...,
         run_id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent", "gpu_use_percent", b"gpu_use_percent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_utilization_percent", b"_gpu_utilization_percent", "gpu_utilization_percent", b"gpu_utilization_percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent", "cost_usd", b"cost_usd", "gpu_hours", b"gpu_hours", "gpu_use_percent", b"gpu_use_percent", "idle_usd", b"idle_usd", "key", b"key", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_utilization_percent", b"_gpu_utilization_percent", "cost_usd", b"cost_usd", "gpu_hours", b"gpu_hours", "gpu_utilization_percent", b"gpu_utilization_percent", "idle_usd", b"idle_usd", "key", b"key", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__gpu_use_percent: _TypeAlias = _typing.Literal["gpu_use_percent"]  # noqa: Y015
-    _WhichOneofArgType__gpu_use_percent: _TypeAlias = _typing.Literal["_gpu_use_percent", b"_gpu_use_percent"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_use_percent) -> _WhichOneofReturnType__gpu_use_percent | None: ...
+    _WhichOneofReturnType__gpu_utilization_percent: _TypeAlias = _typing.Literal["gpu_utilization_percent"]  # noqa: Y015
+    _WhichOneofArgType__gpu_utilization_percent: _TypeAlias = _typing.Literal["_gpu_utilization_percent", b"_gpu_utilization_percent"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_utilization_percent) -> _WhichOneofReturnType__gpu_utilization_percent | None: ...
 
 Global___CostGroup: _TypeAlias = CostGroup  # noqa: Y015
 
@@ -393,12 +393,12 @@ class CostAudit(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    SPAN_COUNT_FIELD_NUMBER: _builtins.int
-    OPEN_COUNT_FIELD_NUMBER: _builtins.int
+    CLOSED_SPAN_COUNT_FIELD_NUMBER: _builtins.int
+    OPEN_SPAN_COUNT_FIELD_NUMBER: _builtins.int
     DIFFERENCES_FIELD_NUMBER: _builtins.int
-    span_count: _builtins.int
-    """How many spans the totals were worked out from again."""
-    open_count: _builtins.int
+    closed_span_count: _builtins.int
+    """How many closed spans the totals were worked out from again."""
+    open_span_count: _builtins.int
     """How many open spans were compared with what is running."""
     @_builtins.property
     def differences(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -407,13 +407,13 @@ class CostAudit(_message.Message):
     def __init__(
         self,
         *,
-        span_count: _builtins.int = ...,
-        open_count: _builtins.int = ...,
+        closed_span_count: _builtins.int = ...,
+        open_span_count: _builtins.int = ...,
         differences: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["differences", b"differences", "open_count", b"open_count", "span_count", b"span_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_span_count", b"closed_span_count", "differences", b"differences", "open_span_count", b"open_span_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

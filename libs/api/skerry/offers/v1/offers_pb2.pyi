@@ -99,7 +99,7 @@ class _RejectionReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Rejec
     REJECTION_REASON_BLOCKS: _RejectionReason.ValueType  # 8
     """The GPUs do not divide into the fleet's `blocks`."""
     REJECTION_REASON_BACKEND: _RejectionReason.ValueType  # 9
-    """`backends`, or a backend that only lists prices or is not open to the project."""
+    """`backends`, or a backend that only lists prices."""
     REJECTION_REASON_REGION: _RejectionReason.ValueType  # 10
     """`regions`."""
     REJECTION_REASON_ZONE: _RejectionReason.ValueType  # 11
@@ -128,6 +128,10 @@ class _RejectionReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Rejec
     """Prices are not to be had now, so it is not known whether it could hold the run."""
     REJECTION_REASON_NODES: _RejectionReason.ValueType  # 23
     """It is not a cluster, or has too few hosts for the run's `nodes`."""
+    REJECTION_REASON_NO_BACKEND: _RejectionReason.ValueType  # 24
+    """The server has no backend at all."""
+    REJECTION_REASON_BACKEND_CLOSED: _RejectionReason.ValueType  # 25
+    """The backends that would do are not open to the project."""
 
 class RejectionReason(_RejectionReason, metaclass=_RejectionReasonEnumTypeWrapper):
     """The constraint that ruled out a fleet, or every offer."""
@@ -151,7 +155,7 @@ REJECTION_REASON_DISK: RejectionReason.ValueType  # 7
 REJECTION_REASON_BLOCKS: RejectionReason.ValueType  # 8
 """The GPUs do not divide into the fleet's `blocks`."""
 REJECTION_REASON_BACKEND: RejectionReason.ValueType  # 9
-"""`backends`, or a backend that only lists prices or is not open to the project."""
+"""`backends`, or a backend that only lists prices."""
 REJECTION_REASON_REGION: RejectionReason.ValueType  # 10
 """`regions`."""
 REJECTION_REASON_ZONE: RejectionReason.ValueType  # 11
@@ -180,6 +184,10 @@ REJECTION_REASON_NO_CATALOG: RejectionReason.ValueType  # 22
 """Prices are not to be had now, so it is not known whether it could hold the run."""
 REJECTION_REASON_NODES: RejectionReason.ValueType  # 23
 """It is not a cluster, or has too few hosts for the run's `nodes`."""
+REJECTION_REASON_NO_BACKEND: RejectionReason.ValueType  # 24
+"""The server has no backend at all."""
+REJECTION_REASON_BACKEND_CLOSED: RejectionReason.ValueType  # 25
+"""The backends that would do are not open to the project."""
 Global___RejectionReason: _TypeAlias = RejectionReason  # noqa: Y015
 
 class _OfferGrouping:
