@@ -9,9 +9,9 @@ from skerry.gateway.v1.gateway_pb2 import ListAuditEventsRequest
 from skerry_chassis import audit
 from skerry_chassis.sealing import Sealer
 from skerry_chassis.times import utc_now
-from skerry_gateway import identity_audit
-from skerry_gateway.identity import Identities
-from skerry_gateway.identity_servicers import AccessServicer
+from skerry_gateway.identity import audit as audit_store
+from skerry_gateway.identity.identities import Identities
+from skerry_gateway.identity.servicers import AccessServicer
 from tests.access.team import refused
 from tests.support.system import task, unique_name
 from tests.support.waiting import PATIENCE, until
@@ -121,9 +121,9 @@ def test_a_runs_events_name_each_user_who_changed_it(team):
 async def test_the_trail_is_bounded_and_nobody_pushes_out_anothers_events(
     open_database, monkeypatch
 ):
-    monkeypatch.setattr(identity_audit, "MOST_EVENTS", 3)
+    monkeypatch.setattr(audit_store, "MOST_EVENTS", 3)
     database = await open_database("gateway")
-    intake = identity_audit.AuditIntakeServicer(database)
+    intake = audit_store.AuditIntakeServicer(database)
     servicer = AccessServicer(Identities(database, Sealer(bytes(32))))
 
     async def record(user, subject, times=1):
@@ -146,8 +146,8 @@ async def test_the_trail_is_bounded_and_nobody_pushes_out_anothers_events(
         await record("bob", str(number))
     assert await subjects() == ["4", "3", "2", "first"]
 
-    assert not await identity_audit.remove_old(database, utc_now() - timedelta(days=1))
-    assert await identity_audit.remove_old(database, utc_now())
+    assert not await audit_store.remove_old(database, utc_now() - timedelta(days=1))
+    assert await audit_store.remove_old(database, utc_now())
     assert await subjects() == []
 
 

@@ -9,9 +9,9 @@ from skerry.gateway.v1.gateway_pb2 import GetSshAccessRequest
 from skerry.public_keys import BadPublicKey, read_public_key, read_public_key_file
 from skerry_chassis.errors import ApiError
 from skerry_chassis.sealing import Sealer
-from skerry_gateway.identity import Identities
-from skerry_gateway.identity_servicers import AccessServicer
-from skerry_gateway.identity_tables import installation
+from skerry_gateway.identity.identities import Identities
+from skerry_gateway.identity.servicers import AccessServicer
+from skerry_gateway.identity.tables import installation
 from tests.access.team import make_key, refused
 
 

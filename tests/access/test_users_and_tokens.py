@@ -3,8 +3,8 @@ from datetime import timedelta
 
 from skerry import SkerryError
 from skerry.common.v1.access_pb2 import ROLE_ADMIN, ROLE_UNSPECIFIED, ROLE_VIEWER
-from skerry_gateway.identity_rules import MAX_TOKENS_PER_USER
-from skerry_gateway.identity_tokens import ENDED_KEPT_PER_USER
+from skerry_gateway.identity.rules import MAX_TOKENS_PER_USER
+from skerry_gateway.identity.tokens import ENDED_KEPT_PER_USER
 from tests.access.team import ask_every_service, make_key, refused
 from tests.support.system import unique_name
 from tests.support.waiting import until

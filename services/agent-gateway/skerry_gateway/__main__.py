@@ -7,7 +7,7 @@ from skerry_chassis.service import Service, run_service
 from skerry_gateway.entrances import Entrances
 from skerry_gateway.front_door.listener import add_front_door
 from skerry_gateway.host_service import add_hosts
-from skerry_gateway.identity_service import add_identity
+from skerry_gateway.identity.service import add_identity
 from skerry_gateway.replicas.entrances import SharedEntrances
 from skerry_gateway.replicas.service import add_replication, find_siblings
 from skerry_gateway.traffic.service import add_traffic

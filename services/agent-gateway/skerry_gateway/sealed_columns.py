@@ -1,7 +1,7 @@
 """What this service stores encrypted, for a rotation of the key to rewrite."""
 
 from skerry_chassis.resealing import SealedColumn
-from skerry_gateway.identity_tables import installation, signing_keys
+from skerry_gateway.identity.tables import installation, signing_keys
 from skerry_gateway.tables import hosts
 
 SEALED = (

@@ -17,7 +17,7 @@ from skerry_gateway.entrances import Entrances
 from skerry_gateway.front_door.channels import Forward, Relay, Shell
 from skerry_gateway.front_door.job_session import ANSWER_SECONDS, JobSession, Refused
 from skerry_gateway.front_door.rules import Target, is_loopback, may_enter, parse_target
-from skerry_gateway.identity import Identities
+from skerry_gateway.identity.identities import Identities
 from skerry_gateway.running_attempts import RunningAttempt
 
 log = structlog.get_logger()

@@ -9,7 +9,7 @@ from skerry_chassis.outages import report
 from skerry_chassis.service import Service
 from skerry_chassis.settings import StartupError, setting
 from skerry_gateway.entrances import Entrances
-from skerry_gateway.identity import Identities
+from skerry_gateway.identity.identities import Identities
 
 if TYPE_CHECKING:
     from skerry_gateway.front_door.server import Server

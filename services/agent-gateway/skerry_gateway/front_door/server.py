@@ -10,7 +10,7 @@ import structlog
 from skerry_chassis.outages import keep_running
 from skerry_gateway.entrances import Entrances
 from skerry_gateway.front_door.connection import Connection
-from skerry_gateway.identity import Identities
+from skerry_gateway.identity.identities import Identities
 
 log = structlog.get_logger()
 

@@ -12,7 +12,7 @@ from skerry_chassis.outages import keep_running
 from skerry_chassis.service import Service
 from skerry_chassis.settings import setting
 from skerry_gateway import host_store
-from skerry_gateway.identity import Identities
+from skerry_gateway.identity.identities import Identities
 from skerry_gateway.links import Links
 from skerry_gateway.replicas.beacon import Beacon, wait_for
 from skerry_gateway.replicas.lease import Lease

@@ -11,7 +11,7 @@ from skerry.gateway.v1 import internal_pb2 as internal
 from skerry.gateway.v1.internal_pb2_grpc import ReplicaServiceStub
 from skerry_chassis import tracing
 from skerry_chassis.peers import Peer
-from skerry_gateway.identity import Identities
+from skerry_gateway.identity.identities import Identities
 from skerry_gateway.replicas.lease import Lease
 
 if TYPE_CHECKING:

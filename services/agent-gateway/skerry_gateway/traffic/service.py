@@ -16,7 +16,7 @@ from skerry_chassis.outages import keep_running
 from skerry_chassis.peers import KEEPALIVE
 from skerry_chassis.service import Service
 from skerry_chassis.settings import setting
-from skerry_gateway.identity import Identities
+from skerry_gateway.identity.identities import Identities
 from skerry_gateway.links import Links
 from skerry_gateway.outlets import REPORT_BATCH_BYTES, Outlet
 from skerry_gateway.replicas.lease import Lease

@@ -4,7 +4,7 @@ from sqlalchemy import delete, exists, func, insert, or_, update
 
 from skerry_chassis.callers import current_token_id, current_user
 from skerry_chassis.transaction import Transaction
-from skerry_gateway.identity_tables import ssh_key_leases, ssh_keys, tokens
+from skerry_gateway.identity.tables import ssh_key_leases, ssh_keys, tokens
 
 TOKEN_WORKS = tokens.c.revoke_time.is_(None) & or_(
     tokens.c.expire_time.is_(None), tokens.c.expire_time > func.now()

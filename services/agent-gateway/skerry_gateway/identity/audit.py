@@ -15,9 +15,9 @@ from skerry_chassis.database import Database
 from skerry_chassis.paging import Page, PagedRequest
 from skerry_chassis.times import from_timestamp, to_timestamp
 from skerry_chassis.transaction import Transaction
-from skerry_gateway import identity_rules as rules
-from skerry_gateway.identity import Identities
-from skerry_gateway.identity_tables import audit_events
+from skerry_gateway.identity import rules
+from skerry_gateway.identity.identities import Identities
+from skerry_gateway.identity.tables import audit_events
 
 RETENTION = timedelta(days=400)
 # For each user in each project, so that nobody can push another's events out.

@@ -9,9 +9,9 @@ from skerry.gateway.v1.internal_pb2_grpc import add_IdentityServiceServicer_to_s
 from skerry_chassis.outages import keep_running
 from skerry_chassis.retention import expire
 from skerry_chassis.service import Service
-from skerry_gateway import identity_audit as audit
-from skerry_gateway.identity import Identities
-from skerry_gateway.identity_servicers import AccessServicer, IdentityServicer
+from skerry_gateway.identity import audit
+from skerry_gateway.identity.identities import Identities
+from skerry_gateway.identity.servicers import AccessServicer, IdentityServicer
 
 
 async def add_identity(service: Service) -> Identities:

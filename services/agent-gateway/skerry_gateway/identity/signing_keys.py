@@ -11,11 +11,10 @@ from skerry_chassis.errors import ApiError, invalid
 from skerry_chassis.ids import is_id
 from skerry_chassis.times import from_timestamp, to_timestamp, utc_now
 from skerry_chassis.transaction import Transaction
-from skerry_gateway import identity_audit as audit
-from skerry_gateway import identity_rules as rules
-from skerry_gateway.identity import Identities
-from skerry_gateway.identity_leases import TOKEN_WORKS
-from skerry_gateway.identity_tables import signing_keys, tokens
+from skerry_gateway.identity import audit, rules
+from skerry_gateway.identity.identities import Identities
+from skerry_gateway.identity.leases import TOKEN_WORKS
+from skerry_gateway.identity.tables import signing_keys, tokens
 
 MAX_SIGNING_KEYS = 10
 

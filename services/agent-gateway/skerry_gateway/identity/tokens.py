@@ -14,10 +14,9 @@ from skerry_chassis.paging import Page
 from skerry_chassis.times import to_timestamp, utc_now
 from skerry_chassis.tokens import Claims, sign_token
 from skerry_chassis.transaction import Transaction
-from skerry_gateway import identity_audit as audit
-from skerry_gateway import identity_rules as rules
-from skerry_gateway.identity import Identities
-from skerry_gateway.identity_tables import tokens, users
+from skerry_gateway.identity import audit, rules
+from skerry_gateway.identity.identities import Identities
+from skerry_gateway.identity.tables import tokens, users
 
 MAX_LIFETIME = timedelta(days=36525)
 MAX_DESCRIPTION = 200

@@ -7,12 +7,12 @@ from skerry.common.v1.internal_pb2 import Ack
 from skerry.gateway.v1 import internal_pb2 as internal
 from skerry.gateway.v1.gateway_pb2_grpc import AccessServiceServicer
 from skerry.gateway.v1.internal_pb2_grpc import IdentityServiceServicer
-from skerry_gateway.identity import Identities
-from skerry_gateway.identity_audit import AuditCalls
-from skerry_gateway.identity_directory import DirectoryCalls
-from skerry_gateway.identity_signing_keys import SigningKeyCalls
-from skerry_gateway.identity_ssh_keys import SshKeyCalls
-from skerry_gateway.identity_tokens import TokenCalls, issue_admin_token
+from skerry_gateway.identity.audit import AuditCalls
+from skerry_gateway.identity.directory import DirectoryCalls
+from skerry_gateway.identity.identities import Identities
+from skerry_gateway.identity.signing_keys import SigningKeyCalls
+from skerry_gateway.identity.ssh_keys import SshKeyCalls
+from skerry_gateway.identity.tokens import TokenCalls, issue_admin_token
 
 
 class AccessServicer(

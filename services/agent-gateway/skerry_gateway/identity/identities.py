@@ -20,8 +20,8 @@ from skerry_chassis.ids import new_id
 from skerry_chassis.sealing import Sealer
 from skerry_chassis.times import to_timestamp, utc_now
 from skerry_chassis.transaction import Transaction
-from skerry_gateway.identity_leases import TOKEN_WORKS
-from skerry_gateway.identity_tables import (
+from skerry_gateway.identity.leases import TOKEN_WORKS
+from skerry_gateway.identity.tables import (
     installation,
     members,
     projects,

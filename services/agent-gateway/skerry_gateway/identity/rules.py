@@ -7,7 +7,7 @@ from skerry_chassis.access import current_user, denied
 from skerry_chassis.errors import ApiError, invalid, quoted
 from skerry_chassis.ids import is_name
 from skerry_chassis.transaction import Transaction
-from skerry_gateway.identity_tables import users
+from skerry_gateway.identity.tables import users
 
 # At all of these limits at once, the policy still fits in one message.
 MAX_USERS = 1000

@@ -11,10 +11,9 @@ from skerry_chassis.errors import ApiError, invalid, quoted
 from skerry_chassis.ids import is_name
 from skerry_chassis.paging import Page
 from skerry_chassis.times import to_timestamp, utc_now
-from skerry_gateway import identity_audit as audit
-from skerry_gateway import identity_rules as rules
-from skerry_gateway.identity import Identities
-from skerry_gateway.identity_tables import members, projects, users
+from skerry_gateway.identity import audit, rules
+from skerry_gateway.identity.identities import Identities
+from skerry_gateway.identity.tables import members, projects, users
 
 
 class DirectoryCalls:

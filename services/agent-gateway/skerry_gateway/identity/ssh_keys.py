@@ -15,11 +15,10 @@ from skerry_chassis.callers import current_token_id, current_user
 from skerry_chassis.errors import ApiError, invalid
 from skerry_chassis.paging import Page
 from skerry_chassis.times import to_timestamp, utc_now
-from skerry_gateway import identity_audit as audit
-from skerry_gateway import identity_rules as rules
-from skerry_gateway.identity import Identities
-from skerry_gateway.identity_leases import KEY_HAS_LAPSED, drop_lapsed_keys, lease_key, renew_lease
-from skerry_gateway.identity_tables import ssh_key_leases, ssh_keys
+from skerry_gateway.identity import audit, rules
+from skerry_gateway.identity.identities import Identities
+from skerry_gateway.identity.leases import KEY_HAS_LAPSED, drop_lapsed_keys, lease_key, renew_lease
+from skerry_gateway.identity.tables import ssh_key_leases, ssh_keys
 
 _lease = ssh_key_leases.alias("lease")  # KEY_HAS_LAPSED reads the table by itself.
 _WORKING_KEYS = select(ssh_keys, _lease.c.token_id).outerjoin(_lease).where(~KEY_HAS_LAPSED)

@@ -1,0 +1,1 @@
+"""Users, projects, tokens, keys and the audit trail."""
