@@ -174,7 +174,8 @@ def test_a_run_that_leaves_one_gpu_idle_for_its_window_is_stopped(system, tmp_pa
 
 def test_old_logs_events_and_samples_are_removed_and_costs_stay(tmp_path):
     short = "log_retention: 2s\nevent_retention: 2s\nmetrics_retention: 2s\nmetrics_interval: 1s\n"
-    with System(tmp_path, PRICED + short) as system:
+    with System(tmp_path, PRICED + short + "audit_retention: 2s\n") as system:
+        system.client.create_user("noted")  # Its audit event is committed with it.
         active = system.start(task("echo kept", "sleep 1000"))
         ended = system.start(task("echo old", "sleep 1000"))
         until(lambda: list(system.client.list_job_metrics(ended.id)))
@@ -182,6 +183,7 @@ def test_old_logs_events_and_samples_are_removed_and_costs_stay(tmp_path):
 
         until(lambda: len(system.sql("SELECT 1 FROM runs.log_chunks")) == 1)
         until(lambda: not list(system.client.list_events()))
+        until(lambda: not list(system.client.list_all_audit_events()))
         until(lambda: not list(system.client.list_job_metrics(ended.id)))
 
         with pytest.raises(NotFoundError, match="log_retention"):

@@ -23,6 +23,10 @@ from skerry_spec.problems import Report, quote
 COMMAND_SECONDS = 60
 LISTING_LAG_SECONDS = 10
 EXAMPLE = "`{name: lab, type: catalog, catalog: lab.csv}`"
+COMMON_KEYS = (
+    *("name", "type", "catalog", "regions", "projects"),
+    *("billing_minimum", "billing_granularity"),
+)
 _PROVIDERS = (*PUBLISHED_PROVIDERS, *LIVE_PROVIDERS)
 
 
@@ -94,16 +98,7 @@ def _backend(
     if type_name is None:
         return None
     kind, cloud = TYPES[type_name], CLOUDS.get(type_name)
-    known = [
-        "name",
-        "type",
-        "catalog",
-        "regions",
-        "projects",
-        "billing_minimum",
-        "billing_granularity",
-        *kind.keys,
-    ]
+    known = [*COMMON_KEYS, *kind.keys]
     entry = Entry(report, path, node, entries(report, node, path, known), home)
     if "catalog" not in entry.values and cloud is None:
         entry.refuse("catalog", "this is missing; name a CSV file, a URL or a provider like `aws`")

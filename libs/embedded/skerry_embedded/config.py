@@ -22,7 +22,20 @@ from skerry_spec.units import parse_size_gb
 MIN_LIMIT_BYTES = 1 << 20
 MAX_LIMIT_BYTES = 1 << 40
 FREE = format_usd(0)
-_RETENTIONS = ("metrics_retention", "log_retention", "event_retention")
+_RETENTIONS = ("metrics_retention", "log_retention", "event_retention", "audit_retention")
+# The keys of each setting that is a mapping.
+SECTIONS = {
+    "local_fleet": ("price",),
+    "images": ("default", "python", "nvcc"),
+    "services": ("domain", "url"),
+    "tls": ("cert", "key", "ca"),
+    "telemetry": ("port",),
+}
+KEYS = (
+    *("local_fleet", "log_limit", "upload_limit", "upload_retention", "host_grace", "images"),
+    *("backends", "services", "metrics_interval", *_RETENTIONS, "token_rate_limit"),
+    *("tls", "telemetry"),
+)
 _HOST_NAME = r"[a-z0-9-]+(?:\.[a-z0-9-]+)*"
 
 
@@ -87,10 +100,7 @@ def _config(report: Report, document: yaml.Node, home: Path) -> Config:
     if not isinstance(document, yaml.MappingNode):
         remedy = "write settings as `key: value`, such as `log_limit: 256MB`"
         report.abort("", f"this is not a mapping; {remedy}", line_of(document))
-    known = ["local_fleet", "log_limit", "upload_limit", "upload_retention", "host_grace"]
-    known += ["images", "backends", "services", "metrics_interval", *_RETENTIONS]
-    known += ["token_rate_limit", "tls", "telemetry"]
-    settings = entries(report, document, "", known)
+    settings = entries(report, document, "", KEYS)
 
     def number(key: str, parse: Callable[[str], int]) -> int | None:
         return scalar(report, settings.get(key), key, parse)
@@ -120,7 +130,7 @@ def _local_fleet(report: Report, node: yaml.Node | None) -> str | None:
     if node is None:
         return FREE
     if isinstance(node, yaml.MappingNode):
-        price = entries(report, node, "local_fleet", known=["price"]).get("price")
+        price = entries(report, node, "local_fleet", SECTIONS["local_fleet"]).get("price")
         return format_usd(scalar(report, price, "local_fleet.price", parse_usd) or 0)
     word = node.value.strip().lower() if isinstance(node, yaml.ScalarNode) else None
     if word in ("off", "false", "no"):
@@ -131,61 +141,48 @@ def _local_fleet(report: Report, node: yaml.Node | None) -> str | None:
     return FREE
 
 
-def _images(report: Report, node: yaml.Node | None) -> dict[str, str]:
+def _section(
+    report: Report, node: yaml.Node | None, key: str, example: str, needed: Sequence[str] = ()
+) -> dict[str, yaml.Node]:
     if node is None:
         return {}
+    remedy = f"write `{key}: {example}`"
     if not isinstance(node, yaml.MappingNode):
-        report.add(
-            "images", "this is not a mapping; write `images: {default: NAME}`", line_of(node)
-        )
+        report.add(key, f"this is not a mapping; {remedy}", line_of(node))
         return {}
-    stated = entries(report, node, "images", known=["default", "python", "nvcc"])
+    stated = entries(report, node, key, SECTIONS[key])
+    for missing in (name for name in needed if name not in stated):
+        report.add(key, f"`{missing}` is missing; {remedy}", line_of(node))
+    return stated
+
+
+def _images(report: Report, node: yaml.Node | None) -> dict[str, str]:
+    stated = _section(report, node, "images", "{default: NAME}")
     return {
         kind: scalar(report, one, f"images.{kind}", _image) or "" for kind, one in stated.items()
     }
 
 
 def _services(report: Report, node: yaml.Node | None) -> dict[str, str]:
-    if node is None:
-        return {}
-    if not isinstance(node, yaml.MappingNode):
-        remedy = "write `services: {domain: apps.example.com}`"
-        report.add("services", f"this is not a mapping; {remedy}", line_of(node))
-        return {}
+    stated = _section(report, node, "services", "{domain: apps.example.com}")
     parsers = {"domain": _domain, "url": _url}
-    stated = entries(report, node, "services", known=list(parsers))
     return {
-        key: scalar(report, one, f"services.{key}", parsers[key]) or ""
-        for key, one in stated.items()
+        key: scalar(report, stated[key], f"services.{key}", parse) or ""
+        for key, parse in parsers.items()
+        if key in stated
     }
 
 
-def _section(
-    report: Report, node: yaml.Node, key: str, example: str, known: list[str], needed: list[str]
-) -> dict[str, yaml.Node]:
-    remedy = f"write `{key}: {example}`"
-    if not isinstance(node, yaml.MappingNode):
-        report.add(key, f"this is not a mapping; {remedy}", line_of(node))
-        return {}
-    stated = entries(report, node, key, known)
-    for missing in (name for name in needed if name not in stated):
-        report.add(key, f"`{missing}` is missing; {remedy}", line_of(node))
-    return stated
-
-
 def _tls(report: Report, node: yaml.Node | None, home: Path) -> TlsFiles | None:
-    if node is None:
-        return None
-    known = ["cert", "key", "ca"]
-    stated = _section(report, node, "tls", "{cert: FILE, key: FILE}", known, known[:2])
-    cert, key, ca = (scalar(report, stated.get(name), f"tls.{name}", _file) for name in known)
+    stated = _section(report, node, "tls", "{cert: FILE, key: FILE}", needed=["cert", "key"])
+    cert, key, ca = (
+        scalar(report, stated.get(name), f"tls.{name}", _file) for name in SECTIONS["tls"]
+    )
     return TlsFiles(home / cert, home / key, home / ca if ca else None) if cert and key else None
 
 
 def _telemetry_port(report: Report, node: yaml.Node | None) -> int | None:
-    if node is None:
-        return None
-    stated = _section(report, node, "telemetry", "{port: 9420}", ["port"], ["port"])
+    stated = _section(report, node, "telemetry", "{port: 9420}", needed=["port"])
     return scalar(report, stated.get("port"), "telemetry.port", _first_port)
 
 
