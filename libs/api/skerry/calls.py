@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
 from skerry.connection import Connection
 
@@ -16,8 +17,22 @@ class _Page(Protocol):
     next_page_token: str
 
 
+class _Configured(Protocol):
+    yaml: str
+
+    @property
+    def spec(self) -> Message: ...
+
+
 PageRequest = TypeVar("PageRequest", bound=_PageRequest)
 Page = TypeVar("Page", bound=_Page)
+
+
+def configure(request: _Configured, spec: Message | str) -> None:
+    if isinstance(spec, str):
+        request.yaml = spec
+    else:
+        request.spec.CopyFrom(spec)
 
 
 class Calls:

@@ -1,10 +1,10 @@
 """The methods of `Client` that are about money."""
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from datetime import datetime
 
-from skerry.calls import Calls
+from skerry.calls import Calls, configure
 from skerry.errors import UnavailableError
 from skerry.fleets.v1.fleets_pb2 import VerifyCostsRequest
 from skerry.fleets.v1.fleets_pb2_grpc import FleetServiceStub
@@ -14,9 +14,25 @@ from skerry.metering.v1.budgets_pb2_grpc import BudgetServiceStub
 from skerry.metering.v1.metering_pb2_grpc import CostServiceStub
 
 _AUDIT_SECONDS = 600
+_MOST_PER_CALL = 1000
 
 
 class CostCalls(Calls):
+    def get_run_costs(self, run_ids: Iterable[str]) -> list[costs.RunCost]:
+        """Return what each run has cost so far, in the order of the IDs."""
+        if isinstance(run_ids, str):
+            raise TypeError("run_ids is a list of IDs, not one ID")
+        ids = list(run_ids)
+        found: list[costs.RunCost] = []
+        for start in range(0, len(ids), _MOST_PER_CALL):
+            request = costs.BatchGetRunCostsRequest(
+                project=self.project, run_ids=ids[start : start + _MOST_PER_CALL]
+            )
+            found += self._connection.call(
+                lambda channel: CostServiceStub(channel).BatchGetRunCosts, request
+            ).costs
+        return found
+
     def get_cost_report(
         self,
         by: str = "run",
@@ -71,10 +87,7 @@ class CostCalls(Calls):
 
     def apply_budget(self, spec: budgets.BudgetSpec | str) -> budgets.Budget:
         request = budgets.ApplyBudgetRequest(project=self.project)
-        if isinstance(spec, str):
-            request.yaml = spec
-        else:
-            request.spec.CopyFrom(spec)
+        configure(request, spec)
         return self._connection.call(
             lambda channel: BudgetServiceStub(channel).ApplyBudget, request
         )

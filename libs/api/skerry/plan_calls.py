@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from skerry.calls import Calls
+from skerry.calls import Calls, configure
 from skerry.fleets.v1.fleets_pb2 import Backend, ListBackendsRequest, PlanFleetRequest
 from skerry.fleets.v1.fleets_pb2_grpc import FleetServiceStub
 from skerry.fleets.v1.plan_pb2 import Plan
@@ -25,10 +25,7 @@ class PlanCalls(Calls):
     def plan_run(self, spec: RunSpec | str) -> Plan:
         """Say where a run would be placed now. When nothing fits, the plan says why."""
         request = PlanRunRequest(project=self.project)
-        if isinstance(spec, str):
-            request.yaml = spec
-        else:
-            request.spec.CopyFrom(spec)
+        configure(request, spec)
         return self._connection.call(lambda channel: RunServiceStub(channel).PlanRun, request)
 
     def explain_run(self, name: str) -> Plan:
@@ -39,10 +36,7 @@ class PlanCalls(Calls):
     def plan_fleet(self, spec: FleetSpec | str) -> Plan:
         """Say what applying a fleet would rent and give up."""
         request = PlanFleetRequest(project=self.project)
-        if isinstance(spec, str):
-            request.yaml = spec
-        else:
-            request.spec.CopyFrom(spec)
+        configure(request, spec)
         return self._connection.call(lambda channel: FleetServiceStub(channel).PlanFleet, request)
 
     def list_backends(self) -> list[Backend]:
