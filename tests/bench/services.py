@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from skerry_embedded.addresses import Address
+from skerry.addresses import Address
 from skerry_embedded.envoy import find_program
 from skerry_embedded.envoy_json import extension, listener
 from tests.bench.figures import Figure, median_of

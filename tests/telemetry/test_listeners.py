@@ -13,10 +13,10 @@ import httpx
 import pytest
 from sqlalchemy import insert, text
 
+from skerry.addresses import parse_address
 from skerry.gateway.v1.internal_pb2 import Policy
 from skerry.metering.v1.budgets_pb2 import ListBudgetsRequest
 from skerry.metering.v1.budgets_pb2_grpc import BudgetServiceStub
-from skerry_chassis.listening import split_address
 from skerry_chassis.service import Service
 from skerry_chassis.settings import Settings
 from skerry_chassis.tables import last_policy
@@ -88,7 +88,7 @@ def test_without_postgresql_it_is_alive_and_not_ready(metering):
         page = metering.get("/metrics").text
         assert 'skerry_database_up{component="metering"} 0.0' in page
         assert "skerry_spend_usd" not in page
-        with socket.create_connection(split_address(metering.monitor), PATIENCE) as confused:
+        with socket.create_connection(parse_address(metering.monitor), PATIENCE) as confused:
             confused.sendall(b"\x16\x03\x01 not HTTP\r\n\r\n")
             assert confused.recv(1) == b""
         assert metering.status("/livez?verbose") == 200

@@ -224,7 +224,7 @@ def write_config(tmp_path, monkeypatch):
         ({"API_LISTEN": "0.0.0.0:7420"}, "0.0.0.0:7420 without TLS.*--allow-plaintext"),
         ({"SERVICES_LISTEN": "[::]:7421"}, "7421 without TLS"),
         ({"API_LISTEN": "example:7420"}, "SKERRY_API_LISTEN.*not an IP address"),
-        ({"RUNS_ADDRESS": "runs:1,runs"}, "SKERRY_RUNS_ADDRESS.*'runs' is not host:port"),
+        ({"RUNS_ADDRESS": "runs:1,runs"}, "SKERRY_RUNS_ADDRESS.*'runs' is not HOST:PORT"),
         ({"OFFERS_ADDRESS": ""}, "SKERRY_OFFERS_ADDRESS is not set"),
         ({"TLS_CERT_FILE": "tls.crt"}, "SKERRY_TLS_KEY_FILE is not set"),
     ],

@@ -3,16 +3,17 @@
 import ipaddress
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from skerry.addresses import parse_address
 from skerry.errors import SettingsError
 from skerry.home import HTTPS, Credentials, find_home
 from skerry.servers import LOCAL, Servers, checked_name
 
 DEFAULT_PROJECT = "main"
 
-_ADDRESS = re.compile(r"(?:[A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]+\]):(?P<port>[0-9]{1,5})")
 _TOKEN = re.compile(r"[!-~]{1,4096}")
 
 
@@ -132,14 +133,13 @@ def checked_address(address: str, source: str) -> str:
     scheme, rest = "", address.strip()
     if rest.lower().startswith(HTTPS):
         scheme, rest = HTTPS, rest[len(HTTPS) :].removesuffix("/")
-        rest += ":443" if _ADDRESS.fullmatch(f"{rest}:443") else ""
-    match = _ADDRESS.fullmatch(rest)
-    if not match or not 0 < int(match["port"]) < 65536:
-        raise SettingsError(
-            f"{source} is {address!r}, which is not HOST:PORT. Write it like 127.0.0.1:7420, "
-            "or with TLS like https://skerry.example.com:7420."
-        )
-    return scheme + rest
+    for candidate in (rest, f"{rest}:443") if scheme else (rest,):
+        with suppress(ValueError):
+            return f"{scheme}{parse_address(candidate)}"
+    raise SettingsError(
+        f"{source} is {address!r}, which is not HOST:PORT. Write it like 127.0.0.1:7420, "
+        "or with TLS like https://skerry.example.com:7420."
+    )
 
 
 def checked_token(token: str, source: str) -> str:

@@ -5,7 +5,8 @@ import socket
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from skerry_chassis.listening import as_ip, is_socket, join_address, split_address
+from skerry.addresses import Address, parse_address
+from skerry_chassis.listening import as_ip, is_socket
 from skerry_chassis.outages import report
 
 LOOKUP_SECONDS = 2
@@ -23,13 +24,13 @@ class Replicas:
     def parse(cls, text: str) -> "Replicas":
         if is_socket(text):
             return cls(text, (text,))
-        pairs = [split_address(one) for one in text.split(",")]
+        pairs = [parse_address(one) for one in text.split(",")]
         versions = {ip.version if (ip := as_ip(host)) else None for host, _ in pairs}
         if versions == {None} and len(pairs) == 1:
-            return cls(f"dns:///{join_address(*pairs[0])}", name=pairs[0])
+            return cls(f"dns:///{pairs[0]}", name=pairs[0])
         if len(versions) > 1 or None in versions:
             raise ValueError("give one name, or a list of IP addresses of one version")
-        scheme, addresses = f"ipv{versions.pop()}:", [join_address(*pair) for pair in pairs]
+        scheme, addresses = f"ipv{versions.pop()}:", [str(pair) for pair in pairs]
         return cls(scheme + ",".join(addresses), tuple(scheme + one for one in addresses))
 
     async def changes(self) -> AsyncIterator[set[str]]:
@@ -56,6 +57,6 @@ class Replicas:
 async def _look_up(host: str, port: int) -> set[str]:
     found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     return {
-        f"ipv{6 if family == socket.AF_INET6 else 4}:{join_address(str(place[0]), port)}"
+        f"ipv{6 if family == socket.AF_INET6 else 4}:{Address(str(place[0]), port)}"
         for family, *_, place in found
     }

@@ -9,7 +9,7 @@ from typing import Final
 
 import h11
 
-from skerry_chassis.listening import join_address
+from skerry.addresses import Address
 from skerry_chassis.outages import report
 from skerry_chassis.settings import StartupError
 
@@ -44,7 +44,7 @@ class PageServer:
             )
         except OSError as error:
             raise StartupError(
-                f"Cannot listen on {join_address(host, port)}. Is it in use, or not an address of "
+                f"Cannot listen on {Address(host, port)}. Is it in use, or not an address of "
                 f"this machine? ({error.strerror})"
             ) from error
 

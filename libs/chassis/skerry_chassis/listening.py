@@ -2,29 +2,16 @@
 
 import ipaddress
 import os
-import re
 
 import grpc
 
+from skerry.addresses import parse_address
 from skerry_chassis.mutual_tls import MutualTls
 from skerry_chassis.settings import StartupError
-
-_HOST_AND_PORT = re.compile(r"(?:([A-Za-z0-9_.-]{1,253})|\[([0-9A-Fa-f:.]+)\]):([0-9]{1,5})")
 
 
 def is_socket(address: str) -> bool:
     return address.startswith("unix:")
-
-
-def split_address(address: str) -> tuple[str, int]:
-    found = _HOST_AND_PORT.fullmatch(address.strip())
-    if not found or not 0 < int(found[3]) < 65536:
-        raise ValueError(f"{address!r} is not HOST:PORT; write it like 127.0.0.1:7430")
-    return found[1] or found[2], int(found[3])
-
-
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -48,7 +35,7 @@ def listen(server: grpc.aio.Server, address: str, tls: MutualTls | None) -> None
 
 def check_exposure(address: str, tls: MutualTls | None) -> None:
     try:
-        host, _ = split_address(address)
+        host, _ = parse_address(address)
     except ValueError as error:
         raise StartupError(f"SKERRY_LISTEN is not usable: {error}") from None
     is_loopback = ip.is_loopback if (ip := as_ip(host)) else host == "localhost"

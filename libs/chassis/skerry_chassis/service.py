@@ -14,13 +14,14 @@ import structlog
 import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
+from skerry.addresses import parse_address
 from skerry_chassis import mutual_tls
 from skerry_chassis.abandoned import end_abandoned_transactions
 from skerry_chassis.access import Access
 from skerry_chassis.call_metrics import CallMetrics
 from skerry_chassis.database import Database
 from skerry_chassis.guard import Guard
-from skerry_chassis.listening import is_socket, listen, split_address
+from skerry_chassis.listening import is_socket, listen
 from skerry_chassis.metrics import Census
 from skerry_chassis.migration import migrate
 from skerry_chassis.outages import backoff, is_outage, keep_running, report
@@ -160,7 +161,7 @@ class Service:
 
 
 def _optional_address(text: str) -> tuple[str, int] | None:
-    return split_address(text) if text else None
+    return parse_address(text) if text else None
 
 
 Assemble = Callable[[Service], Awaitable[None]]

@@ -1,25 +1,8 @@
-"""Hosts and ports, as settings write them."""
+"""The IP addresses that the server listens on."""
 
 import ipaddress
-import re
-from typing import NamedTuple
 
 LOOPBACK = "127.0.0.1"
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-def parse_address(text: str) -> Address:
-    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", text.strip(), re.ASCII)
-    if not found or not 0 < int(found[3]) < 2**16:
-        raise ValueError(f"{text!r} is not host:port")
-    return Address(found[1] or found[2], int(found[3]))
 
 
 def parse_listening_host(text: str) -> str:

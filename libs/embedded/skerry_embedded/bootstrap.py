@@ -15,10 +15,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from skerry.addresses import Address, parse_address
 from skerry.gateway.v1.internal_pb2 import IssueAdminTokenRequest
 from skerry.gateway.v1.internal_pb2_grpc import IdentityServiceStub
 from skerry_chassis import mutual_tls
-from skerry_chassis.listening import as_ip, join_address, split_address
+from skerry_chassis.listening import as_ip
 from skerry_chassis.peers import Peer
 from skerry_chassis.settings import StartupError, setting
 from skerry_embedded import disk
@@ -120,5 +121,5 @@ async def _issue() -> str:
 
 
 def _from_this_machine(listen: str) -> str:
-    host, port = split_address(listen)
-    return join_address("127.0.0.1" if (ip := as_ip(host)) and ip.is_unspecified else host, port)
+    host, port = parse_address(listen)
+    return str(Address("127.0.0.1" if (ip := as_ip(host)) and ip.is_unspecified else host, port))

@@ -9,10 +9,10 @@ from pathlib import Path
 from google.protobuf import duration_pb2
 from google.rpc import error_details_pb2
 
+from skerry.addresses import Address
 from skerry.descriptors import public_api, public_services
 from skerry_chassis import data_plane
 from skerry_embedded import disk, envoy_clusters, envoy_tls, json_fields
-from skerry_embedded.addresses import Address
 from skerry_embedded.envoy_clusters import MAX_CALLS, STREAM_WINDOW_BYTES
 from skerry_embedded.envoy_json import Json, extension, has_status, listener
 from skerry_embedded.errors import ServerError

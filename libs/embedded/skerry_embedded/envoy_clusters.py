@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from skerry.addresses import Address
 from skerry_chassis.data_plane import READY_ANSWER
 from skerry_embedded import envoy_tls
-from skerry_embedded.addresses import Address
 from skerry_embedded.envoy_json import Json, extension, socket_address, typed
 from skerry_embedded.layout import METRICS, READY, socket_path
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from skerry_embedded.addresses import Address
+from skerry.addresses import Address
 
 Json = dict[str, Any]
 

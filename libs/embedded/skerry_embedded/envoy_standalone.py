@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from skerry.addresses import Address, parse_address
 from skerry_embedded import certificates, envoy
-from skerry_embedded.addresses import Address, is_loopback, parse_address, parse_listening_host
+from skerry_embedded.addresses import is_loopback, parse_listening_host
 from skerry_embedded.envoy_tls import KeyPair, MutualTls
 from skerry_embedded.errors import ConfigError, ServerError
 from skerry_embedded.layout import METRICS

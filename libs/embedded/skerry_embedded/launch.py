@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from skerry.addresses import Address
 from skerry_chassis.backends import to_json
 from skerry_embedded import disk, envoy, lock, packages, postgres, redis_server
-from skerry_embedded.addresses import LOOPBACK, Address, is_loopback
+from skerry_embedded.addresses import LOOPBACK, is_loopback
 from skerry_embedded.announcements import READY
 from skerry_embedded.config import Config, read_config
 from skerry_embedded.envoy_tls import KeyPair

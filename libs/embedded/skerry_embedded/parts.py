@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from skerry.addresses import Address
 from skerry_embedded import postgres, redis_server
-from skerry_embedded.addresses import LOOPBACK, Address
+from skerry_embedded.addresses import LOOPBACK
 from skerry_embedded.layout import ENVOY_ADMIN, METRICS, SERVICES, XDS, Home, socket_path
 from skerry_embedded.state import Plan
 

@@ -1,7 +1,7 @@
 """Envoy's second port, for users' services. It never changes: the gateway sends its routes."""
 
+from skerry.addresses import Address
 from skerry_chassis import data_plane
-from skerry_embedded.addresses import Address
 from skerry_embedded.envoy_json import Json, extension, has_status, listener, typed
 
 BUFFER_BYTES = 256 << 10

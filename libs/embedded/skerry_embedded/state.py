@@ -5,8 +5,9 @@ import socket
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from skerry.addresses import Address
 from skerry_embedded import disk
-from skerry_embedded.addresses import LOOPBACK, Address
+from skerry_embedded.addresses import LOOPBACK
 from skerry_embedded.layout import Home
 from skerry_embedded.processes import Process
 

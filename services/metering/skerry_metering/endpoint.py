@@ -9,6 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import grpc
 import h11
 
+from skerry.addresses import parse_address
 from skerry.common.v1.access_pb2 import ROLE_VIEWER, AccessRule
 from skerry.metering.v1.metrics_pb2 import ListJobMetricsRequest
 from skerry_chassis import mutual_tls
@@ -16,7 +17,7 @@ from skerry_chassis.access import Access, current_user
 from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError
 from skerry_chassis.http_pages import Page, PageServer
-from skerry_chassis.listening import check_exposure, split_address
+from skerry_chassis.listening import check_exposure
 from skerry_chassis.settings import setting
 from skerry_chassis.times import utc_now
 from skerry_metering import exposition, sample_store
@@ -41,7 +42,7 @@ class Endpoint:
         pages = PageServer(self._answer)
         if not (address := os.environ.get(_ON_TCP)):
             return await pages.on_socket(setting("SKERRY_METRICS_SOCKET", str))
-        host, port = setting(_ON_TCP, split_address)
+        host, port = setting(_ON_TCP, parse_address)
         check_exposure(address, mutual_tls.configured())  # Its requests hold users' tokens.
         return await pages.on_port(host, port, mutual_tls.server_context())
 

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import click
 
+from skerry.addresses import parse_address
 from skerry.common.v1.access_pb2 import Role
 from skerry.home import HTTPS
 from skerry.runs.v1.runs_pb2 import Run
@@ -22,7 +23,6 @@ from skerry_cli.door.openssh import Destination, program
 if TYPE_CHECKING:
     from skerry import Client
 
-_ADDRESS = re.compile(r"(?:([A-Za-z0-9_][A-Za-z0-9_.-]*)|\[([0-9A-Fa-f:.]+)\]):([0-9]{1,5})")
 _HOST_KEY = re.compile(r"ssh-ed25519 [A-Za-z0-9+/=]+")
 _LOGIN = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 
@@ -58,15 +58,16 @@ def front_door_address(client: "Client", advertised: str) -> tuple[str, int]:
         raise click.ClickException(
             "This server has no SSH front door. Its operator can set SKERRY_SSH_LISTEN."
         )
-    if not (match := _ADDRESS.fullmatch(address)) or not 0 < int(match[3]) < 65536:
+    try:
+        host, port = parse_address(address)
+    except ValueError:
         raise output.BadInput(
             f"The SSH address {address!r} is not HOST:PORT. Check SKERRY_SSH_ADDRESS."
-        )
-    host = match[1] or match[2]
+        ) from None
     with suppress(ValueError):
         if ipaddress.ip_address(host).is_unspecified:
-            host = client.address.removeprefix(HTTPS).rpartition(":")[0].strip("[]")
-    return host, int(match[3])
+            host = parse_address(client.address.removeprefix(HTTPS)).host
+    return host, port
 
 
 def _pin(alias: str, host_key: str) -> Path:

@@ -5,6 +5,7 @@ import importlib
 import socket
 from typing import TYPE_CHECKING, NoReturn
 
+from skerry.addresses import parse_address
 from skerry_chassis.outages import report
 from skerry_chassis.service import Service
 from skerry_chassis.settings import StartupError, setting
@@ -19,18 +20,11 @@ RETRY_SECONDS = 0.5
 
 async def add_front_door(service: Service, identities: Identities, entrances: Entrances) -> None:
     """The port listens when this returns. Without SKERRY_SSH_LISTEN there is no front door."""
-    if address := setting("SKERRY_SSH_LISTEN", _parse_address, ""):
+    if address := setting(
+        "SKERRY_SSH_LISTEN", lambda text: parse_address(text) if text else None, ""
+    ):
         host_key = await identities.host_key()
         service.background(_accept(_listen(*address), identities, entrances, host_key))
-
-
-def _parse_address(text: str) -> tuple[str, int] | None:
-    if not text:
-        return None
-    host, _, port = text.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 65536):
-        raise ValueError("write it as HOST:PORT, like 127.0.0.1:7422")
-    return host.strip("[]"), int(port)
 
 
 def _listen(host: str, port: int) -> socket.socket:

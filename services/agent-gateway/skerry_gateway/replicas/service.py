@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
+from skerry.addresses import Address, parse_address
 from skerry.gateway.v1.internal_pb2_grpc import add_ReplicaServiceServicer_to_server
-from skerry_chassis.listening import as_ip, join_address, split_address
+from skerry_chassis.listening import as_ip
 from skerry_chassis.outages import keep_running
 from skerry_chassis.service import Service
 from skerry_chassis.settings import setting
@@ -88,13 +89,13 @@ def add_replication(
 def _dialable(text: str) -> str:
     if not text:
         return ""
-    host, port = split_address(text)
+    host, port = parse_address(text)
     if (ip := as_ip(host)) and ip.is_unspecified:
         raise ValueError(f"other gateways cannot call {host}; give this machine's own address")
-    return join_address(host, port)
+    return str(Address(host, port))
 
 
 def _own_address(listen: str) -> str:
-    host, port = split_address(listen)
+    host, port = parse_address(listen)
     is_any = (ip := as_ip(host)) and ip.is_unspecified
-    return join_address(socket.gethostname() if is_any else host, port)
+    return str(Address(socket.gethostname() if is_any else host, port))
