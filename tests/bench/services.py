@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 
 from skerry.addresses import Address
-from skerry_embedded.envoy import find_program
-from skerry_embedded.envoy_json import extension, listener
+from skerry_embedded.envoy.program import find_program
+from skerry_embedded.envoy.shapes import extension, listener
 from tests.bench.figures import Figure, median_of
 from tests.support.fleets import SshFleet
 from tests.support.serving import APP, PROBE, App, ready

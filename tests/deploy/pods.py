@@ -17,7 +17,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from skerry_embedded import envoy
+from skerry_embedded.envoy.program import find_program
 from tests.deploy.chart import ports
 from tests.support.system import SKERRY
 from tests.support.waiting import PATIENCE, until
@@ -79,7 +79,7 @@ class Pod:
 
     def exec(self, container, command, **options):
         """Start a command in a container's environment."""
-        programs = {"skerry": SKERRY, "envoy": envoy.find_program()}
+        programs = {"skerry": SKERRY, "envoy": find_program()}
         return subprocess.Popen(
             [programs.get(command[0], command[0]), *command[1:]],
             env={"PATH": os.environ["PATH"], **self._environment(container)},

@@ -5,7 +5,8 @@ import signal
 import subprocess
 import sys
 
-from skerry_embedded import envoy, logs, processes
+from skerry_embedded import logs, processes
+from skerry_embedded.envoy.program import find_program
 from skerry_embedded.layout import Home
 from skerry_embedded.processes import Process
 from skerry_embedded.state import PartState, State
@@ -61,4 +62,4 @@ def test_a_native_envoy_on_the_path_wins_over_a_script(tmp_path, monkeypatch):
     monkeypatch.delenv("SKERRY_ENVOY", raising=False)
     monkeypatch.setenv("PATH", f"{tmp_path}/script{os.pathsep}{tmp_path}/native")
 
-    assert envoy.find_program() == tmp_path / "native" / "envoy"
+    assert find_program() == tmp_path / "native" / "envoy"

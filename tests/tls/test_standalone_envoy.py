@@ -16,13 +16,13 @@ from grpc_health.v1 import health, health_pb2_grpc
 
 from skerry.runs.v1 import runs_pb2, runs_pb2_grpc
 from skerry_chassis.data_plane import READY_ANSWER
-from skerry_embedded.envoy_standalone import serve_envoy
+from skerry_embedded.envoy.standalone import serve_envoy
 from skerry_embedded.errors import ServerError
 from tests.support.authority import Authority
 from tests.support.waiting import PATIENCE, until
 
 SERVE = """
-from skerry_embedded.envoy_standalone import serve_envoy
+from skerry_embedded.envoy.standalone import serve_envoy
 serve_envoy(write_only=False, allow_plaintext=False)
 """
 UPSTREAMS = ("RUNS", "FLEETS", "OFFERS", "METERING", "GATEWAY", "JOB_METRICS")

@@ -13,11 +13,13 @@ from typing import NoReturn
 
 from skerry.addresses import Address
 from skerry_chassis.backends import to_json
-from skerry_embedded import disk, envoy, lock, packages, postgres, redis_server
+from skerry_embedded import disk, lock, packages, postgres, redis_server
 from skerry_embedded.addresses import LOOPBACK, is_loopback
 from skerry_embedded.announcements import READY
 from skerry_embedded.config import Config, read_config
-from skerry_embedded.envoy_tls import KeyPair
+from skerry_embedded.envoy.configuration import Wiring, write_config
+from skerry_embedded.envoy.program import find_program
+from skerry_embedded.envoy.tls import KeyPair
 from skerry_embedded.errors import ConfigError, ServerError
 from skerry_embedded.keys import ensure_keys
 from skerry_embedded.layout import SERVICES, Home
@@ -81,7 +83,7 @@ def _prepare(home: Home, listening: Listening) -> tuple[Plan, int]:
     descriptor = _lock_home(home)
     config = read_config(home.config)
     tls = _check_tls(home, config, listening)
-    envoy_program = envoy.find_program()
+    envoy_program = find_program()
 
     previous = State.load(home)
     tear_down(home, previous, end_jobs=False)
@@ -106,12 +108,12 @@ def _prepare(home: Home, listening: Listening) -> tuple[Plan, int]:
     )
     plan.save(home)
     disk.write_private(home.backends, to_json(config.backends))
-    wiring = envoy.Wiring(
+    wiring = Wiring(
         Address(plan.bind, api_port),
         Address(plan.bind, services_port),
         KeyPair(Path(tls.cert_file), Path(tls.key_file)) if tls else None,
     )
-    envoy.write_config(home.run, wiring)
+    write_config(home.run, wiring)
     return plan, descriptor
 
 

@@ -11,10 +11,9 @@ from typing import IO
 from skerry.addresses import Address
 from skerry_embedded import postgres, redis_server
 from skerry_embedded.addresses import LOOPBACK
+from skerry_embedded.envoy.program import envoy_command
 from skerry_embedded.layout import ENVOY_ADMIN, METRICS, SERVICES, XDS, Home, socket_path
 from skerry_embedded.state import Plan
-
-ENVOY_CONFIG = "envoy.json"
 
 # Starts a part with its output in the given log.
 Starter = Callable[[IO[bytes]], subprocess.Popen[bytes]]
@@ -33,11 +32,6 @@ def starters(home: Home, plan: Plan) -> dict[str, Starter]:
         redis = redis_server.command(plan.redis_program)
         parts["redis"] = partial(_spawn, home, redis, {"LC_ALL": "C", "TZ": "UTC"})
     return parts
-
-
-def envoy_command(program: str, threads: int) -> list[str]:
-    command = [program, "--config-path", ENVOY_CONFIG, "--disable-hot-restart"]
-    return [*command, "--concurrency", str(threads), "--log-level", "warn"]
 
 
 def service_environment(home: Home, plan: Plan, name: str) -> dict[str, str]:

@@ -10,9 +10,10 @@ from pathlib import Path
 from skerry_chassis import key_file
 from skerry_cli.checks.examination import Check, Finding, failed, failed_with, ok, skipped, warning
 from skerry_cli.views.values import byte_count, counted
-from skerry_embedded import envoy, external_database, own_tls, packages
+from skerry_embedded import external_database, own_tls, packages
 from skerry_embedded.addresses import LOOPBACK
 from skerry_embedded.config import read_config
+from skerry_embedded.envoy.program import find_program
 from skerry_embedded.errors import ConfigError, ServerError
 from skerry_embedded.layout import Home
 from skerry_embedded.state import Plan, State
@@ -93,7 +94,7 @@ class ServerMachine:
     def envoy(self) -> Finding:
         remedy = "Install Skerry again, or set SKERRY_ENVOY to an Envoy that runs here."
         try:
-            program = envoy.find_program()
+            program = find_program()
         except ServerError as error:
             return failed_with(error, remedy)
         return self._runs(program, remedy)

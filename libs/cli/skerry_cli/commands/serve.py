@@ -24,7 +24,7 @@ def serve(part: str, allow_plaintext: bool, write_config: bool) -> None:
         raise click.UsageError("--write-config is only for envoy.")
     with as_the_server():
         if part == "envoy":
-            from skerry_embedded.envoy_standalone import serve_envoy
+            from skerry_embedded.envoy.standalone import serve_envoy
 
             serve_envoy(write_only=write_config, allow_plaintext=allow_plaintext)
         else:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from skerry_embedded import disk
-from skerry_embedded.envoy_json import Json, extension, typed
+from skerry_embedded.envoy.shapes import Json, extension, typed
 
 INTERNAL_NAME = "skerry-internal"
 _TLS = "transport_sockets.tls.v3"

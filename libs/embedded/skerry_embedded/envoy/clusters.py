@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from skerry.addresses import Address
 from skerry_chassis.data_plane import READY_ANSWER
-from skerry_embedded import envoy_tls
-from skerry_embedded.envoy_json import Json, extension, socket_address, typed
+from skerry_embedded.envoy import tls
+from skerry_embedded.envoy.shapes import Json, extension, socket_address, typed
 from skerry_embedded.layout import METRICS, READY, socket_path
 
 MAX_CALLS = 20_000
@@ -69,7 +69,7 @@ def replicated(name: str, addresses: Sequence[Address], *, is_mutual_tls: bool) 
     if name != METRICS:
         cluster["health_checks"] = [_EVERY_SECOND | {"grpc_health_check": {}}]
     if is_mutual_tls:
-        cluster["transport_socket"] = envoy_tls.to_services("http/1.1" if name == METRICS else "h2")
+        cluster["transport_socket"] = tls.to_services("http/1.1" if name == METRICS else "h2")
     return cluster
 
 

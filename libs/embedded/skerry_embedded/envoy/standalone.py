@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from skerry.addresses import Address, parse_address
-from skerry_embedded import certificates, envoy
+from skerry_embedded import certificates
 from skerry_embedded.addresses import is_loopback, parse_listening_host
-from skerry_embedded.envoy_tls import KeyPair, MutualTls
+from skerry_embedded.envoy.configuration import Wiring, write_config
+from skerry_embedded.envoy.program import envoy_command, find_program
+from skerry_embedded.envoy.tls import KeyPair, MutualTls
 from skerry_embedded.errors import ConfigError, ServerError
 from skerry_embedded.layout import METRICS
-from skerry_embedded.parts import envoy_command
 
 MAX_THREADS = 4
 _UPSTREAMS = {
@@ -29,7 +30,7 @@ T = TypeVar("T")
 def serve_envoy(*, write_only: bool, allow_plaintext: bool) -> None:
     """Write the configuration into SKERRY_RUN_DIR, and become Envoy unless `write_only`."""
     folder = _setting("SKERRY_RUN_DIR", _path)
-    wiring = envoy.Wiring(
+    wiring = Wiring(
         api=_setting("SKERRY_API_LISTEN", _listening_address),
         services=_setting("SKERRY_SERVICES_LISTEN", _listening_address),
         tls=_key_pair(),
@@ -41,12 +42,12 @@ def serve_envoy(*, write_only: bool, allow_plaintext: bool) -> None:
     _check_certificates(wiring, may_be_elsewhere=write_only)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        envoy.write_config(folder, wiring)
+        write_config(folder, wiring)
     except OSError as error:
         raise ServerError(f"Cannot write to SKERRY_RUN_DIR, {folder}: {error.strerror}.") from None
     if not write_only:
         threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
-        command = envoy_command(str(envoy.find_program()), threads)
+        command = envoy_command(str(find_program()), threads)
         os.chdir(folder)
         os.execv(command[0], command)
 
@@ -94,7 +95,7 @@ def _refuse_beyond_loopback(*addresses: Address) -> None:
             )
 
 
-def _check_certificates(wiring: envoy.Wiring, *, may_be_elsewhere: bool) -> None:
+def _check_certificates(wiring: Wiring, *, may_be_elsewhere: bool) -> None:
     """The container that only writes the configuration need not have the keys."""
     tls, mutual = wiring.tls, wiring.mutual_tls
     if tls and (os.path.exists(tls.key) or not may_be_elsewhere):

@@ -2,7 +2,7 @@
 
 from skerry.addresses import Address
 from skerry_chassis import data_plane
-from skerry_embedded.envoy_json import Json, extension, has_status, listener, typed
+from skerry_embedded.envoy.shapes import Json, extension, has_status, listener, typed
 
 BUFFER_BYTES = 256 << 10
 # The gateway may be down, or have no service, and the API must not wait for it.

@@ -1,0 +1,1 @@
+"""Envoy: finding its program, and writing its configuration."""
