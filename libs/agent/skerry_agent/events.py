@@ -67,5 +67,7 @@ class EventStreams:
 
 
 def _line(states: list[protocol.State], host: protocol.Host | None) -> bytes:
-    events = {"attempts": states, "host": host} if host else {"attempts": states}
+    events: protocol.Events = {"attempts": states}
+    if host:
+        events["host"] = host
     return json.dumps(events, separators=(",", ":")).encode() + b"\n"

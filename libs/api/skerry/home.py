@@ -69,12 +69,13 @@ def write_credentials_file(path: Path, credentials: Credentials) -> None:
     write_private(path, json.dumps(stored, indent=2).encode())
 
 
-def write_private(path: Path, content: bytes) -> None:
+def write_private(path: Path, content: bytes, mode: int = 0o600) -> None:
     """A reader sees the old content or the new, never a part."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.new")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(content)
+        draft.chmod(mode)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

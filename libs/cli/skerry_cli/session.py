@@ -10,10 +10,14 @@ if TYPE_CHECKING:
     from skerry.home import Credentials
 
 
+def quiet_grpc() -> None:
+    """Call it before gRPC is imported. Its own log lines would repeat ours, less clearly."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+
 def connect(*, quiet: bool = False, credentials: "Credentials | None" = None) -> "Client":
     """With `credentials`, neither the current server nor the environment has a say."""
-    # gRPC reads this on import. Its own log lines would repeat our messages, less clearly.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    quiet_grpc()
     from skerry import Client
 
     tell = (lambda _: None) if quiet else output.warn

@@ -1,7 +1,6 @@
 """What a new deployment needs once: its keys, and a first admin's token."""
 
 import asyncio
-import base64
 import os
 import secrets
 import shutil
@@ -24,6 +23,7 @@ from skerry_chassis.peers import Peer
 from skerry_chassis.settings import StartupError, setting
 from skerry_embedded import disk
 from skerry_embedded.errors import ConfigError, ServerError
+from skerry_embedded.keys import new_encryption_key, new_service_token
 
 CERTIFICATE_LIFETIME = timedelta(days=3650)
 _MTLS_FILES = (mutual_tls.AUTHORITY, mutual_tls.CERTIFICATE, mutual_tls.KEY)
@@ -33,8 +33,8 @@ def make_keys(folder: Path) -> list[Path]:
     """Returns what it made. What is there already stays as it is."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     texts = {
-        folder / "service-token": secrets.token_urlsafe(32),
-        folder / "encryption-key": base64.b64encode(secrets.token_bytes(32)).decode(),
+        folder / "service-token": new_service_token(),
+        folder / "encryption-key": new_encryption_key(),
     }
     made = [path for path in texts if not os.path.lexists(path)]
     for path in made:

@@ -12,6 +12,7 @@ from skerry_chassis.clouds import AWS_REGIONS
 from skerry_embedded.backend_entry import Entry, parse_argument, parse_url, path_from
 from skerry_embedded.config_nodes import parse_seconds
 from skerry_spec.problems import quote
+from skerry_spec.scalars import BOOLEANS
 
 LEAST_DEAD_MAN_SECONDS: Final = 600
 
@@ -32,7 +33,6 @@ LAMBDA_KEYS: Final = (*_COMMON, "api_key", "rate_limit_factor")
 
 _GCP_NAME: Final = r"[a-z][a-z0-9-]{0,62}"
 _GCP_PROJECT: Final = rf"(?:[a-z0-9.-]+:)?{_GCP_NAME}"
-_TRUTHS: Final = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def _like(pattern: str, what: str, example: str) -> Callable[[str], str]:
@@ -146,9 +146,9 @@ def _file(value: str) -> str:
 
 
 def _truth(value: str) -> bool:
-    if value.strip().lower() not in _TRUTHS:
+    if value.strip().lower() not in BOOLEANS:
         raise ValueError(f"{quote(value)} is neither `true` nor `false`; write one of them")
-    return _TRUTHS[value.strip().lower()]
+    return BOOLEANS[value.strip().lower()]
 
 
 def _number_up_to(most: int) -> Callable[[str], int]:
@@ -183,7 +183,7 @@ def _disk_price(value: str) -> int:
 
 def _dead_man_seconds(value: str) -> int:
     """0 means never."""
-    if _TRUTHS.get(value.strip().lower()) is False:
+    if BOOLEANS.get(value.strip().lower()) is False:
         return 0
     if (seconds := parse_seconds(value)) < LEAST_DEAD_MAN_SECONDS:
         raise ValueError(f"{quote(value)} leaves no time to boot; use 10m or more, or `off`")

@@ -17,6 +17,7 @@ from skerry_embedded.layout import SERVICES
 from skerry_spec import text
 from skerry_spec.nodes import compose, line_of
 from skerry_spec.problems import Report, SpecError, quote
+from skerry_spec.scalars import BOOLEANS
 from skerry_spec.units import parse_size_gb
 
 MIN_LIMIT_BYTES = 1 << 20
@@ -132,10 +133,10 @@ def _local_fleet(report: Report, node: yaml.Node | None) -> str | None:
     if isinstance(node, yaml.MappingNode):
         price = entries(report, node, "local_fleet", SECTIONS["local_fleet"]).get("price")
         return format_usd(scalar(report, price, "local_fleet.price", parse_usd) or 0)
-    word = node.value.strip().lower() if isinstance(node, yaml.ScalarNode) else None
-    if word in ("off", "false", "no"):
+    word = node.value.strip().lower() if isinstance(node, yaml.ScalarNode) else ""
+    if (is_on := BOOLEANS.get(word)) is False:
         return None
-    if word not in ("on", "true", "yes"):
+    if is_on is None:
         remedy = "write `local_fleet: off` or `local_fleet: {price: 1.20}`"
         report.add("local_fleet", f"this is neither `off` nor a mapping; {remedy}", line_of(node))
     return FREE
@@ -200,7 +201,7 @@ def _first_port(value: str) -> int:
 
 
 def _rate(value: str) -> str:
-    if value.strip().lower() in ("off", "false", "no"):
+    if BOOLEANS.get(value.strip().lower()) is False:
         return "off"
     if not re.fullmatch(r"[0-9]{1,6}", value.strip()) or int(value) == 0:
         raise ValueError(

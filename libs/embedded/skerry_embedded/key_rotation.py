@@ -19,7 +19,7 @@ from skerry_chassis.resealing import Tally, reseal
 from skerry_chassis.sealing import Sealer
 from skerry_embedded import disk, health, postgres
 from skerry_embedded.errors import ServerError
-from skerry_embedded.layout import SERVICES, Home, socket_path
+from skerry_embedded.layout import SERVICES, Home, short_path, socket_path
 from skerry_embedded.state import Plan, State
 
 # The parts that store anything encrypted, and their schemas.
@@ -105,20 +105,16 @@ def _reaching(home: Home) -> Iterator[tuple[str, str]]:
         )
     home.check_owner()
     with contextlib.ExitStack() as stack:
-
-        def opened(folder: Path, flags: int) -> int:
-            stack.callback(os.close, descriptor := os.open(folder, flags))
-            return descriptor
-
+        stack.callback(os.close, keys := os.open(home.keys, os.O_RDONLY))
         try:
-            fcntl.flock(opened(home.keys, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(keys, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ServerError("Another rotation is under way. Wait for it to end.") from None
         if Plan.load(home).postgres_programs:
-            url = postgres.database_url(f"/proc/self/fd/{opened(home.database, os.O_PATH)}")
+            url = postgres.database_url(stack.enter_context(short_path(home.database)))
         elif not (url := os.environ.get("SKERRY_DATABASE_URL", "")):
             raise ServerError("Set SKERRY_DATABASE_URL as it was set for `skerry up`.")
-        yield url, f"/proc/self/fd/{opened(home.run, os.O_PATH)}"
+        yield url, stack.enter_context(short_path(home.run))
 
 
 def _hear_from_services(run_folder: str) -> None:

@@ -8,6 +8,14 @@ from skerry_embedded.errors import ServerError
 from skerry_embedded.layout import Home
 
 
+def new_encryption_key() -> str:
+    return base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def new_service_token() -> str:
+    return secrets.token_urlsafe(32)
+
+
 def ensure_keys(home: Home, *, has_data: bool) -> None:
     if not home.encryption_key.exists():
         if has_data:
@@ -16,8 +24,7 @@ def ensure_keys(home: Home, *, has_data: bool) -> None:
                 "Restore that file from a backup: a new key could not read what is stored. "
                 "To start afresh instead, use a new home and an empty database."
             )
-        key = base64.b64encode(secrets.token_bytes(32)).decode()
-        disk.write_private(home.encryption_key, key, durable=True)
+        disk.write_private(home.encryption_key, new_encryption_key(), durable=True)
         disk.sync(home.root)
     if not home.service_token.exists():
-        disk.write_private(home.service_token, secrets.token_urlsafe(32), durable=True)
+        disk.write_private(home.service_token, new_service_token(), durable=True)

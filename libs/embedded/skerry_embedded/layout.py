@@ -1,6 +1,8 @@
 """What the server keeps where in its home."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +26,16 @@ METRICS = "metrics"
 def socket_path(service: str, run_folder: str = "/proc/self/cwd") -> str:
     """Parts run inside `Home.run`, so this fits a socket's 107 bytes however deep the home is."""
     return f"{run_folder}/{service}.sock"
+
+
+@contextmanager
+def short_path(folder: Path) -> Iterator[str]:
+    """The same for a process that runs elsewhere: its own name for a folder that has sockets."""
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
 
 
 @dataclass(frozen=True)

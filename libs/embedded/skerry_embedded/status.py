@@ -1,7 +1,6 @@
 """What is running in a home, and whether each process answers right now."""
 
 import http.client
-import os
 import socket
 import ssl
 import struct
@@ -15,7 +14,7 @@ import grpc
 from skerry_agent.protocol import HOST_PATH, SOCKET_NAME
 from skerry_embedded import health, local_agent, postgres
 from skerry_embedded.errors import ServerError
-from skerry_embedded.layout import SERVICES, Home, socket_path
+from skerry_embedded.layout import SERVICES, Home, short_path, socket_path
 from skerry_embedded.state import PartState, Plan, State
 
 PROBE_SECONDS = 3
@@ -50,13 +49,9 @@ def read_status(home: Home) -> Status:
     parts = dict(state.parts)
     if plan.local_fleet_price is not None:
         parts["shim"] = state.shim.succeeded_by(local_agent.find_shim(home))
-    descriptor = os.open(home.root, os.O_PATH)
-    try:
-        probes = _probes(f"/proc/self/fd/{descriptor}", home, plan)
-        with ThreadPoolExecutor(len(parts)) as pool:
-            checked = list(pool.map(lambda name: _check(name, parts[name], probes[name]), parts))
-    finally:
-        os.close(descriptor)
+    with short_path(home.root) as root, ThreadPoolExecutor(len(parts)) as pool:
+        probes = _probes(root, home, plan)
+        checked = list(pool.map(lambda name: _check(name, parts[name], probes[name]), parts))
     addresses = plan.address, plan.services_address, plan.ssh_address
     public = plan.tls is not None, plan.url, plan.services_url
     return Status(*addresses, *public, str(home.root), state.supervisor.pid, checked)

@@ -1,12 +1,12 @@
 """`audit`: who changed what, other than runs."""
 
 import sys
-from itertools import islice
 
 import click
 
 from skerry_cli import output
-from skerry_cli.arguments import COUNT, json_option
+from skerry_cli.arguments import json_option
+from skerry_cli.history import limit_option, take_latest
 from skerry_cli.output import Screen
 from skerry_cli.session import connect
 from skerry_cli.views.access import audit_table
@@ -20,7 +20,7 @@ from skerry_cli.views.access import audit_table
     is_flag=True,
     help="All projects, and users, tokens and keys. For the installation's admins.",
 )
-@click.option("--limit", type=COUNT, default=100, metavar="N", help="The latest N (default: 100).")
+@limit_option
 @json_option
 def audit(everything: bool, limit: int, as_json: bool) -> None:
     """Show who changed members, fleets, secrets and budgets.
@@ -29,9 +29,7 @@ def audit(everything: bool, limit: int, as_json: bool) -> None:
     """
     with connect() as client:
         newest_first = client.list_all_audit_events() if everything else client.list_audit_events()
-        latest = list(islice(newest_first, limit))
-        if next(newest_first, None) is not None:
-            output.note(f"Showing the latest {limit}. Raise --limit for earlier events.")
+        latest = take_latest(newest_first, limit)
     if as_json:
         output.show_json({"events": latest})
     elif latest:

@@ -1,9 +1,7 @@
 """`key`: rotating the keys that sign tokens and that encrypt what is stored."""
 
-import contextlib
 import os
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,9 +12,9 @@ from skerry.home import find_home, read_credentials, write_credentials
 from skerry_cli import output
 from skerry_cli.arguments import Name, json_option, yes_option
 from skerry_cli.output import Screen
-from skerry_cli.session import connect
+from skerry_cli.server_side import as_the_server
+from skerry_cli.session import connect, quiet_grpc
 from skerry_cli.views.access import signing_keys_table
-from skerry_embedded.errors import ServerError
 from skerry_embedded.layout import Home
 
 if TYPE_CHECKING:
@@ -105,7 +103,8 @@ def rotate_encryption(as_json: bool) -> None:
             f"{KEY_FILE} is set, and this cannot hand a key to every replica. "
             "See `skerry key generate --help`."
         )
-    with _on_the_server():
+    quiet_grpc()
+    with as_the_server():
         from skerry_embedded.key_rotation import rotate_home
 
         count = rotate_home(home := Home(find_home()), output.note)
@@ -124,7 +123,7 @@ def generate(file: Path | None, as_json: bool) -> None:
     line, and restart every replica. Move it to the first line, and restart them again. Then run
     `skerry key reseal`, and remove the other lines.
     """
-    with _on_the_server():
+    with as_the_server():
         from skerry_chassis.key_file import format_keys, successor
         from skerry_embedded.key_rotation import keys_in
 
@@ -145,7 +144,8 @@ def reseal(as_json: bool) -> None:
     The services may be running. If it is interrupted, run it again.
     """
     key_file, url = os.environ.get(KEY_FILE), os.environ.get("SKERRY_DATABASE_URL")
-    with _on_the_server():
+    quiet_grpc()
+    with as_the_server():
         from skerry_embedded.key_rotation import reseal_database, reseal_home
 
         if not key_file:
@@ -157,14 +157,3 @@ def reseal(as_json: bool) -> None:
     output.note("All is encrypted with the first key. The others can go, if every replica has it.")
     if as_json:
         output.show_json({"resealed_count": count})
-
-
-@contextlib.contextmanager
-def _on_the_server() -> Iterator[None]:
-    if sys.platform != "linux":
-        raise click.ClickException("The encryption key is the server's. Run this there.")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    try:
-        yield
-    except ServerError as error:
-        raise click.ClickException(str(error)) from error

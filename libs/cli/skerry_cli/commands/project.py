@@ -6,8 +6,7 @@ import click
 
 from skerry.common.v1.access_pb2 import Role
 from skerry_cli import output
-from skerry_cli.access_arguments import NEW_NAME, PROJECT, USER
-from skerry_cli.arguments import idle_yes_option, json_option
+from skerry_cli.arguments import NEW_NAME, PROJECT, USER, idle_yes_option, json_option
 from skerry_cli.output import Screen
 from skerry_cli.session import connect
 from skerry_cli.views.access import members_table, projects_table

@@ -2,12 +2,12 @@
 
 import sys
 from datetime import UTC, datetime
-from itertools import islice
 
 import click
 
 from skerry_cli import output
-from skerry_cli.arguments import COUNT, RUN, json_option
+from skerry_cli.arguments import RUN, json_option
+from skerry_cli.history import limit_option, take_latest
 from skerry_cli.output import Screen
 from skerry_cli.session import connect
 from skerry_cli.views.runs import events_table, run_details, runs_table
@@ -45,17 +45,12 @@ def get(name: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name", metavar="[RUN]", type=RUN, required=False)
-@click.option(
-    "--limit", metavar="N", type=COUNT, default=100, help="Show the latest N (default 100)."
-)
+@limit_option
 @json_option
 def events(name: str | None, limit: int, as_json: bool) -> None:
     """Show what happened to a run, or to all."""
     with connect() as client:
-        newest_first = client.list_events(name)
-        latest = list(islice(newest_first, limit))
-        if next(newest_first, None) is not None:
-            output.note(f"Showing the latest {limit}. Raise --limit for earlier events.")
+        latest = take_latest(client.list_events(name), limit)
     if as_json:
         output.show_json({"events": latest})
     elif latest:

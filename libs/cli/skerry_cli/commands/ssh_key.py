@@ -7,8 +7,7 @@ import click
 
 from skerry.public_keys import BadPublicKey, PublicKey, read_public_key_file
 from skerry_cli import output
-from skerry_cli.access_arguments import FINGERPRINT, USER
-from skerry_cli.arguments import FILE, idle_yes_option, json_option
+from skerry_cli.arguments import FILE, FINGERPRINT, USER, idle_yes_option, json_option
 from skerry_cli.output import BadInput, Screen
 from skerry_cli.session import connect
 from skerry_cli.text import printable

@@ -6,8 +6,7 @@ from datetime import timedelta
 import click
 
 from skerry_cli import output
-from skerry_cli.access_arguments import TOKEN_ID, USER
-from skerry_cli.arguments import idle_yes_option, json_option
+from skerry_cli.arguments import TOKEN_ID, USER, idle_yes_option, json_option
 from skerry_cli.output import BadInput, Screen
 from skerry_cli.session import connect
 from skerry_cli.views.access import tokens_table

@@ -5,8 +5,7 @@ import sys
 import click
 
 from skerry_cli import output
-from skerry_cli.access_arguments import NEW_NAME, USER
-from skerry_cli.arguments import json_option, yes_option
+from skerry_cli.arguments import NEW_NAME, USER, json_option, yes_option
 from skerry_cli.output import Screen
 from skerry_cli.session import connect
 from skerry_cli.views.access import users_table

@@ -7,9 +7,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from skerry.home import write_private
 from skerry.runs.v1.runs_pb2 import Run
 from skerry_cli import output
-from skerry_cli.door.folder import locked, replace_file, ssh_folder
+from skerry_cli.door.folder import locked, ssh_folder
 from skerry_cli.door.openssh import Destination, quoted
 
 
@@ -32,7 +33,7 @@ class ConfigEntry:
                 f"Host {' '.join(self._names)}",
                 *(f"    {name} {value}" for name, value in destination.options().items()),
             ]
-            replace_file(self._path, os.fsencode("\n".join([*lines, ""])))
+            write_private(self._path, os.fsencode("\n".join([*lines, ""])))
 
     def _free_names(self, destination: Destination) -> list[str]:
         """Leave a name to the run of another project or server that has it."""
@@ -84,12 +85,12 @@ def _prepend(config: Path, line: bytes) -> bool:
     config.parent.mkdir(mode=0o700, exist_ok=True)
     target = Path(os.path.realpath(config))  # It may be a link into the user's dotfiles.
     if not target.exists():
-        replace_file(target, line + b"\n")
+        write_private(target, line + b"\n")
         return True
     content, before = target.read_bytes(), target.stat()
     if line in map(bytes.strip, content.splitlines()):
         return False
-    replace_file(target, line + b"\n" + content, stat.S_IMODE(before.st_mode))
+    write_private(target, line + b"\n" + content, stat.S_IMODE(before.st_mode))
     if sys.platform != "win32":
         with suppress(PermissionError):
             os.chown(target, before.st_uid, before.st_gid)

@@ -14,10 +14,10 @@ import click
 
 from skerry.addresses import parse_address
 from skerry.common.v1.access_pb2 import Role
-from skerry.home import HTTPS
+from skerry.home import HTTPS, write_private
 from skerry.runs.v1.runs_pb2 import Run
 from skerry_cli import output
-from skerry_cli.door.folder import locked, replace_file, ssh_folder
+from skerry_cli.door.folder import locked, ssh_folder
 from skerry_cli.door.openssh import Destination, program
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def _pin(alias: str, host_key: str) -> Path:
     path = ssh_folder() / "known_hosts"
     lines = path.read_bytes().splitlines() if path.exists() else []
     if (line := f"{alias} {host_key}".encode()) not in lines:
-        replace_file(path, b"\n".join([*lines, line, b""]))
+        write_private(path, b"\n".join([*lines, line, b""]))
     return path
 
 

@@ -1,14 +1,11 @@
 """A spec in brief."""
 
-from google.protobuf.duration_pb2 import Duration
-
 import skerry_spec
 from skerry.common.v1.policies_pb2 import SpotPolicy
 from skerry.fleets.v1.spec_pb2 import BlockMode, FleetNodes, FleetSpec, Runtime
 from skerry.runs.v1.spec_pb2 import CreationPolicy, Repo, RunSpec
 from skerry_cli.views.values import Enum, word
-from skerry_spec.formats import format_range
-from skerry_spec.units import format_duration
+from skerry_spec.formats import format_limit, format_range
 
 LINES_SHOWN = 10
 
@@ -48,8 +45,11 @@ def spec_fields(spec: RunSpec) -> list[tuple[str, str]]:
         ("Creation", _choice(CreationPolicy, spec.creation_policy)),
         ("Priority", str(spec.priority or "")),
         ("Max cost", spec.max_cost_usd and f"${spec.max_cost_usd}"),
-        ("Max duration", _limit(spec.max_duration) if spec.HasField("max_duration") else ""),
-        ("Stop duration", _limit(spec.stop_duration) if spec.HasField("stop_duration") else ""),
+        ("Max duration", format_limit(spec.max_duration) if spec.HasField("max_duration") else ""),
+        (
+            "Stop duration",
+            format_limit(spec.stop_duration) if spec.HasField("stop_duration") else "",
+        ),
     ]
 
 
@@ -89,7 +89,10 @@ def _rental_fields(spec: RunSpec | FleetSpec) -> list[tuple[str, str]]:
         ("Instance types", ", ".join(spec.instance_types)),
         ("Spot policy", _choice(SpotPolicy, spec.spot_policy)),
         ("Max price", f"${spec.max_price_usd} an hour" if spec.max_price_usd else ""),
-        ("Idle duration", _limit(spec.idle_duration) if spec.HasField("idle_duration") else ""),
+        (
+            "Idle duration",
+            format_limit(spec.idle_duration) if spec.HasField("idle_duration") else "",
+        ),
         ("Tags", ", ".join(f"{key}={value}" for key, value in sorted(spec.tags.items()))),
     ]
 
@@ -110,7 +113,3 @@ def _repo(repo: Repo) -> str:
 
 def _mapping(source: str, path: str) -> str:
     return source if path in ("", source) else f"{source} -> {path}"
-
-
-def _limit(limit: Duration) -> str:
-    return "off" if limit.seconds < 0 else format_duration(limit.ToTimedelta())

@@ -14,7 +14,7 @@ from skerry_embedded.backup.contents import may_carry
 from skerry_embedded.backup.settling import Settled, settle
 from skerry_embedded.config import read_config
 from skerry_embedded.errors import ConfigError, ServerError
-from skerry_embedded.layout import Home
+from skerry_embedded.layout import Home, short_path
 from skerry_embedded.state import State
 
 
@@ -43,7 +43,8 @@ def restore(home: Home, path: Path, *, keep_queued: bool) -> Restored:
             draft.logs.mkdir(mode=0o700)
             with dumps.serving(programs, draft.database, draft.log("postgres")):
                 dumps.load(programs, draft.database, backup.read(archive.DATABASE))
-                with _url_of(draft) as url:
+                with short_path(draft.database) as folder:
+                    url = postgres.database_url(folder)
                     settled = settle(url, backup.origin.time, keep_queued=keep_queued)
     return Restored(backup.origin, settled, list(_warnings(home, backup.origin)))
 
@@ -133,15 +134,6 @@ def _extract(backup: archive.Reader, member: str, path: Path) -> None:
         file.writelines(backup.read(member))
     disk.sync(path)
     disk.sync(path.parent)
-
-
-@contextmanager
-def _url_of(draft: Home) -> Iterator[str]:
-    descriptor = os.open(draft.database, os.O_PATH)
-    try:
-        yield postgres.database_url(f"/proc/self/fd/{descriptor}")
-    finally:
-        os.close(descriptor)
 
 
 def _move_in(draft: Home, home: Home) -> None:
