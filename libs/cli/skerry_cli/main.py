@@ -25,7 +25,7 @@ COMMANDS = {
     "bootstrap": "bootstrap",
     "login": "login",
     "logout": "login",
-    "servers": "login",
+    "servers": "servers",
     "validate": "validate",
     "offers": "offers",
     "plan": "plan",

@@ -1,8 +1,6 @@
 """`apply`: applies the runs and fleets in a file, and follows them."""
 
 import contextlib
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,38 +9,30 @@ import click
 import skerry_spec
 from skerry.errors import FailedPreconditionError, InputError, SkerryError
 from skerry.fleets.v1.fleets_pb2 import Fleet
-from skerry.fleets.v1.plan_pb2 import PLAN_OUTCOME_REFUSE, Plan
 from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.metering.v1.budgets_pb2 import Budget, BudgetSpec
 from skerry.runs.v1.runs_pb2 import Run
 from skerry.runs.v1.spec_pb2 import RunSpec, RunType
-from skerry_cli import configuration, output
+from skerry_cli import configuration, output, preview
 from skerry_cli.arguments import json_option, yes_option
 from skerry_cli.exit_codes import FAILURE, SUCCESS
 from skerry_cli.fleet_progress import failures, follow_fleet
 from skerry_cli.following import follow_all
 from skerry_cli.identity_files import with_keys
-from skerry_cli.output import Screen
 from skerry_cli.planning import (
     FileCommand,
     file_options,
     follows_a_fleet,
-    plan_of,
-    summary,
-    warn_of_catalogs,
 )
 from skerry_cli.session import connect
 from skerry_cli.upload_progress import UploadProgress
 from skerry_cli.views.costs import budget_left
-from skerry_cli.views.plans import plan_details
 from skerry_cli.views.values import counted
 from skerry_spec import SpecError
 
 if TYPE_CHECKING:
     from skerry import Client
     from skerry_spec import Document, Spec
-
-OFFERS_SHOWN = 3
 
 
 @click.command(cls=FileCommand)
@@ -70,14 +60,14 @@ def apply(
     """
     documents = configuration.read_documents(path, skerry_spec.Overrides(name, gpu, env, args))
     base = configuration.base_folder(path)
-    _check(documents, base)
+    preview.check_documents(documents, base)
     if not yes:
         output.require_terminal("apply")
     with connect() as client:
-        _check_secrets(client, documents)
+        preview.check_secrets(client, documents)
         # Nobody waits to read a plan that is neither asked about nor followed.
         with_plans = not (yes and detach)
-        _preview(client, documents, with_plans=with_plans)
+        preview.show_documents(client, documents, with_plans=with_plans)
         if not yes and not output.confirm("Apply?"):
             output.note("Nothing was applied.")
             ctx.exit(FAILURE)
@@ -92,64 +82,10 @@ def apply(
                 fleets_work &= _apply_fleet(client, spec, detach, as_json)
                 continue
             if with_plans and follows_a_fleet(documents, position):
-                _preview_late(client, spec, ask=not yes)
+                preview.show_late_plan(client, spec, ask=not yes)
             runs.append(_start(client, spec, detach, as_json))
         code = SUCCESS if detach else follow_all(client, runs, as_json)
         ctx.exit(code or (SUCCESS if fleets_work else FAILURE))
-
-
-def _check(documents: "Sequence[Document]", base: Path) -> None:
-    for document in documents:
-        output.warnings(document.warnings)
-    obstacles = [each for document in documents for each in configuration.obstacles(document, base)]
-    if obstacles:
-        raise SpecError(obstacles)
-
-
-def _check_secrets(client: "Client", documents: "Sequence[Document]") -> None:
-    """The server checks too, but only after the documents before this one have been applied."""
-    from skerry_spec.references import secret_names
-
-    wanted = [
-        (one, name, field) for one in documents for name, field in secret_names(one.spec).items()
-    ]
-    known = {secret.name for secret in client.list_secrets()} if wanted else set()
-    remedy = "project {} has no secret {name}; set it with `skerry secret set {name}`"
-    missing = [
-        str(document.locate(field, remedy.format(client.project, name=name)))
-        for document, name, field in wanted
-        if name not in known
-    ]
-    if missing:
-        raise click.ClickException("\n".join(missing))
-
-
-def _preview(client: "Client", documents: "Sequence[Document]", *, with_plans: bool) -> None:
-    """Show each document and its plan. A run that would be refused ends the command."""
-    for position, document in enumerate(documents):
-        output.tell([*summary(document.spec, Screen.of(sys.stderr)), ""])
-        if with_plans and follows_a_fleet(documents, position):
-            output.tell(["It is planned once the fleets above have been applied.", ""])
-        elif with_plans:
-            _show_plan(plan := plan_of(client, document.spec))
-            if plan.outcome == PLAN_OUTCOME_REFUSE and isinstance(document.spec, RunSpec):
-                raise click.ClickException("No fleet could ever hold the run. Nothing was applied.")
-
-
-def _preview_late(client: "Client", spec: RunSpec, *, ask: bool) -> None:
-    """The first question came before this run had a price, so renting for it takes a second."""
-    plan = client.plan_run(spec)
-    if plan.outcome == PLAN_OUTCOME_REFUSE:
-        return  # It is shown with the server's refusal.
-    output.tell([""])
-    _show_plan(plan)
-    if ask and plan.launch_count and not output.confirm("Rent it?"):
-        raise click.ClickException("The run was not applied. What comes before it in the file was.")
-
-
-def _show_plan(plan: Plan) -> None:
-    output.tell([*plan_details(plan, OFFERS_SHOWN, Screen.of(sys.stderr)), ""])
-    warn_of_catalogs(plan.catalogs)
 
 
 def _complete(client: "Client", document: "Document", base: Path) -> "Spec":
@@ -171,7 +107,7 @@ def _start(client: "Client", spec: RunSpec, detach: bool, as_json: bool) -> Run:
     except FailedPreconditionError as refusal:
         if refusal.reason == "NO_FLEET_FITS":
             with contextlib.suppress(SkerryError):
-                _show_plan(client.plan_run(spec))
+                preview.show_plan(client.plan_run(spec))
         raise
     if not detach:
         output.note(f"{run.name}: applied")

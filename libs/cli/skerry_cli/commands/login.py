@@ -1,6 +1,5 @@
-"""`login`, `logout` and `servers`: which server the other commands talk to."""
+"""`login` and `logout`: storing and forgetting a server's token."""
 
-import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -13,18 +12,16 @@ from skerry.home import HTTPS, Credentials, find_home
 from skerry.servers import LOCAL, Servers, checked_name
 from skerry.settings import DEFAULT_PROJECT, checked_address, checked_token, plaintext_risk
 from skerry_cli import output
-from skerry_cli.arguments import json_option
+from skerry_cli.commands.servers import chosen_server, require_server, warn_of_overrides
 from skerry_cli.output import BadInput
 from skerry_cli.secret_value import read_line_unseen
 from skerry_cli.session import connect
-from skerry_cli.views.layout import Row, table
 
 if TYPE_CHECKING:
     from skerry import Client
     from skerry.gateway.v1.gateway_pb2 import User
 
 _MAX_TOKEN_BYTES = 8192
-_OVERRIDES = ("SKERRY_SERVER", "SKERRY_ADDRESS", "SKERRY_TOKEN")
 
 
 @click.command()
@@ -64,7 +61,7 @@ def login(address: str, name: str | None, project: str | None, ca_file: Path | N
     known.use(name)
     output.note(f"Logged in to {url} as {user.name}, with {project} as the default project.")
     output.note(f"It is now the current server, named {name}.")
-    _warn_of_overrides()
+    warn_of_overrides()
 
 
 @click.command()
@@ -75,74 +72,18 @@ def logout(name: str | None) -> None:
     The token itself stays valid until it expires or `skerry token revoke` ends it.
     """
     known = Servers(find_home())
-    name = name or _chosen(known)
+    name = name or chosen_server(known)
     if name == LOCAL:
         raise click.ClickException(
             f"{LOCAL} is the server of `skerry up`, which has no login. "
             "Name another; `skerry servers` lists them."
         )
-    _require(name, known)
+    require_server(name, known)
     was_current = name == known.current()
     known.forget(name)
     output.note(f"Logged out of {name}.")
     if was_current:
         output.note(f"The current server is now {LOCAL}. `skerry servers use NAME` picks another.")
-
-
-@click.group(invoke_without_command=True)
-@json_option
-@click.pass_context
-def servers(ctx: click.Context, as_json: bool) -> None:
-    """List the servers that you can use, or choose one."""
-    if ctx.invoked_subcommand is None:
-        ctx.invoke(list_servers, as_json=as_json)
-
-
-@servers.command("list")
-@json_option
-def list_servers(as_json: bool) -> None:
-    """List the servers. A `*` marks the one that commands use."""
-    known = Servers(find_home())
-    chosen, found = _chosen(known), known.readable()
-    for name in sorted(set(known.names()) - set(found)):
-        output.warn(f"{known.file_of(name)} is damaged, so {name} is left out.")
-    listed = [
-        {"name": name, "address": one.url, "project": one.project or DEFAULT_PROJECT}
-        for name, one in found.items()
-    ]
-    if as_json:
-        output.show_json({"servers": [one | {"current": one["name"] == chosen} for one in listed]})
-    elif listed:
-        rows = [Row([*one.values(), "*" if one["name"] == chosen else ""]) for one in listed]
-        headings = ["NAME", "ADDRESS", "PROJECT", "CURRENT"]
-        output.show(table(headings, rows, output.Screen.of(sys.stdout)))
-    else:
-        output.note("No servers. Start one with `skerry up --detach`, or `skerry login ADDRESS`.")
-    _warn_of_overrides(_OVERRIDES[1:])
-
-
-@servers.command()
-@click.argument("name")
-def use(name: str) -> None:
-    """Make a server the current one. `local` is the server of `skerry up`."""
-    known = Servers(find_home())
-    if name != LOCAL:
-        _require(name, known)
-    known.use(name)
-    output.note(f"The current server is {name}.")
-    _warn_of_overrides()
-
-
-def _chosen(known: Servers) -> str:
-    return os.environ.get("SKERRY_SERVER") or known.current()
-
-
-def _require(name: str, known: Servers) -> None:
-    if name not in (names := known.names()):
-        others = f"You have {', '.join(names)}. " if names else ""
-        raise click.ClickException(
-            f"There is no server named {name!r}. {others}`skerry login` adds one."
-        )
 
 
 def _name_for(server: Credentials, given: str | None, known: Servers) -> str:
@@ -196,8 +137,3 @@ def _project_for(client: "Client", user: "User", given: str | None, earlier: str
         )
     usable = (name for name in (given, earlier, DEFAULT_PROJECT, *names) if name and name in names)
     return next(usable, DEFAULT_PROJECT)
-
-
-def _warn_of_overrides(names: tuple[str, ...] = _OVERRIDES) -> None:
-    for name in filter(os.environ.get, names):
-        output.warn(f"{name} is set, and takes precedence. Unset it to use the current server.")
