@@ -8,7 +8,6 @@ from pathlib import Path
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
 from skerry_spec import nodes
-from skerry_spec.applicable import APPLIED, always
 from skerry_spec.arguments import MAX_REFERENCES
 from skerry_spec.keys import MONEY_SUFFIX, SIZE_SUFFIX, fields_by_key, is_map
 from skerry_spec.kinds import KEYS_BY_RUN_TYPE, KEYS_BY_TYPE
@@ -73,12 +72,8 @@ def _shared() -> frozenset[str]:
 
 def _shared_keys() -> str:
     kinds = ", ".join(f"[`{kind}`](#type-{kind})" for kind in KEYS_BY_RUN_TYPE)
-    lead = (
-        f"These keys are for every type of run: {kinds}. The last column says whether `apply` acts "
-        'on a key. With "in part" it accepts just the values that change nothing, '
-        "such as `single_branch: false`."
-    )
-    return f"## Every run\n\n{lead}\n\n{_keys(message_of('task'), _shared(), '')}"
+    lead = f"These keys are for every type of run: {kinds}."
+    return f"## Every run\n\n{lead}\n\n{_keys(message_of('task'), _shared())}"
 
 
 def _type(kind: str) -> str:
@@ -87,15 +82,15 @@ def _type(kind: str) -> str:
         lead += " It has the keys of [every run](#every-run), and these."
         keys -= _shared()
     if kind == "service":
-        lead += " `apply` acts on all of them, and refuses `schedule`."
+        lead += " `apply` refuses `schedule`."
     if kind == "fleet":
-        lead += " `apply` acts on all of these keys but `retry`."
-    table = _keys(message_of(kind), keys, None if kind in ("service", "fleet", "budget") else "")
+        lead += " `apply` refuses `retry`."
+    table = _keys(message_of(kind), keys)
     return f"## `type: {kind}`\n\n{lead}\n\n{table}"
 
 
 def _message(message: Descriptor) -> str:
-    table = _keys(message, frozenset(fields_by_key(message)), None)
+    table = _keys(message, frozenset(fields_by_key(message)))
     return f"### {message.name}\n\n{comments()[message.full_name]}\n\n{table}"
 
 
@@ -105,20 +100,10 @@ def _enum(enum: EnumDescriptor) -> str:
     return f"### {enum.name}\n\n{comments()[enum.full_name]}\n\n{table}"
 
 
-def _keys(message: Descriptor, keys: frozenset[str], applied_under: str | None) -> str:
-    """With `applied_under`, the path that leads to the keys, it says which ones are applied."""
+def _keys(message: Descriptor, keys: frozenset[str]) -> str:
     fields = {key: field for key, field in fields_by_key(message).items() if key in keys}
     rows = [[f"`{key}`", _type_of(f), comments()[f.full_name]] for key, f in fields.items()]
-    if applied_under is None:
-        return _table(["Key", "Type", "Meaning"], rows)
-    marked = [[*row, _applied(applied_under + key)] for key, row in zip(fields, rows, strict=True)]
-    return _table(["Key", "Type", "Meaning", "Applied"], marked)
-
-
-def _applied(path: str) -> str:
-    if path not in APPLIED:
-        return "not yet"
-    return "yes" if APPLIED[path] is always else "in part"
+    return _table(["Key", "Type", "Meaning"], rows)
 
 
 def _type_of(field: FieldDescriptor) -> str:

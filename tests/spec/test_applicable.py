@@ -44,6 +44,7 @@ def test_what_is_built_and_values_that_ask_for_nothing_pass(text):
     [
         (SERVICE + "schedule: {cron: '@daily'}", ["schedule"]),
         (CLOUD_FLEET + "retry: true", ["retry"]),
+        (TASK + "single_branch: true", ["single_branch"]),
     ],
 )
 def test_the_rest_is_refused_by_name(text, fields):

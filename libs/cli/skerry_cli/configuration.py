@@ -39,7 +39,7 @@ def base_folder(path: str) -> Path:
 
 
 def obstacles(document: "Document", base: Path) -> list[Problem]:
-    """Why a valid document cannot be applied: keys not yet acted on, and bad local paths."""
+    """Why a valid document cannot be applied: keys that are not acted on, and bad local paths."""
     missing = [document.locate(one.field, one.message) for one in _bad_inputs(document.spec, base)]
     return unapplied(document) + missing
 

@@ -449,7 +449,7 @@ class RunSpec(_message.Message):
     folder of the job's own, which is removed afterwards.
     """
     single_branch: _builtins.bool
-    """Whether to clone only one branch of a repository's URL. The default is false."""
+    """Whether to clone only one branch of a repository's URL. Only the default, false, can be applied."""
     image: _builtins.str
     """The container image to run in. By default the fleet's runtime decides: a default image, or a
     plain process on the host.
