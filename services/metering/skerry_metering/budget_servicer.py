@@ -1,7 +1,6 @@
 """The public BudgetService, and the stream that tells runs and fleets how budgets stand."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import AsyncIterator
 
@@ -16,14 +15,13 @@ from skerry_chassis.access import Access
 from skerry_chassis.configuration import spec_of
 from skerry_chassis.database import Database
 from skerry_chassis.errors import ApiError, invalid, quoted
+from skerry_chassis.followers import Followers
 from skerry_chassis.ids import is_name
 from skerry_chassis.signals import SLOW_SCAN
 from skerry_chassis.times import utc_now
 from skerry_metering import budget_store
 from skerry_metering.store import TOPIC
 
-# A follower that hangs delays a change's reply by this much, and catches up later.
-ADOPTION_SECONDS = 2
 # A busy ledger is assessed at most this often.
 SPACING_SECONDS = 0.1
 
@@ -32,9 +30,8 @@ class BudgetServicer(BudgetServiceServicer):
     def __init__(self, database: Database, access: Access) -> None:
         self._access = access
         self._database = database
-        # For each follower, when the assessment that it goes by was begun.
-        self._adopted: dict[object, float] = {}
-        self._progress = asyncio.Event()
+        # A follower's position is when the assessment that it goes by was begun.
+        self._followers = Followers()
 
     async def ApplyBudget(self, request: api.ApplyBudgetRequest, context: object) -> api.Budget:
         spec = await spec_of(request, api.BudgetSpec)
@@ -74,35 +71,25 @@ class BudgetServicer(BudgetServiceServicer):
         return api.DeleteBudgetResponse()
 
     async def verdicts(self, acks: AsyncIterator[Ack]) -> AsyncIterator[Verdicts]:
-        follower, sent = object(), None
-        self._note(follower, 0)
-        try:
-            with self._database.signals.subscribe(TOPIC) as changes:
-                while True:
-                    began = time.monotonic()
-                    found = await budget_store.assess(self._database)
-                    if found.basis != sent:
-                        yield Verdicts(budgets=found.budgets)
-                        if await anext(acks, None) is None:
-                            return
-                        sent = found.basis
-                    self._note(follower, began)
-                    await asyncio.sleep(SPACING_SECONDS)
-                    due = found.next_change
-                    await changes.wait((due - utc_now()).total_seconds() if due else SLOW_SCAN)
-        finally:
-            self._note(follower, 0)
-            del self._adopted[follower]
-
-    def _note(self, follower: object, began: float) -> None:
-        self._adopted[follower] = began
-        self._progress.set()
-        self._progress = asyncio.Event()
+        sent = None
+        with (
+            self._followers.following() as reached,
+            self._database.signals.subscribe(TOPIC) as changes,
+        ):
+            while True:
+                began = time.monotonic()
+                found = await budget_store.assess(self._database)
+                if found.basis != sent:
+                    yield Verdicts(budgets=found.budgets)
+                    if await anext(acks, None) is None:
+                        return
+                    sent = found.basis
+                reached(began)
+                await asyncio.sleep(SPACING_SECONDS)
+                due = found.next_change
+                await changes.wait((due - utc_now()).total_seconds() if due else SLOW_SCAN)
 
     async def _await_adoption(self) -> None:
         changed = time.monotonic()
         self._database.signals.publish({TOPIC})  # One that has already looked must look again.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(ADOPTION_SECONDS):
-                while any(began < changed for began in self._adopted.values()):
-                    await self._progress.wait()
+        await self._followers.wait_for(changed)

@@ -1,6 +1,5 @@
 """The policy that every service follows, and the installation's own keys."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from skerry.gateway.v1.internal_pb2 import Policy
 from skerry.public_keys import fingerprint
 from skerry_chassis.access import FIRST_ADMIN, FIRST_PROJECT
 from skerry_chassis.database import Database
+from skerry_chassis.followers import Followers
 from skerry_chassis.ids import new_id
 from skerry_chassis.sealing import Sealer
 from skerry_chassis.times import to_timestamp, utc_now
@@ -33,8 +33,6 @@ from skerry_gateway.identity.tables import (
 )
 
 POLICY_TOPIC = "policy"
-# A service that hangs delays a change's reply by this much, and catches up later.
-ADOPTION_SECONDS = 2
 
 _HOLDER = (
     select(ssh_keys.c.user_name, tokens.c.id, tokens.c.expire_time)
@@ -58,8 +56,7 @@ class Identities:
         self.database = database
         self._sealer = sealer
         self._policy = Policy()
-        self._adopted: dict[object, int] = {}
-        self._progress = asyncio.Event()
+        self._followers = Followers()
 
     async def bootstrap(self) -> None:
         """On the first start, make the first admin, project and keys."""
@@ -84,10 +81,7 @@ class Identities:
             ((version,),) = await tx.execute(bump)
             yield tx, version
             tx.announce([POLICY_TOPIC])
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(ADOPTION_SECONDS):
-                while any(adopted < version for adopted in self._adopted.values()):
-                    await self._progress.wait()
+        await self._followers.wait_for(version)
 
     async def policy(self) -> Policy:
         """The present policy, which callers share and must not alter."""
@@ -104,19 +98,16 @@ class Identities:
 
     async def policies(self) -> AsyncGenerator[Policy, None]:
         """The policy now, and after each change, which waits until the next one is asked for."""
-        follower = object()
-        self._adopted[follower] = 0
-        try:
-            with self.database.signals.subscribe(POLICY_TOPIC) as changes:
-                while True:
-                    if (policy := await self.policy()).version != self._adopted[follower]:
-                        yield policy
-                        self._adopted[follower] = policy.version
-                        self._note_progress()
-                    await changes.wait()
-        finally:
-            del self._adopted[follower]
-            self._note_progress()
+        adopted = 0
+        with (
+            self._followers.following() as reached,
+            self.database.signals.subscribe(POLICY_TOPIC) as changes,
+        ):
+            while True:
+                if (policy := await self.policy()).version != adopted:
+                    yield policy
+                    reached(adopted := policy.version)
+                await changes.wait()
 
     async def holder_of_key(self, public_key: bytes) -> KeyHolder | None:
         """Who may log in with a key, given in SSH's wire format."""
@@ -155,10 +146,6 @@ class Identities:
             )
         )
         return key_id
-
-    def _note_progress(self) -> None:
-        self._progress.set()
-        self._progress = asyncio.Event()
 
     async def _make_keys(self, tx: Transaction) -> None:
         await self.add_signing_key(tx, utc_now())
