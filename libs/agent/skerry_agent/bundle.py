@@ -9,9 +9,19 @@ from pathlib import Path
 # Any Python can parse this, so an old one gets a message and not a syntax error.
 _MAIN = b"""\
 import sys
+import zipimport
 
 if sys.version_info < (3, 9):
     sys.exit("Skerry's agent needs Python 3.9 or newer, and this is %d.%d." % sys.version_info[:2])
+
+
+def get_filename(importer, name):
+    path = "%s/%s%s" % (importer.archive, importer.prefix, name.rpartition(".")[2])
+    return path + ("/__init__.py" if importer.is_package(name) else ".py")
+
+
+# Its own compiles the module only to learn its path, which doubles the cost of every import.
+zipimport.zipimporter.get_filename = get_filename
 
 from skerry_agent.main import main
 
