@@ -1,5 +1,6 @@
 """The `skerry` command: finds the subcommand, and turns every failure into one message."""
 
+import gc
 import importlib
 import os
 import sys
@@ -98,6 +99,7 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(50_000)  # Most of a command's time is imports, which leave little garbage.
     output.prepare_streams()
     try:
         code = cli.main(prog_name="skerry", standalone_mode=False)
@@ -107,6 +109,7 @@ def main() -> NoReturn:
         if os.environ.get("SKERRY_DEBUG"):
             raise
         code = _report(error)
+    gc.freeze()  # Or the interpreter would collect it all on its way out.
     sys.exit(code or SUCCESS)
 
 

@@ -2,14 +2,13 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 from skerry.addresses import Address
-from skerry_embedded import postgres, redis_server
+from skerry_embedded import postgres, redis_server, service_program
 from skerry_embedded.addresses import LOOPBACK
 from skerry_embedded.envoy.program import envoy_command
 from skerry_embedded.layout import ENVOY_ADMIN, METRICS, SERVICES, XDS, Home, socket_path
@@ -24,7 +23,7 @@ def starters(home: Home, plan: Plan) -> dict[str, Starter]:
     parts: dict[str, Starter] = {}
     for name, package in SERVICES.items():
         environment = service_environment(home, plan, name)
-        parts[name] = partial(_spawn, home, [sys.executable, "-P", "-m", package], environment)
+        parts[name] = partial(_spawn, home, service_program.command(package), environment)
     parts["envoy"] = partial(_spawn, home, envoy_command(plan.envoy, 1), _inherited_environment())
     if plan.postgres_programs:
         parts["postgres"] = partial(postgres.start, Path(plan.postgres_programs), home.database)

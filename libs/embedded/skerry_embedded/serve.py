@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from skerry_chassis.backends import to_json
-from skerry_embedded import disk
+from skerry_embedded import disk, service_program
 from skerry_embedded.config import Config, read_config
 from skerry_embedded.errors import ConfigError
 from skerry_embedded.layout import ENVOY_ADMIN, READY, SERVICES, XDS, socket_path
@@ -46,7 +46,7 @@ def serve(name: str, *, allow_plaintext: bool) -> NoReturn:
         fixed["SKERRY_BACKENDS_FILE"] = str(backends)
     environment = defaults | config.limits() | _stated() | fixed
     os.chdir(folder)
-    os.execve(sys.executable, [sys.executable, "-P", "-m", SERVICES[name]], environment)
+    os.execve(sys.executable, service_program.command(SERVICES[name]), environment)
 
 
 def _check_settings(name: str) -> None:
