@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -182,8 +182,19 @@ def _bind(probes: ExitStack, host: str, port: int, remedy: str) -> int:
         in_use = error.errno == errno.EADDRINUSE
         cause = "is already in use" if in_use else f"cannot be used: {error.strerror}"
     else:
+        if port == 0:
+            _reserve(probe)
         return int(probe.getsockname()[1])
     raise ServerError(f"Port {port} {cause}. {remedy}")
+
+
+def _reserve(probe: socket.socket) -> None:
+    """Leave its port in TIME_WAIT, so that no other program is given it before a part binds it."""
+    probe.settimeout(1)
+    with suppress(OSError), socket.socket(probe.family) as caller:
+        caller.settimeout(1)
+        caller.connect(probe.getsockname())
+        probe.accept()[0].close()
 
 
 def _prepare_database(home: Home) -> str | None:
