@@ -16,12 +16,12 @@ from tests.support.door import (
     dial,
     echo_server,
     exchange,
-    free_port,
     read_until,
     running,
     served_port,
 )
 from tests.support.jobs import gate, is_alive, whole_host
+from tests.support.ports import free_port
 from tests.support.system import SKERRY, last_attempt, task, unique_name
 from tests.support.waiting import PATIENCE, until
 

@@ -11,12 +11,12 @@ from tests.support.door import (
     dial,
     echo_server,
     exchange,
-    free_port,
     read_until,
     running,
     served_port,
 )
 from tests.support.fleets import SshFleet
+from tests.support.ports import free_port
 from tests.support.sshd import Sshd, make_key
 from tests.support.system import SKERRY, System, task, unique_name
 from tests.support.waiting import PATIENCE, until

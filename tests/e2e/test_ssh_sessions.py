@@ -17,11 +17,11 @@ from tests.support.door import (
     dial,
     echo_server,
     exchange,
-    free_port,
     read_until,
     running,
     served_port,
 )
+from tests.support.ports import free_port
 from tests.support.system import SKERRY, last_attempt, task
 from tests.support.waiting import PATIENCE, until
 

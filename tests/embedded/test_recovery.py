@@ -6,6 +6,7 @@ import subprocess
 
 from skerry.home import Credentials, write_credentials
 from tests.embedded.homes import SKERRY, is_gone, kill, until
+from tests.support.ports import free_ports
 
 
 def start_job(server, folder) -> int:
@@ -18,7 +19,8 @@ def start_job(server, folder) -> int:
 
 
 def test_after_the_supervisor_is_killed_up_spares_the_jobs_and_down_ends_them(server, tmp_path):
-    server.up()
+    up = ("up", "--detach", "--port", str(free_ports(3)[0]))
+    server.succeed(*up)
     job = start_job(server, tmp_path)
     status, token, old = server.status(), server.token(), server.parts()
     shim = old.pop("shim")
@@ -26,7 +28,7 @@ def test_after_the_supervisor_is_killed_up_spares_the_jobs_and_down_ends_them(se
     kill(status["pid"])
     assert "its supervisor died" in server.fail("status")
     server.refuse_up(SKERRY_ENVOY="/bin/false")
-    server.succeed("up", "--detach", "--port", status["api"].rpartition(":")[2])
+    server.succeed(*up)
 
     assert all(is_gone(part["pid"]) for part in old.values())
     assert server.healthy_parts()["shim"]["pid"] == shim["pid"]

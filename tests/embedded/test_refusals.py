@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from skerry_cli.commands import server as commands
 from tests.embedded.homes import Server
+from tests.support.ports import free_ports
 
 
 def test_a_home_that_is_not_up_says_so_and_is_not_created(server):
@@ -23,9 +24,9 @@ def test_a_port_in_use_is_refused_even_if_its_holder_would_share_it(server):
 
 
 def test_the_ssh_port_is_two_above_the_apis_and_must_be_free(server):
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        port = holder.getsockname()[1]
-        assert f"Port {port} is already in use" in server.fail("up", "--port", str(port - 2))
+    api, _, ssh = free_ports(3)
+    with socket.create_server(("127.0.0.1", ssh)):
+        assert f"Port {ssh} is already in use" in server.fail("up", "--port", str(api))
     assert "Port 65536 does not exist" in server.fail("up", "--port", "65534")
 
 

@@ -43,11 +43,6 @@ def served_port(port_file):
     return int(until(lambda: port_file.exists() and port_file.read_text(), "the job's server"))
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def dial(port):
     def attempt():
         with contextlib.suppress(ConnectionRefusedError):

@@ -22,7 +22,7 @@ from skerry_chassis.settings import Settings
 from skerry_chassis.tables import last_policy
 from skerry_embedded.bootstrap import make_keys
 from tests.support.collector import Collector
-from tests.support.door import free_port
+from tests.support.ports import free_port
 from tests.support.services import revisions_of
 from tests.support.waiting import PATIENCE, eventually, until
 

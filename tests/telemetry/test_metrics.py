@@ -1,11 +1,9 @@
 """The metrics of `skerry up`, and the dashboard and alerts that are made of them."""
 
-import contextlib
 import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 from pathlib import Path
 
@@ -16,21 +14,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from skerry.errors import SkerryError
 from skerry_embedded.layout import SERVICES
-from tests.support.door import free_port
 from tests.support.gpus import StandInGpus
+from tests.support.ports import free_ports
 from tests.support.system import PRICED, System, task
 from tests.support.waiting import PATIENCE, until
 
 MONITORING = Path(__file__).parents[2] / "deploy/monitoring"
 ON_A_GPU = "{type: task, commands: [sleep 600], resources: {gpu: 1}}"
-
-
-def first_of_free_ports():
-    with contextlib.ExitStack() as stack, contextlib.suppress(OSError, OverflowError):
-        first = free_port()
-        for port in range(first, first + len(SERVICES)):
-            stack.enter_context(socket.create_server(("127.0.0.1", port)))
-        return first
 
 
 class Scraper:
@@ -53,7 +43,7 @@ class Scraper:
 
 @pytest.fixture(scope="module")
 def first_port():
-    return until(first_of_free_ports)
+    return free_ports(len(SERVICES))[0]
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,7 @@ from skerry_chassis.data_plane import READY_ANSWER
 from skerry_embedded.envoy.standalone import serve_envoy
 from skerry_embedded.errors import ServerError
 from tests.support.authority import Authority
+from tests.support.ports import free_ports
 from tests.support.waiting import PATIENCE, until
 
 SERVE = """
@@ -42,14 +43,6 @@ class Replica(runs_pb2_grpc.RunServiceServicer):
 
     def GetRun(self, request, context):
         return runs_pb2.Run(name=self.name)
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        servers = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [server.getsockname()[1] for server in servers]
 
 
 class Deployment:
