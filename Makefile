@@ -1,9 +1,11 @@
 PYTHON ?= python3
+# More than there are cores, since most tests spend most of their time waiting.
+WORKERS ?= 5
 BIN := .venv/bin
 READY := .venv/.ready
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-clouds test-deploy test-faults bench lint format proto lock
+.PHONY: help install demo test test-install test-clouds test-deploy test-faults bench lint format proto lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -17,13 +19,18 @@ $(READY): pyproject.toml requirements.lock
 	@$(PYTHON) scripts/make_venv.py
 	@$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 		--requirement requirements.lock --editable .
+	@$(BIN)/python -m compileall -q libs services
 	@touch $@
 
 demo: $(READY) ## Run a task and a service's rollout on this machine
 	@$(BIN)/python scripts/demo.py
 
 test: $(READY) ## Run the tests
-	$(BIN)/pytest -m 'not faults and not clouds' --ignore tests/deploy -n 2 --dist loadfile
+	$(BIN)/pytest -m 'not (faults or clouds or installs)' --ignore tests/deploy \
+		-n $(WORKERS) --dist loadfile --no-loadscope-reorder
+
+test-install: $(READY) ## Install Skerry from git and from its wheel, and run a task with each
+	$(BIN)/pytest -m installs -n 2 tests/e2e/test_install.py
 
 test-clouds: $(READY) ## Run the backends of AWS, Google Cloud and Lambda against stand-ins
 	$(BIN)/pytest -m clouds -n 2 --dist loadfile tests/backends tests/clouds

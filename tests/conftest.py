@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 
@@ -6,12 +7,24 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from skerry_chassis.database import Database
-from skerry_chassis.migration import migrate
 from tests.clouds.aws import moto  # noqa: F401
 from tests.support.docker import docker  # noqa: F401
 from tests.support.postgres import running_postgres
-from tests.support.services import revisions_of
+from tests.support.services import migrate_all
 from tests.support.system import System, unique_name
+
+# Where the long files are. They go first, so that no worker ends on one while the others idle.
+SLOW = (
+    "replicas",
+    "faults",
+    "soak",
+    "docs",
+    "e2e",
+    "operations",
+    "embedded",
+    "access",
+    "telemetry",
+)
 
 # The same examples every time, and no limit on how long one takes.
 settings.register_profile(
@@ -21,6 +34,9 @@ settings.load_profile("skerry")
 
 # Or an SDK that finds no credentials would ask this machine's metadata address for some.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+
+# Or each of the thousands of commands that tests run would compile Skerry anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # A shell's `&` starts us with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -40,19 +56,37 @@ def postgres(tmp_path_factory):
         yield postgres
 
 
+@pytest.fixture(scope="session")
+def migrated_database(postgres):
+    """The name of one to copy."""
+
+    async def make():
+        admin = await asyncpg.connect(postgres.url())
+        # Nothing crashes this server, and each DROP DATABASE would wait for the disk.
+        await admin.execute("ALTER SYSTEM SET fsync = off")
+        await admin.execute("SELECT pg_reload_conf()")
+        await admin.execute("CREATE DATABASE migrated")
+        await admin.close()
+        await migrate_all(postgres.url("migrated"))
+
+    asyncio.run(make())
+    return "migrated"
+
+
 @pytest.fixture
-async def open_database(postgres):
+async def open_database(postgres, migrated_database):
     """Opens a service's migrated schema in a database that is this test's own."""
     name = unique_name("test")
     admin = await asyncpg.connect(postgres.url())
-    await admin.execute(f'CREATE DATABASE "{name}"')
+    await admin.execute(f'CREATE DATABASE "{name}" TEMPLATE {migrated_database} STRATEGY FILE_COPY')
     opened = []
 
     async def open_(schema, migrated=True):
-        opened.append(Database(postgres.url(name), schema))
-        database = opened[-1]
-        if migrated:
-            await migrate(database, revisions_of(schema))
+        opened.append(database := Database(postgres.url(name), schema))
+        if not migrated:
+            connection = await database.connect()
+            await connection.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+            await connection.close()
         return database
 
     yield open_
@@ -60,6 +94,14 @@ async def open_database(postgres):
         await database.close()
     await admin.execute(f'DROP DATABASE "{name}" WITH (FORCE)')
     await admin.close()
+
+
+def pytest_collection_modifyitems(items):
+    def turn(item):
+        folder = item.path.parent.name
+        return SLOW.index(folder) if folder in SLOW else len(SLOW)
+
+    items.sort(key=turn)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -158,11 +158,11 @@ class Agent:
 
     def up(self) -> None:
         result = self.command("start")
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, ""), result
 
     def down(self) -> None:
         result = self.command("stop")
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, ""), result
 
     def connect(self) -> contextlib.closing[Connection]:
         return contextlib.closing(Connection(self.folder))

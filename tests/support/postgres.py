@@ -23,13 +23,15 @@ class RunningPostgres:
 
 
 @contextmanager
-def running_postgres(folder: Path) -> Iterator[RunningPostgres]:
+def running_postgres(folder: Path, keep: bool = False) -> Iterator[RunningPostgres]:
+    """With `keep`, its data stays in `folder/postgres` afterwards."""
     programs = ensure_installed(POSTGRESQL)
     folder.mkdir(parents=True, exist_ok=True)
     data, log_path = folder / "postgres", folder / "postgres.log"
     postgres.create(programs, data)
     with ExitStack() as cleanup:
-        cleanup.callback(rmtree, data)
+        if not keep:
+            cleanup.callback(rmtree, data)
         cleanup.callback(postgres.end_remains, data)
         descriptor = os.open(data, os.O_PATH)
         cleanup.callback(os.close, descriptor)

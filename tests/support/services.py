@@ -7,6 +7,8 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from skerry_chassis.database import Database
+from skerry_chassis.migration import migrate
 from skerry_chassis.tables import work
 
 SCHEMAS = ("runs", "fleets", "offers", "metering", "gateway")
@@ -14,6 +16,15 @@ SCHEMAS = ("runs", "fleets", "offers", "metering", "gateway")
 
 def revisions_of(schema):
     return Path(importlib.import_module(f"skerry_{schema}").__file__).with_name("migrations")
+
+
+async def migrate_all(url):
+    for schema in SCHEMAS:
+        database = Database(url, schema)
+        try:
+            await migrate(database, revisions_of(schema))
+        finally:
+            await database.close()
 
 
 async def queued(database, queue):

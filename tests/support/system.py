@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import asyncpg
@@ -19,6 +20,9 @@ from skerry.offers.v1.internal_pb2 import MarkOffersRequest
 from skerry.offers.v1.internal_pb2_grpc import MatchServiceStub
 from skerry.runs.v1.spec_pb2 import RUN_TYPE_TASK, RunSpec
 from skerry_embedded import postgres
+from skerry_embedded.layout import Home
+from skerry_embedded.status import read_status
+from tests.support.template import furnish
 from tests.support.waiting import PATIENCE, until
 
 SKERRY = Path(sys.executable).with_name("skerry")
@@ -73,6 +77,7 @@ class System:
         (self.home / "config.yml").write_text(config)
 
     def up(self):
+        furnish(self.home)
         self.skerry("up", "--detach", "--port", "0")
         credentials = read_credentials(self.home)
         self.address, self.token = credentials.address, credentials.token
@@ -165,8 +170,8 @@ class System:
         self.call_internal("offers", MatchServiceStub, "MarkOffers", request)
 
     def processes(self):
-        status = json.loads(self.skerry("status", "--json", check=False).stdout)
-        return {process["name"]: process for process in status["processes"]}
+        """What `skerry status` shows, without a new process for each poll."""
+        return {one.name: asdict(one) for one in read_status(Home(self.home)).processes}
 
     def pid(self, part):
         """Never the 0 of a part that is being replaced, which as a target means our own group."""

@@ -16,6 +16,7 @@ from skerry_cli.billing import fleets_of
 from tests.cli.shell import Shell
 from tests.support.authority import Authority
 from tests.support.system import PRICED, System, task, unique_name
+from tests.support.template import furnish
 from tests.support.tools import REPOSITORY, tool
 from tests.support.waiting import PATIENCE, until
 
@@ -30,6 +31,7 @@ class SecureSystem(System):
         super().__init__(home, f"{PRICED}tls: {files}\n")
 
     def up(self):
+        furnish(self.home)
         self.greeting = self.skerry("up", "--detach", "--port", "0").stdout.decode()
         credentials = read_credentials(self.home)
         self.address, self.token = credentials.address, credentials.token
