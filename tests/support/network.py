@@ -39,6 +39,16 @@ class Network(contextlib.ExitStack):
         netns = netns or self._namespace()
         return Place(netns, self._plug(netns, "lan"))
 
+    @contextlib.contextmanager
+    def partitioned(self, place):
+        """Its packets vanish in both directions, and neither side is told."""
+        port = f"port{place.address.rpartition('.')[2]}"
+        _ip(self._switch, f"link set {port} nomaster")
+        try:
+            yield
+        finally:
+            _ip(self._switch, f"link set {port} master switch")
+
     def _plug(self, netns, device):
         number = next(self._hosts)
         _ip(

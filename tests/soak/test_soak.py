@@ -1,0 +1,38 @@
+"""Work of every kind, under faults of every kind. docs/faults.md describes it."""
+
+import os
+
+import pytest
+
+from tests.soak.plan import Pace
+from tests.soak.soak import Soak
+from tests.soak.world import World
+
+SEEDS = [int(seed) for seed in os.environ.get("SOAK_SEEDS", "1 2 3 4 5").split()]
+FAULTS = int(os.environ.get("SOAK_FAULTS", "100"))
+FIRST_ROUND = int(os.environ.get("SOAK_ROUND", "1"))
+
+
+@pytest.fixture
+def world(tmp_path):
+    with World(tmp_path) as world:
+        yield world
+
+
+def test_a_short_soak(world):
+    soak = Soak(world, seed=0, pace=Pace(gap=0.7, usual=2, longest=2))
+
+    soak.run(12)
+
+    assert soak.tally["starts"] > 12
+
+
+@pytest.mark.faults
+@pytest.mark.timeout(300 + 15 * FAULTS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_soak(world, seed):
+    soak = Soak(world, seed, Pace())
+
+    soak.run(FAULTS, FIRST_ROUND)
+
+    assert soak.tally["starts"] > FAULTS
