@@ -60,6 +60,7 @@ class Span(NamedTuple):
 class Footprint(NamedTuple):
     descriptors: int
     megabytes: float
+    pid: int = 0
 
 
 @dataclass
@@ -83,6 +84,6 @@ class Evidence:
     spans: list[Span]
     audit: list[str]
     errors: list[str]
-    # From the kernel, at rest before the first fault and now.
+    # From the kernel, at the first rest of each part's latest process and now.
     footprints_before: dict[str, Footprint]
     footprints: dict[str, Footprint]

@@ -129,7 +129,9 @@ class Soak:
     def _close_round(self, number):
         evidence = self.evidence
         self._runs |= {run.id for run in evidence.runs}
-        self._footprints = self._footprints or evidence.footprints
+        for part, footprint in evidence.footprints.items():
+            if part not in self._footprints or self._footprints[part].pid != footprint.pid:
+                self._footprints[part] = footprint
         for path in [*self._world.records.glob("*.notes"), *self._world.records.glob("*.output")]:
             path.unlink()
         reasons = Counter(told.attempt.reason for told in evidence.attempts)

@@ -90,7 +90,7 @@ def _footprint(pid):
     process = psutil.Process(pid)
     memory = process.memory_info()
     # Without mapped files, whose pages come and go as the kernel likes.
-    return Footprint(process.num_fds(), round((memory.rss - memory.shared) / 2**20, 1))
+    return Footprint(process.num_fds(), round((memory.rss - memory.shared) / 2**20, 1), pid)
 
 
 def _attempts_of(world, run):

@@ -53,8 +53,12 @@ class World(contextlib.ExitStack):
         self.cluster = SshFleet(self.system, *sshds, placement="cluster")
         self.cluster.apply()
         self.client.apply_fleet(_ELASTIC)
-        names = {host.sshd.address: name for name, host in self.hosts.items()}
-        self.instances = {one.name: names[one.hostname] for one in self.cluster.instances()}
+        self.instances = {
+            one.name: name
+            for one in self.cluster.instances()
+            for name, host in self.hosts.items()
+            if f"@{host.sshd.address}:" in one.address
+        }
         self.instances[self.client.get_fleet("local").instances[0].name] = "local"
 
     def services_url(self):
