@@ -12,11 +12,12 @@ for gpu in ${CUDA_VISIBLE_DEVICES//,/ }; do
   if flock --nonblock $lock; then note "gpu $gpu"; else note "clash $gpu"; fi
 done
 
+exec {silence}<> <(:) # To wait on, which costs less than a `sleep` for each line.
 for ((number = 1; number <= $1; number++)); do
   printf -v line '%s %01000d' "$SKERRY_RUN_NAME" $number
   echo "$line" >>"$record.output"
   echo "$line"
-  sleep 0.25
+  read -r -t 0.25 -u $silence
   note "alive $EPOCHREALTIME"
 done
 (($# > 2)) && exec "${@:3}"

@@ -1,6 +1,5 @@
 """What a seed means: for each round, an endless sequence of work and faults, with their times."""
 
-import itertools
 import random
 from typing import NamedTuple
 
@@ -47,7 +46,7 @@ def steps(seed, number, pace):
     kinds = [one for one in KINDS if number % 3 != 2 or one.harm == Harm.NONE]
     immortal = spared(seed) if number > 1 else set()
     now, busy_until = 0, {}
-    for _ in itertools.count():
+    while True:
         now += chance.expovariate((1 + WORK_PER_FAULT) / pace.gap)
         if chance.randrange(1 + WORK_PER_FAULT):
             (name,) = chance.choices(list(WORKLOADS), [one.weight for one in WORKLOADS.values()])

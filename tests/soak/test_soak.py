@@ -10,6 +10,7 @@ from tests.soak.world import World
 
 SEEDS = [int(seed) for seed in os.environ.get("SOAK_SEEDS", "1 2 3 4 5").split()]
 FAULTS = int(os.environ.get("SOAK_FAULTS", "100"))
+GAP = float(os.environ.get("SOAK_GAP", "2"))
 FIRST_ROUND = int(os.environ.get("SOAK_ROUND", "1"))
 
 
@@ -31,7 +32,7 @@ def test_a_short_soak(world):
 @pytest.mark.timeout(300 + 15 * FAULTS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_soak(world, seed):
-    soak = Soak(world, seed, Pace())
+    soak = Soak(world, seed, Pace(GAP))
 
     soak.run(FAULTS, FIRST_ROUND)
 

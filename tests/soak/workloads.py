@@ -34,6 +34,7 @@ class Users(contextlib.ExitStack):
         self.orders, self.requests, self.calls = [], [], []
         self.service, self.version = unique_name("service"), 0
         self._world, self._client = world, world.client
+        self._talkers = []
         self._is_over, self._is_quiet = threading.Event(), threading.Event()
         self._crowd = ThreadPoolExecutor(128)
         # One at a time, so that it is known which revision is the last.
@@ -52,8 +53,16 @@ class Users(contextlib.ExitStack):
     def is_rolling_out(self):
         return not self._rollout.done() or self._rollout.result()
 
-    def stop_service(self):
-        self._insist(self._client.stop_run, self.service)
+    def begin_talkers(self):
+        """So that every fault of a host finds a job there that is writing output."""
+        for instance, host in self._world.instances.items():
+            self._talkers.append(order := Order(unique_name(), exit_code=None, retries=True))
+            fleet = "local" if host == "local" else self._world.cluster.name
+            self._apply(order, fleet, f"{_ENDLESS} 0", instances=[instance], retry=_RETRY)
+
+    def stop_what_is_endless(self):
+        for name in (self.service, *(order.name for order in self._talkers)):
+            self._insist(self._client.stop_run, name)
 
     def begin_load(self):
         self._callers = [self._crowd.submit(self._call, method) for method in ("GET", "POST")]
