@@ -9,6 +9,7 @@ import pytest
 
 from skerry.runs.v1 import runs_pb2 as api
 from tests.support.fleets import SshFleet
+from tests.support.jobs import is_alive
 from tests.support.serving import PROBE, App, Load, live, ready
 from tests.support.sshd import Sshd
 from tests.support.system import System, task
@@ -126,6 +127,23 @@ def test_a_killed_master_and_a_killed_envoy_come_back(system, app):
     until(lambda: app.get().status_code == 200)
 
 
+def test_a_master_that_hangs_when_it_is_to_end_is_not_forgotten(system, fleet):
+    def orders_to_end():
+        return {one.pid for one in masters(system) if "exit" in one.info["cmdline"]}
+
+    with App(system) as app:
+        app.roll()
+        (master,) = masters(system)
+        master.suspend()
+    try:
+        first = until(orders_to_end, "the order to end")
+        until(lambda: first.isdisjoint(orders_to_end()), "it to be given up")
+    finally:
+        master.resume()
+
+    until(lambda: not is_alive(master.pid), "the master to end")
+
+
 def test_a_replica_whose_host_is_cut_off_is_not_ready_and_is_the_first_to_go(app, fleet):
     near = fleet.instances()[0].name
     try:
@@ -145,8 +163,9 @@ def test_a_replica_whose_host_is_cut_off_is_not_ready_and_is_the_first_to_go(app
 
 
 def test_a_service_answers_as_soon_as_the_server_is_up_again(system, app):
+    masters(system)[0].suspend()
     system.down()
-    until(lambda: not masters(system))
+    assert masters(system) == []
     system.up()
     app.url = app.run().url
 

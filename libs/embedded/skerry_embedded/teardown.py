@@ -3,9 +3,9 @@
 import os
 import shutil
 import signal
-import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from skerry_embedded import local_agent, lock, postgres, processes
 from skerry_embedded.errors import ServerError
@@ -40,10 +40,12 @@ def tear_down(home: Home, state: State | None, *, end_jobs: bool) -> None:
 
 def _end_tunnels(home: Home) -> None:
     """The gateway's OpenSSH masters outlive it on purpose."""
-    for control in home.traffic.glob("*/control"):
-        order = ["ssh", "-F", "/dev/null", "-S", control.name, "-O", "exit", "host"]
-        with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(order, cwd=control.parent, capture_output=True, timeout=5)
+    masters = []
+    for ssh in processes.named("ssh", os.geteuid()):
+        with suppress(OSError):
+            if Path(f"/proc/{ssh.pid}/cwd").readlink().parent == home.traffic.resolve():
+                masters.append(ssh)
+    processes.end(masters, signal.SIGTERM, SERVICE_PATIENCE_SECONDS)
     shutil.rmtree(home.traffic, ignore_errors=True)
 
 

@@ -78,10 +78,20 @@ class Master:
         for name in ports:
             self.socket_of(name).unlink(missing_ok=True)
 
-    async def end(self) -> None:
-        with contextlib.suppress(OSError):
+    async def is_running(self) -> bool:
+        if line := await self.attach():
+            line[1].close()
+        return line is not None
+
+    async def end(self) -> bool:
+        """Whether it ended. One that hangs keeps its folder, which is the only way to it."""
+        try:
             await self._order("exit")
+        except OSError:
+            if await self.is_running():
+                return False
         shutil.rmtree(self.folder, ignore_errors=True)
+        return True
 
     async def _order(self, verb: str, *arguments: str) -> None:
         await self._ssh(["-S", CONTROL, "-O", verb, *arguments, "host"], ORDER_SECONDS)

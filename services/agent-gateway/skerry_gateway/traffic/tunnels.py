@@ -93,8 +93,7 @@ class Tunnels:
         """Take over the masters that an earlier gateway left, with their forwards."""
         for folder in self._folder.glob("*/"):
             tunnel = self._tunnel(folder.name)
-            if line := await tunnel.master.attach():
-                line[1].close()
+            if await tunnel.master.is_running():
                 ports, present = wanted.get(folder.name, {}), tunnel.master.forwards()
                 tunnel.open = {name: port for name, port in ports.items() if name in present}
         self.want(wanted)
@@ -133,8 +132,9 @@ class Tunnels:
         tunnel = self._tunnels[instance_id]
         while True:
             await tunnel.run(lambda: self._on_news(instance_id))
-            await tunnel.master.end()
-            if not tunnel.wanted:
+            if not await tunnel.master.end():
+                await asyncio.sleep(RETRY_SECONDS[1])
+            elif not tunnel.wanted:
                 del self._tunnels[instance_id]
                 return
 
