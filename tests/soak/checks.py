@@ -7,7 +7,7 @@ from skerry.runs.v1 import runs_pb2 as api
 from tests.soak.world import HOSTS, MOST_MACHINES
 
 # Pools open their connections as they need them, and allocators keep some of what is freed.
-SPARE_DESCRIPTORS, SPARE_MEGABYTES = 16, 16
+SPARE_DESCRIPTORS, SPARE_MEGABYTES = 8, 8
 # More than any fault lasts, and less than any clock is wrong by.
 CLOCK_TOLERANCE_SECONDS = 80
 
