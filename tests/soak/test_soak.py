@@ -1,7 +1,10 @@
 """Work of every kind, under faults of every kind. docs/faults.md describes it."""
 
 import os
+import subprocess
+import time
 
+import psutil
 import pytest
 
 from tests.soak.plan import Pace
@@ -20,12 +23,20 @@ def world(tmp_path):
         yield world
 
 
+def assert_its_shim_is_400_days_behind(host):
+    (shim,) = host.agent.shims()
+    assert psutil.Process(shim.pid).cmdline()[0] == str(host.python)
+    now = subprocess.check_output([host.python, "-ISc", "import time; print(time.time())"])
+    assert round((time.time() - float(now)) / 86400) == 400
+
+
 def test_a_short_soak(world):
-    soak = Soak(world, seed=0, pace=Pace(gap=0.7, usual=2, longest=2))
+    soak = Soak(world, seed=14, pace=Pace(gap=0.7, usual=2, longest=2))
 
     soak.run(12)
 
     assert soak.tally["starts"] > 12
+    assert_its_shim_is_400_days_behind(world.hosts["host-a"])
 
 
 @pytest.mark.faults
