@@ -18,6 +18,7 @@ from skerry_chassis.work import Worker
 from skerry_fleets import queues, store
 from skerry_fleets.allocation_servicer import AllocationServicer
 from skerry_fleets.host_reports import record_host_reports
+from skerry_fleets.inventory import Inventory
 from skerry_fleets.model import Allocation, AllocationPhase, InstancePhase
 from skerry_fleets.registry import Registry
 from skerry_fleets.scheduler import Scheduler
@@ -75,7 +76,7 @@ class Fleets:
 
     async def schedule(self):
         await Worker(
-            self.database, queues.SCHEDULER, Scheduler(self.database, None).place
+            self.database, queues.SCHEDULER, Scheduler(self.database, Inventory(), None).place
         ).run_once()
 
     async def told(self, key):

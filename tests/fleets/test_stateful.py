@@ -7,7 +7,7 @@ import asyncpg
 import pytest
 
 from skerry.fleets.v1.internal_pb2 import Grant
-from skerry_fleets import machines, placement, prospects, store
+from skerry_fleets import host_changes, machines, placement, prospects, store
 from tests.fleets.world import STEPS
 
 FLEETS = ("one", "two")
@@ -60,6 +60,8 @@ class Day:
         for name, count in counts.items():  # A lowered maximum leaves those that it had.
             assert count <= max(self.maxima[name], self.counts[name]), "no fleet passes its maximum"
         self.counts = counts
+        _, remembered = await self.world.inventory.read(self.world.database, {"main"})
+        assert set(remembered) == set(hosts), "a pass sees what the database has"
 
     async def turn(self):
         await self.world.step(self.chance.choice(STEPS))
@@ -131,12 +133,17 @@ def overlook_held_gpus(monkeypatch):
     monkeypatch.setattr(placement, "Capacity", careless)
 
 
+def leave_changes_unnoted(monkeypatch):
+    monkeypatch.setattr(host_changes, "note", lambda tx, instance_id: None)
+
+
 @pytest.mark.parametrize(
     ("plant", "caught_by"),
     [
         (forget_a_lost_reply, "every machine is on record"),
         (count_one_machine_too_few, "no fleet passes its maximum"),
         (overlook_held_gpus, "gpu_holds_pkey"),
+        (leave_changes_unnoted, "a pass sees what the database has"),
     ],
 )
 async def test_a_planted_bug_is_caught(world, monkeypatch, plant, caught_by):

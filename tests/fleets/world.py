@@ -20,6 +20,7 @@ from skerry_fleets import queues, store
 from skerry_fleets.allocation_servicer import AllocationServicer
 from skerry_fleets.backend_health import Health
 from skerry_fleets.host_reports import record_host_reports
+from skerry_fleets.inventory import Inventory
 from skerry_fleets.market import Market
 from skerry_fleets.planner import Planner
 from skerry_fleets.provisioner import Provisioner
@@ -55,7 +56,8 @@ class World:
         self.gateway = Gateway(self.provider)
         self.vault = Vault(database, Sealer(b"k" * 32))
         self.registry = Registry(database, self.vault)
-        self.planner = Planner(database, Market(self.offers))
+        self.inventory = Inventory()
+        self.planner = Planner(database, self.inventory, Market(self.offers))
         self.servicer = AllocationServicer(database, Feed(), self.planner)
         world = self
 
@@ -73,7 +75,7 @@ class World:
 
     async def restart(self):
         database, renter = self.database, await self.vault.renter()
-        scheduler = Scheduler(database, Market(self.offers))
+        scheduler = Scheduler(database, self.inventory, Market(self.offers))
         health = Health(database)
         await health.begin(["lab"])
         provisioner = Provisioner(database, self.vault, renter, self.provider, self.offers, health)

@@ -22,12 +22,13 @@ from skerry_fleets.budget_turns import note_verdicts, take_turn
 from skerry_fleets.census import count_hosts
 from skerry_fleets.fleet_servicer import FleetServicer
 from skerry_fleets.host_reports import record_host_reports
+from skerry_fleets.inventory import Inventory
 from skerry_fleets.machine_workers import machine_workers
 from skerry_fleets.market import Market
 from skerry_fleets.outboxes import send_spans, send_updates
 from skerry_fleets.planner import Planner
 from skerry_fleets.purse import Purse
-from skerry_fleets.readings import relay_readings
+from skerry_fleets.readings import ReadingRelay
 from skerry_fleets.reaper import reap
 from skerry_fleets.reconciler import Reconciler
 from skerry_fleets.registry import Registry
@@ -59,7 +60,9 @@ async def assemble(service: Service) -> None:
     def purse() -> Purse:
         return Purse(budgets.current(), minimums)
 
-    planner, scheduler = Planner(database, market, purse), Scheduler(database, market, purse)
+    inventory = Inventory()
+    planner = Planner(database, inventory, market, purse)
+    scheduler = Scheduler(database, inventory, market, purse)
     directory = BackendDirectory(database, backends, market)
     vault = Vault(database, service.sealer)
     registry = Registry(database, vault)
@@ -90,9 +93,7 @@ async def assemble(service: Service) -> None:
         ).run(),
         Worker(database, queues.USAGE, partial(send_spans, ledger), batch_size=1000).run(),
         gateway.consume("host reports", hosts.WatchHosts, partial(record_host_reports, database)),
-        gateway.consume(
-            "readings", hosts.WatchReadings, partial(relay_readings, database, readings)
-        ),
+        gateway.consume("readings", hosts.WatchReadings, ReadingRelay(database, readings).relay),
         Worker(database, queues.REAPER, partial(reap, budgets=budgets.current)).run(),
         Worker(database, queues.BUDGETS, partial(take_turn, budgets.current)).run(),
         budgets.follow(metering),

@@ -20,7 +20,8 @@ async def take_turn(current: Callable[[], Budgets], batch: Batch) -> None:
     projects = {one.project for one in budgets.spent(now, BUDGET_ACTION_STOP)}
     async with batch.transaction() as tx:
         wake_scheduler(tx)
-        for fleet in await store.fleets_of_projects(tx, projects) if projects else ():
+        fleets, _ = await store.fleets_of_projects(tx, projects)
+        for fleet in fleets:
             tx.wake(REAPER, fleet.id)
         if turn := budgets.next_turn(now):
             batch.items[0].revisit((turn - now).total_seconds())

@@ -4,10 +4,12 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from weakref import WeakKeyDictionary
 
+from skerry.common.v1.resources_pb2 import GpuDevice
 from skerry_fleets.demands import Demand, Fit, held_port
 from skerry_fleets.model import ARRIVING, Host
-from skerry_fleets.sizing import build_of
+from skerry_fleets.sizing import Build, build_of
 from skerry_fleets.suitability import is_picked, takes_work
 from skerry_spec.fitting import Room, Share, Size, share_of
 
@@ -26,22 +28,30 @@ class Tier(IntEnum):
     CLOSED = 3
 
 
+# How a host begins a pass. Most are as they were in the pass before.
+_Opening = tuple[Build, Size, list[GpuDevice], Tier]
+_openings: WeakKeyDictionary[Host, _Opening] = WeakKeyDictionary()
+
+
+def _opening(host: Host) -> _Opening:
+    instance, build = host.instance, build_of(host.instance)
+    gpus = [gpu for gpu in build.machine.gpus if gpu.id not in host.held_gpus]
+    if instance.is_rented and instance.phase in ARRIVING:
+        tier = Tier.ARRIVING
+    else:
+        tier = Tier.READY if takes_work(instance) else Tier.CLOSED
+    return _openings.setdefault(host, (build, build.machine.size - host.held, gpus, tier))
+
+
 class Slot:
     """A host, and the room that it has left in this pass."""
 
     def __init__(self, host: Host, number: int) -> None:
-        instance = host.instance
         self.host = host
         self.number = number
-        self.build = build_of(instance)
-        self.free = self.build.machine.size - host.held
-        self.gpus = [gpu for gpu in self.build.machine.gpus if gpu.id not in host.held_gpus]
+        self.build, self.free, self.gpus, self.tier = _openings.get(host) or _opening(host)
         self.job_count = host.job_count
         self.ports = host.held_ports
-        if instance.is_rented and instance.phase in ARRIVING:
-            self.tier = Tier.ARRIVING
-        else:
-            self.tier = Tier.READY if takes_work(instance) else Tier.CLOSED
 
     @property
     def is_empty(self) -> bool:

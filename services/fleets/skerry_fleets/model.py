@@ -222,6 +222,9 @@ class Host:
     job_count: int = 0
     held_ports: frozenset[int] = frozenset()
 
+    def __hash__(self) -> int:
+        return hash(self.instance.id)  # Each pass looks every host up, so not all of its fields.
+
 
 class AllocationPhase(StrEnum):
     WAITING = auto()

@@ -11,6 +11,7 @@ from skerry_chassis.budgets import as_of
 from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
 from skerry_fleets import fleet_plans, reasons, store
+from skerry_fleets.inventory import Inventory
 from skerry_fleets.market import Market
 from skerry_fleets.placement import Pass, Snapshot
 from skerry_fleets.purse import Purse, Purses
@@ -22,6 +23,7 @@ from skerry_fleets.run_plans import plan_run
 @dataclass(frozen=True)
 class Planner:
     database: Database
+    inventory: Inventory
     market: Market
     purse: Purses = Purse
 
@@ -42,11 +44,7 @@ class Planner:
         """For each request, why no fleet could ever hold it, or nothing if one could."""
         walk = Pass(await self._load({one.project for one in requests}), Quotes())
         demands = [walk.demand_of(request) for request in requests]
-        doubtful = [
-            demand
-            for demand in dict.fromkeys(demands)
-            if not any(prospect.able for prospect in walk.prospects(demand))
-        ]
+        doubtful = [demand for demand in dict.fromkeys(demands) if not walk.has_host_for(demand)]
         questions = [
             Question(demand.packed_constraints, fleets)
             for demand in doubtful
@@ -81,5 +79,5 @@ class Planner:
         return plan
 
     async def _load(self, projects: set[str]) -> Snapshot:
-        fleets = await store.fleets_of_projects(self.database, projects)
-        return Snapshot(utc_now(), fleets, await store.hosts_of_projects(self.database, projects))
+        fleets, hosts = await self.inventory.read(self.database, projects)
+        return Snapshot(utc_now(), fleets, hosts)

@@ -50,11 +50,7 @@ class Prospect:
 def prospect_of(
     demand: Demand, fleet: Fleet, slots: Sequence[Slot], wasted: Sequence[Slot], quotes: Quotes
 ) -> Prospect:
-    hosts = [
-        slot
-        for slot in slots
-        if slot.host.instance.phase not in LEAVING and is_picked(demand.request, slot.host)
-    ]
+    hosts = [slot for slot in slots if is_candidate(demand, slot)]
     rents = demand.may_rent and fleet.is_cloud and not fleet.deleting
     able = [slot for slot in hosts if slot.fit(demand).obstacle is None]
     if demand.node_count > 1 and (lack := _lack_of_nodes(demand.node_count, fleet, able, rents)):
@@ -69,6 +65,10 @@ def prospect_of(
         rents=rents,
         quote=quotes.of(demand.packed_constraints, fleet) if rents else None,
     )
+
+
+def is_candidate(demand: Demand, slot: Slot) -> bool:
+    return slot.host.instance.phase not in LEAVING and is_picked(demand.request, slot.host)
 
 
 def _lack_of_nodes(count: int, fleet: Fleet, able: Sequence[Slot], rents: bool) -> str:

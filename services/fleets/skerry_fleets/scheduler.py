@@ -18,6 +18,7 @@ from skerry_fleets.bookkeeping import (
 )
 from skerry_fleets.decisions import Decision, Launch, Place, Undecided, Wait
 from skerry_fleets.instances import drain
+from skerry_fleets.inventory import Inventory
 from skerry_fleets.market import Market
 from skerry_fleets.model import Allocation
 from skerry_fleets.placement import Pass, Snapshot
@@ -33,7 +34,10 @@ AFTER_FAILURE_SECONDS = 1.0
 class Scheduler:
     """Two workers run the same pass. Only one waits for prices, so they never delay a booking."""
 
-    def __init__(self, database: Database, market: Market, purse: Purses = Purse) -> None:
+    def __init__(
+        self, database: Database, inventory: Inventory, market: Market, purse: Purses = Purse
+    ) -> None:
+        self._inventory = inventory
         self._purse = purse
         self._database = database
         self._market = market
@@ -44,13 +48,11 @@ class Scheduler:
     async def place(self, batch: Batch) -> None:
         """Book the room that there is, and leave to `rent` whatever depends on prices."""
         async with batch.transaction() as tx:
-            if (
-                await _commit_pass(tx, self._last_quotes, self._purse(), may_launch=False)
-            ).questions:
+            if (await self._commit_pass(tx, self._last_quotes, may_launch=False)).questions:
                 tx.wake(RENTING, "pass")
 
     async def rent(self, batch: Batch) -> None:
-        snapshot, _ = await _load(self._database, self._purse())
+        snapshot, _ = await self._load(self._database)
         quotes = Quotes()
         rehearsal = Pass(snapshot, quotes)
         self._follow_newly_priced(rehearsal.run())
@@ -59,7 +61,7 @@ class Scheduler:
         await self._market.quote(rehearsal.questions, quotes)
         self._last_quotes = quotes
         async with batch.transaction() as tx:
-            done = await _commit_pass(tx, quotes, self._purse(), may_launch=True)
+            done = await self._commit_pass(tx, quotes, may_launch=True)
             (item,) = batch.items
             if any(
                 quotes.of(one.run, fleet) is None for one in done.questions for fleet in one.fleets
@@ -75,36 +77,33 @@ class Scheduler:
             known, self._last_priced = self._last_priced, {one.id for one in priced}
             tracing.follow((one.id, one.traceparent) for one in priced if one.id not in known)
 
+    async def _load(self, reader: store.Reader) -> tuple[Snapshot, dict[str, Allocation]]:
+        waiting = {one.id: one for one in await store.waiting_allocations(reader)}
+        requests = [AllocationRequest.FromString(one.packed_request) for one in waiting.values()]
+        projects = {request.project for request in requests}
+        projects |= {fleet.project for fleet in await store.fleets_wanting_machines(reader)}
+        if not projects:
+            return Snapshot(utc_now(), (), ()), waiting
+        fleets, hosts = await self._inventory.read(reader, projects)
+        wasted = await store.wasted_hosts(reader) if any(one.is_cloud for one in fleets) else []
+        counts = await store.replica_counts(reader, {one.spread_key for one in requests} - {""})
+        return Snapshot(utc_now(), fleets, hosts, requests, wasted, counts, self._purse()), waiting
 
-async def _load(reader: store.Reader, purse: Purse) -> tuple[Snapshot, dict[str, Allocation]]:
-    waiting = {one.id: one for one in await store.waiting_allocations(reader)}
-    requests = [AllocationRequest.FromString(one.packed_request) for one in waiting.values()]
-    projects = {request.project for request in requests}
-    projects |= {fleet.project for fleet in await store.fleets_wanting_machines(reader)}
-    if not projects:
-        return Snapshot(utc_now(), (), ()), waiting
-    fleets = await store.fleets_of_projects(reader, projects)
-    hosts = await store.hosts_of_projects(reader, projects)
-    wasted = await store.wasted_hosts(reader) if any(one.is_cloud for one in fleets) else []
-    counts = await store.replica_counts(reader, {one.spread_key for one in requests} - {""})
-    return Snapshot(utc_now(), fleets, hosts, requests, wasted, counts, purse), waiting
-
-
-async def _commit_pass(tx: Transaction, quotes: Quotes, purse: Purse, *, may_launch: bool) -> Pass:
-    await store.lock_capacity(tx)
-    snapshot, waiting = await _load(tx, purse)
-    walk = Pass(snapshot, quotes, may_launch=may_launch)
-    for decision in walk.run():
-        _commit_decision(tx, decision, waiting, snapshot)
-    for launch in walk.launches:
-        _commit_launch(tx, launch, snapshot)
-    for fleet in walk.changed_fleets:
-        commit_fleet(tx, fleet)
-    for host in walk.replaced:
-        farewell = "A run has long been waiting for another kind of machine in its place."
-        leaving = drain(host.instance, snapshot.now, farewell)
-        commit_instance(tx, host.fleet, host.instance, leaving, snapshot.now)
-    return walk
+    async def _commit_pass(self, tx: Transaction, quotes: Quotes, *, may_launch: bool) -> Pass:
+        await store.lock_capacity(tx)
+        snapshot, waiting = await self._load(tx)
+        walk = Pass(snapshot, quotes, may_launch=may_launch)
+        for decision in walk.run():
+            _commit_decision(tx, decision, waiting, snapshot)
+        for launch in walk.launches:
+            _commit_launch(tx, launch, snapshot)
+        for fleet in walk.changed_fleets:
+            commit_fleet(tx, fleet)
+        for host in walk.replaced:
+            farewell = "A run has long been waiting for another kind of machine in its place."
+            leaving = drain(host.instance, snapshot.now, farewell)
+            commit_instance(tx, host.fleet, host.instance, leaving, snapshot.now)
+        return walk
 
 
 def _commit_decision(

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import BigInteger, bindparam, cast, func, select, text, true
+from sqlalchemy import BigInteger, any_, bindparam, cast, func, select, text, true
 
 from skerry_chassis.bulk import among
 from skerry_chassis.database import Database
 from skerry_chassis.ids import is_id, is_name
 from skerry_chassis.statements import Rows
 from skerry_chassis.transaction import Transaction
+from skerry_fleets import host_changes
+from skerry_fleets.host_changes import Moment
 from skerry_fleets.model import Allocation, Fleet, Host, Instance
 from skerry_fleets.tables import (
     HOLDING,
@@ -48,6 +50,9 @@ _HOSTS = (
 _HOSTS_OF_PROJECTS = _HOSTS.where(
     LIVE, among(fleets.c.project, "keys"), fleets.c.delete_time.is_(None)
 )
+_HOSTS_CHANGED = _HOSTS.where(
+    instances.c.id == any_(func.array(host_changes.SINCE.scalar_subquery()))
+).order_by(None)
 _HOSTS_OF_FLEETS = _HOSTS.where(LIVE, among(fleets.c.id, "keys"))
 _HOSTS_AT = _HOSTS.where(LIVE_AND_OWN, among(instances.c.address, "keys"))
 _LIVE_HOSTS = _HOSTS.where(LIVE)
@@ -91,7 +96,7 @@ _FLEETS = select(fleets).where(
     fleets.c.project == bindparam("project"), fleets.c.delete_time.is_(None)
 )
 _FLEETS_OF_PROJECTS = (
-    select(fleets)
+    select(fleets, *host_changes.NOW)
     .where(among(fleets.c.project, "keys"), fleets.c.delete_time.is_(None))
     .order_by(fleets.c.name)
 )
@@ -130,6 +135,11 @@ async def lock_capacity(tx: Transaction) -> None:
 
 async def hosts_of_projects(reader: Reader, projects: set[str]) -> list[Host]:
     return _hosts(await reader.execute(_HOSTS_OF_PROJECTS, {"keys": list(projects)}))
+
+
+async def hosts_changed(reader: Reader, horizon: int) -> list[Host]:
+    """Of any project, and also those that have been terminated."""
+    return _hosts(await reader.execute(_HOSTS_CHANGED, {"horizon": horizon}))
 
 
 async def hosts_of_fleets(reader: Reader, fleet_ids: Sequence[str]) -> list[Host]:
@@ -177,10 +187,12 @@ def _hosts(rows: Rows) -> list[Host]:
 
 def add_instance(tx: Transaction, instance: Instance) -> None:
     tx.insert(instances, [vars(instance)])
+    host_changes.note(tx, instance.id)
 
 
 def save_instance(tx: Transaction, instance: Instance) -> None:
     tx.update(instances, [vars(instance)])
+    host_changes.note(tx, instance.id)
 
 
 async def note_job_ends(
@@ -231,6 +243,8 @@ def add_unknown_allocations(tx: Transaction, new: Sequence[Allocation]) -> None:
 
 def save_allocation(tx: Transaction, allocation: Allocation) -> None:
     tx.update(allocations, [vars(allocation)])
+    if allocation.instance_id:
+        host_changes.note(tx, allocation.instance_id)
 
 
 def hold_gpus(tx: Transaction, allocation: Allocation, gpu_ids: Sequence[str]) -> None:
@@ -246,10 +260,12 @@ def save_fleet(tx: Transaction, fleet: Fleet) -> None:
     tx.upsert(fleets, [vars(fleet)])
 
 
-async def fleets_of_projects(reader: Reader, projects: set[str]) -> list[Fleet]:
-    """By name, and also those that have no instance."""
+async def fleets_of_projects(
+    reader: Reader, projects: set[str]
+) -> tuple[list[Fleet], Moment | None]:
+    """By name, and also those that have no instance. If there are any, when they were read."""
     rows = await reader.execute(_FLEETS_OF_PROJECTS, {"keys": list(projects)})
-    return [Fleet(*row) for row in rows]
+    return [Fleet(*row[:-2]) for row in rows], Moment(*rows[0][-2:]) if rows else None
 
 
 async def fleets_wanting_machines(reader: Reader) -> list[Fleet]:

@@ -161,6 +161,15 @@ gpu_holds = Table(
     Index("gpu_holds_of_allocation", "allocation_id"),
 )
 
+# The transaction that last changed an instance, or what is held on it.
+host_changes = Table(
+    "host_changes",
+    metadata,
+    Column("instance_id", Id, primary_key=True),
+    required("writer", BigInteger),
+    Index("host_changes_by_writer", "writer"),
+)
+
 # Allocations that were held when a backup was made, and that no host has vouched for since it
 # was restored. One that is lost is charged until `since`.
 doubts = Table(
