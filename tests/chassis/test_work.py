@@ -211,3 +211,45 @@ async def test_a_worker_that_is_stopped_as_its_claim_commits_hands_the_keys_back
 
     await Worker(database, "queue", handle).run_once()
     assert handled == ["key"]
+
+
+async def test_a_key_in_a_long_queue_is_found_without_walking_the_queue(database):
+    """The statements are planned while the queue is empty, as they mostly are."""
+    await database.execute(text("ANALYZE work"))
+    await wake(database, "first")
+    await Worker(database, "q", recorder()[1]).run_once()
+    await wake(database, *map(str, range(5000)))
+    read = text("SELECT pg_stat_get_xact_tuples_fetched(to_regclass(:index))")
+
+    async def finish_counting(batch):
+        async with database.transaction() as tx:
+            indexes = [{"index": name} for name in ("work_pkey", "work_due")]
+            before = sum([(await tx.execute(read, index))[0][0] for index in indexes])
+            assert await batch._finish(tx) == 10
+            counts.append(sum([(await tx.execute(read, one))[0][0] for one in indexes]) - before)
+
+    counts = []
+    await Worker(database, "q", finish_counting, batch_size=10).run_once()
+
+    assert 0 < counts[0] <= 30
+
+
+async def test_a_wake_that_commits_while_the_batch_is_being_finished_is_kept(database):
+    await wake(database, "a")
+    waiting = text("SELECT count(*) FROM pg_locks WHERE NOT granted")
+
+    async def is_blocked():
+        return (await database.execute(waiting))[0][0]
+
+    async def finish_behind_a_wake(batch):
+        async with database.transaction() as tx:
+            await tx.execute(text("UPDATE work SET wakes = wakes + 1"))
+            finishing = asyncio.create_task(batch.finish())
+            await eventually(is_blocked)
+        outcomes.extend(await asyncio.gather(finishing, return_exceptions=True))
+
+    outcomes = []
+    await Worker(database, "q", finish_behind_a_wake).run_once()
+
+    assert outcomes == [None]
+    assert list(await queued(database, "q")) == ["a"]

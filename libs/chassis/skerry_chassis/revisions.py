@@ -69,3 +69,10 @@ def create_chassis_tables() -> None:
         CREATE INDEX work_due ON work (queue, due_at);
         CREATE TABLE last_policy (singleton boolean PRIMARY KEY, policy bytea NOT NULL);
     """)
+
+
+def collate_due_index() -> None:
+    execute_script("""
+        DROP INDEX work_due;
+        CREATE INDEX work_due ON work (queue COLLATE "C", due_at);
+    """)

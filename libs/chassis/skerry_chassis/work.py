@@ -7,6 +7,7 @@ woken meanwhile. Any batch may run twice, so handlers reread their state.
 
 import asyncio
 import contextlib
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
@@ -28,7 +29,7 @@ SHORTEST_WAIT_SECONDS = 0.01
 
 _CLAIM = text("""
     WITH due AS (
-        SELECT key, due_at FROM work WHERE queue = :queue AND due_at <= now()
+        SELECT key, due_at FROM work WHERE queue COLLATE "C" = :queue AND due_at <= now()
         ORDER BY due_at LIMIT :size FOR UPDATE SKIP LOCKED
     ), claimed AS (
         UPDATE work SET lease_token = :token, due_at = now() + make_interval(secs => :lease)
@@ -38,7 +39,8 @@ _CLAIM = text("""
     SELECT claimed.*, upcoming.seconds, upcoming.lag
     FROM (SELECT (
         SELECT CAST(extract(epoch FROM due_at - now()) AS float8) FROM work
-        WHERE queue = :queue AND key NOT IN (SELECT key FROM due) ORDER BY due_at LIMIT 1
+        WHERE queue COLLATE "C" = :queue AND key NOT IN (SELECT key FROM due)
+        ORDER BY due_at LIMIT 1
     ) AS seconds, (
         SELECT CAST(extract(epoch FROM now() - min(due_at)) AS float8) FROM due
     ) AS lag) AS upcoming LEFT JOIN claimed ON true
@@ -53,25 +55,26 @@ _RENEW = text("""
     ))
 """)
 
-_FINISH = text("""
+# Outcomes are looked up in JSON. A join is planned for a few rows, and takes n² steps for many.
+_OUTCOME = "CAST(:outcomes AS jsonb) -> key"
+_DELAY = f"""
+    CASE WHEN wakes = CAST({_OUTCOME} ->> 0 AS bigint) THEN CAST({_OUTCOME} ->> 1 AS float8)
+    ELSE 0 END
+"""
+# The update first tries the row as it was before a wake that `held` waited for; hence `coalesce`.
+_FINISH = text(f"""
     WITH held AS (
-        SELECT key, outcome.failures,
-            CASE WHEN work.wakes = outcome.wakes THEN outcome.delay ELSE 0 END AS delay
-        FROM work JOIN unnest(
-            CAST(:keys AS text[]), CAST(:wakes AS bigint[]),
-            CAST(:delays AS float8[]), CAST(:failures AS integer[])
-        ) AS outcome (key, wakes, delay, failures) USING (key)
+        SELECT key, {_DELAY} AS delay FROM work
         WHERE queue = :queue AND key = ANY(CAST(:keys AS text[])) AND lease_token = :token
-        ORDER BY key FOR UPDATE OF work
+        ORDER BY key FOR UPDATE
     ), done AS (
         DELETE FROM work
         WHERE queue = :queue AND key = ANY(ARRAY(SELECT key FROM held WHERE delay IS NULL))
     ), kept AS (
         UPDATE work SET
-            lease_token = NULL, failures = held.failures,
-            due_at = now() + make_interval(secs => delay)
-        FROM held WHERE queue = :queue AND work.key = held.key
-            AND work.key = ANY(ARRAY(SELECT key FROM held WHERE delay IS NOT NULL))
+            lease_token = NULL, failures = CAST({_OUTCOME} ->> 2 AS integer),
+            due_at = now() + make_interval(secs => coalesce({_DELAY}, 0))
+        WHERE queue = :queue AND key = ANY(ARRAY(SELECT key FROM held WHERE delay IS NOT NULL))
     )
     SELECT delay FROM held
 """)
@@ -142,11 +145,10 @@ class Batch:
 
     async def _finish(self, executor: Database | Transaction) -> int:
         outcomes = {
-            "wakes": [item.wakes for item in self.items],
-            "delays": [item.delay for item in self.items],
-            "failures": [item.failures + 1 if item.failed else 0 for item in self.items],
+            item.key: (item.wakes, item.delay, item.failures + 1 if item.failed else 0)
+            for item in self.items
         }
-        held = await executor.execute(_FINISH, {**self._lease(), **outcomes})
+        held = await executor.execute(_FINISH, {**self._lease(), "outcomes": json.dumps(outcomes)})
         self.next_due = min((delay for (delay,) in held if delay is not None), default=SLOW_SCAN)
         return len(held)
 
