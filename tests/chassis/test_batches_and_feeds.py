@@ -1,9 +1,10 @@
 import asyncio
 
 import pytest
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from skerry.common.v1.internal_pb2 import Ack
-from skerry_chassis.batching import Batcher
+from skerry_chassis.batching import CALL_BYTES, Batcher, in_calls
 from skerry_chassis.feed import Feed
 from tests.support.services import running
 
@@ -64,3 +65,11 @@ async def test_a_consumer_that_leaves_without_acknowledging_fails_the_delivery()
 
     with pytest.raises(ConnectionError):
         await delivery
+
+
+def test_a_batch_is_split_only_where_a_call_would_be_too_large():
+    third, whole = (BytesValue(value=bytes(size)) for size in (CALL_BYTES // 3 - 9, CALL_BYTES))
+
+    parts = in_calls([whole, third, third, third, third])
+
+    assert [len(part) for part in parts] == [1, 3, 1]

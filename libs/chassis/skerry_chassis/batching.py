@@ -2,18 +2,36 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Generic, NoReturn, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
 from skerry_chassis.errors import ApiError
 from skerry_chassis.outages import is_outage
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+M = TypeVar("M", bound=Message)
 
 MAX_WAITING = 10_000
+CALL_BYTES = 2 * 2**20
+
+
+def in_calls(messages: Iterable[M]) -> Iterator[list[M]]:
+    """Split a batch where it would be too large for one call."""
+    part: list[M] = []
+    room = CALL_BYTES
+    for message in messages:
+        size = message.ByteSize()
+        if part and size > room:
+            yield part
+            part, room = [], CALL_BYTES
+        part.append(message)
+        room -= size
+    if part:
+        yield part
 
 
 class Batcher(Generic[In, Out]):
@@ -36,11 +54,15 @@ class Batcher(Generic[In, Out]):
         self._has_work.set()
         return await result
 
-    async def run(self) -> NoReturn:
+    async def run(self, spacing_seconds: float = 0) -> NoReturn:
+        """What nobody is waiting for can be left to pile up between batches that are not full."""
         while True:
             await self._has_work.wait()
             if batch := self._take():
+                is_full = bool(self._waiting)
                 await self._settle(batch)
+                if spacing_seconds and not is_full:
+                    await asyncio.sleep(spacing_seconds)
             else:
                 self._has_work.clear()
 

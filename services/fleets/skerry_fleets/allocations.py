@@ -1,11 +1,11 @@
 """Deciding an allocation's next state."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, Grant
 from skerry.gateway.v1.internal_pb2 import AttemptReport
 from skerry_chassis.charging import charged_from, charged_until
+from skerry_chassis.records import replace
 from skerry_chassis.times import to_timestamp
 from skerry_fleets.decisions import Place, Wait
 from skerry_fleets.demands import held_port

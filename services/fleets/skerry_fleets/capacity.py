@@ -104,7 +104,10 @@ class Capacity:
         # Until some room is added, what did not fit need not be tried again.
         self._without_room: set[Demand] = set()
         for host in hosts:
-            self.add(host)
+            self._shelf(slot := self._new_slot(host)).append(slot.entry)
+        for shelves in self._shelves.values():
+            for shelf in shelves.values():
+                shelf.sort()
 
     def __iter__(self) -> Iterator[Slot]:
         return iter(self._slots)
@@ -113,9 +116,7 @@ class Capacity:
         return self._of_fleet[fleet_id]
 
     def add(self, host: Host) -> Slot:
-        slot = Slot(host, len(self._slots))
-        self._slots.append(slot)
-        self._of_fleet[host.fleet.id].append(slot)
+        slot = self._new_slot(host)
         insort(self._shelf(slot), slot.entry)
         self._without_room.clear()
         return slot
@@ -161,6 +162,12 @@ class Capacity:
 
     def move_to(self, slot: Slot, tier: Tier) -> None:
         self._move(slot, slot.free, tier)
+
+    def _new_slot(self, host: Host) -> Slot:
+        slot = Slot(host, len(self._slots))
+        self._slots.append(slot)
+        self._of_fleet[host.fleet.id].append(slot)
+        return slot
 
     def _move(self, slot: Slot, free: Size, tier: Tier, jobs: int = 0) -> None:
         shelf = self._shelf(slot)

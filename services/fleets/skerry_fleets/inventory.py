@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from skerry_chassis.records import replace
 from skerry_fleets import store
 from skerry_fleets.host_changes import Moment
 from skerry_fleets.model import Fleet, Host, InstancePhase

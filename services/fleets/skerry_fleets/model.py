@@ -1,7 +1,7 @@
 """Fleets, instances and allocations, and their lifecycles."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum, auto
 from functools import lru_cache
@@ -12,6 +12,7 @@ from skerry.fleets.v1.spec_pb2 import PLACEMENT_CLUSTER, FleetSpec
 from skerry.gateway.v1.internal_pb2 import HostFacts
 from skerry.offers.v1.offers_pb2 import Offer
 from skerry_chassis.lifecycle import Lifecycle
+from skerry_chassis.records import replace
 from skerry_spec.fitting import GB, SHARED, Size
 
 LOCAL: Final = "local"

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate, AllocationUpdates
 from skerry.metering.v1.internal_pb2 import RecordSpansRequest, Span
 from skerry_chassis import tracing
+from skerry_chassis.batching import in_calls
 from skerry_chassis.feed import Feed
 from skerry_chassis.work import Batch
 
@@ -23,4 +24,5 @@ async def send_updates(feed: Feed[AllocationUpdates], batch: Batch) -> None:
 async def send_spans(ledger: "LedgerServiceAsyncStub", batch: Batch) -> None:
     spans = [Span.FromString(item.payload) for item in batch.items]
     tracing.follow((span.id, span.traceparent) for span in spans)
-    await ledger.RecordSpans(RecordSpansRequest(spans=spans))
+    for part in in_calls(spans):
+        await ledger.RecordSpans(RecordSpansRequest(spans=part))

@@ -14,7 +14,7 @@ from skerry_fleets.decisions import Decision, Launch, Place, Undecided, Wait
 from skerry_fleets.demands import Demand, demand_key
 from skerry_fleets.membership import blocks_of, free_names
 from skerry_fleets.model import LEAVING, Fleet, Host, Instance, InstancePhase
-from skerry_fleets.prospects import Prospect, headroom, is_candidate, prospect_of
+from skerry_fleets.prospects import Prospect, headroom, prospect_of
 from skerry_fleets.purse import Outlay, Purse
 from skerry_fleets.quotes import Question, Quotes, first_available, offer_key
 from skerry_fleets.spreading import Spreading
@@ -167,13 +167,6 @@ class Pass:
             prospect_of(demand, fleet, slots(fleet.id), wasted(fleet.id), self.quotes)
             for fleet in demand.fleets
         ]
-
-    def has_host_for(self, demand: Demand) -> bool:
-        """Whether hosts that exist could hold it, once they are empty and well."""
-        if demand.node_count > 1:
-            return any(prospect.able for prospect in self.prospects(demand))
-        slots = (slot for fleet in demand.fleets for slot in self.capacity.of_fleet(fleet.id))
-        return any(is_candidate(demand, one) and one.fit(demand).obstacle is None for one in slots)
 
     def _promise_machines(self) -> Iterator[tuple[str, tuple[Slot, Share]]]:
         """A machine goes first to the request that it was rented for, or that would rent again."""

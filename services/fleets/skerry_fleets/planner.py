@@ -11,9 +11,11 @@ from skerry_chassis.budgets import as_of
 from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
 from skerry_fleets import fleet_plans, reasons, store
+from skerry_fleets.demands import demand_key
 from skerry_fleets.inventory import Inventory
 from skerry_fleets.market import Market
 from skerry_fleets.placement import Pass, Snapshot
+from skerry_fleets.prospects import surely_fits
 from skerry_fleets.purse import Purse, Purses
 from skerry_fleets.quotes import Question, Quotes
 from skerry_fleets.registry import refuse_change_of_kind, refuse_local
@@ -42,9 +44,17 @@ class Planner:
 
     async def refusals(self, requests: Sequence[AllocationRequest]) -> list[str]:
         """For each request, why no fleet could ever hold it, or nothing if one could."""
-        walk = Pass(await self._load({one.project for one in requests}), Quotes())
+        snapshot = await self._load({one.project for one in requests})
+        kinds = {demand_key(request): request for request in requests}
+        if all(surely_fits(one, snapshot.fleets, snapshot.hosts) for one in kinds.values()):
+            return [""] * len(requests)
+        walk = Pass(snapshot, Quotes())
         demands = [walk.demand_of(request) for request in requests]
-        doubtful = [demand for demand in dict.fromkeys(demands) if not walk.has_host_for(demand)]
+        doubtful = [
+            demand
+            for demand in dict.fromkeys(demands)
+            if not any(prospect.able for prospect in walk.prospects(demand))
+        ]
         questions = [
             Question(demand.packed_constraints, fleets)
             for demand in doubtful

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.offers.v1.internal_pb2 import FleetMatch
 from skerry.offers.v1.offers_pb2 import Offer
 from skerry_fleets.capacity import Slot, Tier
 from skerry_fleets.demands import Demand
-from skerry_fleets.model import LEAVING, Fleet
+from skerry_fleets.model import LEAVING, Fleet, Host
 from skerry_fleets.quotes import Quotes, first_available
+from skerry_fleets.sizing import build_of
 from skerry_fleets.suitability import defect, is_picked
 from skerry_spec.fitting import machine_of, misfit
 
@@ -50,7 +52,7 @@ class Prospect:
 def prospect_of(
     demand: Demand, fleet: Fleet, slots: Sequence[Slot], wasted: Sequence[Slot], quotes: Quotes
 ) -> Prospect:
-    hosts = [slot for slot in slots if is_candidate(demand, slot)]
+    hosts = [slot for slot in slots if _is_candidate(demand, slot.host)]
     rents = demand.may_rent and fleet.is_cloud and not fleet.deleting
     able = [slot for slot in hosts if slot.fit(demand).obstacle is None]
     if demand.node_count > 1 and (lack := _lack_of_nodes(demand.node_count, fleet, able, rents)):
@@ -67,8 +69,22 @@ def prospect_of(
     )
 
 
-def is_candidate(demand: Demand, slot: Slot) -> bool:
-    return slot.host.instance.phase not in LEAVING and is_picked(demand.request, slot.host)
+def surely_fits(request: AllocationRequest, fleets: Sequence[Fleet], hosts: Sequence[Host]) -> bool:
+    """Whether `prospect_of` would find an able host. This stops at the first, and may miss one.
+
+    It counts fleets with no instance too, which can only make a request shun the local fleet.
+    """
+    demand = Demand(request, [fleet for fleet in fleets if fleet.project == request.project])
+    allowed = {fleet.id for fleet in demand.fleets}
+    return demand.node_count == 1 and any(
+        demand.fit(host, build_of(host.instance)).obstacle is None
+        for host in hosts
+        if host.fleet.id in allowed and _is_candidate(demand, host)
+    )
+
+
+def _is_candidate(demand: Demand, host: Host) -> bool:
+    return host.instance.phase not in LEAVING and is_picked(demand.request, host)
 
 
 def _lack_of_nodes(count: int, fleet: Fleet, able: Sequence[Slot], rents: bool) -> str:

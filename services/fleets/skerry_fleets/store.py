@@ -8,6 +8,7 @@ from sqlalchemy import BigInteger, any_, bindparam, cast, func, select, text, tr
 from skerry_chassis.bulk import among
 from skerry_chassis.database import Database
 from skerry_chassis.ids import is_id, is_name
+from skerry_chassis.records import from_row
 from skerry_chassis.statements import Rows
 from skerry_chassis.transaction import Transaction
 from skerry_fleets import host_changes
@@ -174,8 +175,8 @@ def _hosts(rows: Rows) -> list[Host]:
         held = Size(cpu_milli, memory_bytes, len(gpus))
         hosts.append(
             Host(
-                Fleet(*columns[:split]),
-                Instance(*columns[split:]),
+                from_row(Fleet, columns[:split]),
+                from_row(Instance, columns[split:]),
                 held,
                 gpus,
                 job_count,
@@ -212,7 +213,7 @@ async def any_waiting(tx: Transaction) -> bool:
 
 
 async def waiting_allocations(reader: Reader) -> list[Allocation]:
-    return [Allocation(*row) for row in await reader.execute(_WAITING)]
+    return [from_row(Allocation, row) for row in await reader.execute(_WAITING)]
 
 
 async def replica_counts(reader: Reader, spread_keys: set[str]) -> dict[tuple[str, str], int]:
@@ -222,13 +223,16 @@ async def replica_counts(reader: Reader, spread_keys: set[str]) -> dict[tuple[st
 
 
 async def allocations_by_id(reader: Reader, ids: Sequence[str]) -> list[Allocation]:
-    return [Allocation(*row) for row in await reader.execute(_ALLOCATIONS_BY_ID, {"keys": ids})]
+    return [
+        from_row(Allocation, row) for row in await reader.execute(_ALLOCATIONS_BY_ID, {"keys": ids})
+    ]
 
 
 async def allocations_on(reader: Reader, instance_ids: Sequence[str]) -> list[Allocation]:
     """Those that hold capacity there."""
     return [
-        Allocation(*row) for row in await reader.execute(_ALLOCATIONS_ON, {"keys": instance_ids})
+        from_row(Allocation, row)
+        for row in await reader.execute(_ALLOCATIONS_ON, {"keys": instance_ids})
     ]
 
 

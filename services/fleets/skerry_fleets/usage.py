@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from fractions import Fraction
+from functools import lru_cache
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, Grant
 from skerry.metering.v1.internal_pb2 import Span
@@ -13,6 +14,7 @@ from skerry_spec.fitting import Size
 OPENED, CLOSED = 1, 2
 
 
+@lru_cache(maxsize=1024)
 def share_ppb(held: Size, whole: Size) -> int:
     """GPUs, CPU and memory weigh 80:10:10, or 50:50 with no GPUs.
 

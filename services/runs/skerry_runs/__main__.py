@@ -23,6 +23,7 @@ from skerry_runs.dispatch import Dispatcher, record_attempt_reports
 from skerry_runs.history import remove_events, remove_logs
 from skerry_runs.logs import Logs
 from skerry_runs.model import Queue
+from skerry_runs.pacing import Pacing
 from skerry_runs.planning import Planner
 from skerry_runs.requirements import Requirements
 from skerry_runs.secret_servicer import SecretServicer
@@ -38,6 +39,9 @@ from skerry_runs.transfers import AT_ONCE, Transfers
 from skerry_runs.updates import Updates
 from skerry_runs.upload_servicer import UploadServicer, collect_uploads
 from skerry_runs.upload_store import UploadStore
+
+# Each batch costs a pass of the scheduler, or a request to each of its hosts.
+ATTEMPTS_PER_BATCH = 1000
 
 
 async def assemble(service: Service) -> None:
@@ -61,6 +65,9 @@ async def assemble(service: Service) -> None:
     dispatcher = Dispatcher(database, specs, secrets, hosts, limits, images_from_environment())
     copier = Transfers(database, specs, uploads, hosts)
 
+    ask = partial(ask_for_capacity, database, specs, allocations)
+    steering = partial(steer, specs, utc_now(), budgets.current, Pacing())
+
     planner = Planner(updates, allocations)
     addresses = Addresses.from_environment()
     servicer = RunServicer(database, specs, admission, updates, planner, costs, logs, addresses)
@@ -80,11 +87,9 @@ async def assemble(service: Service) -> None:
         Worker(database, Queue.BUDGETS, partial(stop_the_spent, database, budgets.current)).run(),
         expire("logs", limits.log_retention, partial(remove_logs, database)),
         expire("events", limits.event_retention, partial(remove_events, database)),
-        Worker(
-            database, Queue.CAPACITY, partial(ask_for_capacity, database, specs, allocations)
-        ).run(),
-        Worker(database, Queue.DISPATCH, dispatcher.dispatch).run(),
-        Worker(database, Queue.STEER, partial(steer, specs, utc_now(), budgets.current)).run(),
+        Worker(database, Queue.CAPACITY, ask, ATTEMPTS_PER_BATCH).run(),
+        Worker(database, Queue.DISPATCH, dispatcher.dispatch, ATTEMPTS_PER_BATCH).run(),
+        Worker(database, Queue.STEER, steering).run(),
         Worker(database, Queue.ROUTE, partial(send_routes, routes), ROUTES_PER_CALL).run(),
         gateway.consume("traffic", routes.WatchTraffic, partial(record_traffic, database)),
         *(

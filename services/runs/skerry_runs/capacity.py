@@ -14,6 +14,7 @@ from skerry.fleets.v1.internal_pb2 import (
 )
 from skerry.runs.v1.spec_pb2 import CREATION_POLICY_REUSE, InstanceSelector, RunSpec
 from skerry_chassis import tracing
+from skerry_chassis.batching import in_calls
 from skerry_chassis.budgets import Budgets
 from skerry_chassis.database import Database
 from skerry_chassis.times import to_timestamp
@@ -91,7 +92,8 @@ async def ask_for_capacity(
         requests = [
             allocation_request(task, spec_of[task.attempt.id], is_stored=True) for task in queued
         ]
-        await fleets.CreateAllocations(CreateAllocationsRequest(requests=requests))
+        for part in in_calls(requests):
+            await fleets.CreateAllocations(CreateAllocationsRequest(requests=part))
 
 
 async def record_allocation_updates(

@@ -1,12 +1,13 @@
 """A steered run with its jobs, as a draft that decisions change and the store then saves."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from skerry.fleets.v1.internal_pb2 import Grant
 from skerry_chassis.charging import MICROSECOND, cost_nanos
 from skerry_chassis.ids import new_id
+from skerry_chassis.records import replace
 from skerry_runs import progress
 from skerry_runs.model import (
     FINISHED,

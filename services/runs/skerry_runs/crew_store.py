@@ -11,9 +11,9 @@ from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
 from skerry_runs.crew import Crew
-from skerry_runs.model import Attempt, Job, Queue, Run, Service, Tally, Task
+from skerry_runs.model import Queue, Run, Service, Tally, Task
 from skerry_runs.progress import newly_owed, owed
-from skerry_runs.store import LATEST, RUN_COLUMNS, run_topic
+from skerry_runs.store import LATEST, RUN_COLUMNS, job_and_attempt, run_topic
 from skerry_runs.tables import attempts, events, jobs, runs, services, tallies
 
 _LOCK = (
@@ -24,12 +24,9 @@ _LOCK = (
 )
 _SERVICES = select(services).where(among(services.c.run_id, "ids"))
 _TALLIES = select(tallies).where(among(tallies.c.run_id, "ids"))
-_TASKS = (
-    select(jobs, attempts)
-    .select_from(jobs.join(attempts, LATEST))
-    .where(among(jobs.c.run_id, "ids"))
-    .order_by(jobs.c.replica, jobs.c.node)
-)
+_TASKS = select(jobs, attempts).select_from(jobs.join(attempts, LATEST))
+_TASKS_OF_RUNS = _TASKS.where(among(jobs.c.run_id, "ids")).order_by(jobs.c.replica, jobs.c.node)
+_TASKS_BY_ATTEMPT = _TASKS.where(among(attempts.c.id, "ids"))
 _JOBS_ON = (
     select(attempts.c.instance_id, func.count())
     .where(
@@ -48,7 +45,8 @@ class Crews:
         self._tx = tx
         self._loaded: dict[str, Crew] = {}
 
-    async def lock(self, run_ids: Sequence[str]) -> list[Crew]:
+    async def lock(self, run_ids: Sequence[str], only: Sequence[str] | None = None) -> list[Crew]:
+        """With `only`, the crews have just the jobs whose latest attempts have those IDs."""
         ids = {"ids": run_ids}
         found = [Run(*row) for row in await self._tx.execute(_LOCK, ids)]
         now = utc_now()
@@ -58,10 +56,10 @@ class Crews:
         if any(crew.service is None for crew in crews.values()):
             for tally in starmap(Tally, await self._tx.execute(_TALLIES, ids)):
                 crews[tally.run_id].tally = tally
-        for row in await self._tx.execute(_TASKS, ids):
-            job = Job(*row[: len(jobs.c)])
-            crew = crews[job.run_id]
-            crew.tasks[job.id] = Task(crew.run, job, Attempt(*row[len(jobs.c) :]))
+        query = (_TASKS_OF_RUNS, ids) if only is None else (_TASKS_BY_ATTEMPT, {"ids": only})
+        for job, attempt in map(job_and_attempt, await self._tx.execute(*query)):
+            if crew := crews.get(job.run_id):
+                crew.tasks[job.id] = Task(crew.run, job, attempt)
         self._loaded |= {id_: replace(one, tasks=dict(one.tasks)) for id_, one in crews.items()}
         return list(crews.values())
 
@@ -93,6 +91,8 @@ class Crews:
         return has_changed
 
     def _save_task(self, old: Task | None, new: Task) -> None:
+        if new is old:
+            return
         tx, queue = self._tx, None
         if old is None:
             tx.insert(jobs, [vars(new.job)])
@@ -113,12 +113,15 @@ async def read_services(reader: Database | Transaction, run_ids: Sequence[str]) 
 
 
 async def change(
-    database: Database, run_ids: Sequence[str], decide: Callable[[Crew], None]
+    database: Database,
+    run_ids: Sequence[str],
+    decide: Callable[[Crew], None],
+    only: Sequence[str] | None = None,
 ) -> None:
     """Commit a change to each run, and have it steered from there."""
     async with database.transaction() as tx:
         crews = Crews(tx)
-        for crew in await crews.lock(run_ids):
+        for crew in await crews.lock(run_ids, only):
             decide(crew)
             if crews.save(crew):
                 tx.wake(Queue.STEER, crew.run.id)

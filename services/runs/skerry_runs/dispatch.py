@@ -1,10 +1,11 @@
 """Telling hosts to start and stop attempts, and hearing what came of that."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from skerry.gateway.v1.internal_pb2 import (
@@ -17,6 +18,7 @@ from skerry.gateway.v1.internal_pb2 import (
 )
 from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis import tracing
+from skerry_chassis.batching import in_calls
 from skerry_chassis.database import Database
 from skerry_chassis.work import Batch
 from skerry_runs import progress, starts, store
@@ -32,8 +34,6 @@ from skerry_spec.references import secret_names
 
 if TYPE_CHECKING:
     from skerry.gateway.v1.internal_pb2_grpc import HostServiceAsyncStub
-
-CALL_BYTES = 2 * 2**20
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class Dispatcher:
         reply = SendCommandsResponse()
         commands = await self._commands(list(tasks.values()))
         unsent = tasks.keys() - {command.attempt_id for command in commands}
-        for request in _requests(commands):
-            with tracing.only(command.attempt_id for command in request.commands):
-                reply.MergeFrom(await self.gateway.SendCommands(request))
+        for part in in_calls(sorted(commands, key=attrgetter("instance_id"))):
+            with tracing.only(command.attempt_id for command in part):
+                reply.MergeFrom(await self.gateway.SendCommands(SendCommandsRequest(commands=part)))
         for item in batch.items:
             if item.key in reply.errors or item.key in unsent:
                 item.retry()
@@ -146,18 +146,6 @@ def _deadline(task: Task) -> Command:
     command = _command(task)
     command.deadline.FromDatetime(task.attempt.deadline or NEVER)
     return command
-
-
-def _requests(commands: Sequence[Command]) -> Iterator[SendCommandsRequest]:
-    request, size = SendCommandsRequest(), 0
-    for command in commands:
-        if request.commands and size + command.ByteSize() > CALL_BYTES:
-            yield request
-            request, size = SendCommandsRequest(), 0
-        request.commands.append(command)
-        size += command.ByteSize()
-    if request.commands:
-        yield request
 
 
 async def record_attempt_reports(database: Database, batch: AttemptReports) -> None:

@@ -1,6 +1,5 @@
 """Reading runs, with their jobs and attempts, in order to show them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -9,9 +8,10 @@ from sqlalchemy import Select, bindparam, select, true, tuple_
 from skerry_chassis.bulk import among
 from skerry_chassis.database import Database
 from skerry_chassis.ids import is_id, is_name
+from skerry_chassis.records import from_row
 from skerry_chassis.statements import Rows
 from skerry_runs.model import Attempt, Job, Run, Service
-from skerry_runs.store import LATEST, RUN_COLUMNS
+from skerry_runs.store import LATEST, RUN_COLUMNS, job_and_attempt
 from skerry_runs.tables import attempts, jobs, runs, services
 
 JOBS_SHOWN: Final = 100
@@ -108,7 +108,7 @@ async def jobs_from(
     database: Database, run_id: str, replica: int, node: int, size: int
 ) -> list[tuple[Job, Attempt]]:
     values = {"id": run_id, "replica": replica, "node": node, "size": size}
-    return list(map(_job, await database.execute(_JOBS_FROM, values)))
+    return list(map(job_and_attempt, await database.execute(_JOBS_FROM, values)))
 
 
 async def attempts_after(database: Database, job_id: str, after: int, size: int) -> list[Attempt]:
@@ -123,12 +123,10 @@ def _pictures(rows: Rows) -> list[Picture]:
     for row in rows:
         if row[0] not in found:
             service = Service(*row[service_at:job_at]) if row[service_at] else None
-            found[row[0]] = Picture(Run(*row[: service_at - 1]), service, {}, row[service_at - 1])
+            found[row[0]] = Picture(
+                from_row(Run, row[: service_at - 1]), service, {}, row[service_at - 1]
+            )
         if row[job_at]:
-            job, attempt = _job(row[job_at:])
+            job, attempt = job_and_attempt(row[job_at:])
             found[row[0]].jobs[job] = [attempt]
     return list(found.values())
-
-
-def _job(row: Sequence[Any]) -> tuple[Job, Attempt]:
-    return Job(*row[: len(jobs.c)]), Attempt(*row[len(jobs.c) :])

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Final
 
@@ -12,6 +11,7 @@ from skerry.gateway.v1.internal_pb2 import AttemptReport, Check, ProbeStreak
 from skerry.runs.v1 import spec_pb2 as specs
 from skerry.runs.v1.runs_pb2 import Job, ProbeStatus
 from skerry.runs.v1.spec_pb2 import Probe, RunSpec
+from skerry_chassis.records import replace
 from skerry_runs.model import Attempt
 
 DEFAULT_UNREADY_AFTER: Final = 3

@@ -1,13 +1,13 @@
 """Deciding how an attempt moves on. News may come twice or late, and then changes nothing."""
 
 import signal
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Final
 
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate, Grant, Loss
 from skerry.gateway.v1.internal_pb2 import AttemptReport, Exit, ExitCause
 from skerry_chassis.charging import charged_from, charged_until
+from skerry_chassis.records import replace
 from skerry_chassis.times import from_timestamp
 from skerry_runs import probes
 from skerry_runs.model import (

@@ -1,12 +1,12 @@
 """Steering one service: its count, its rollout, and whether its revision has failed."""
 
 from collections.abc import Container, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Final
 
 from skerry.gateway.v1.routes_pb2 import TrafficReport
 from skerry.runs.v1.spec_pb2 import RunSpec
+from skerry_chassis.records import replace
 from skerry_runs import replicas, retries, rollout, scaling, service_status
 from skerry_runs.crew import Crew
 from skerry_runs.model import Reason, Rollout, Service, Status, Task

@@ -5,11 +5,13 @@ from datetime import datetime, timedelta
 
 from skerry_chassis import tracing
 from skerry_chassis.budgets import Budgets
+from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch
 from skerry_runs import routes, spending, victims
 from skerry_runs.crew_store import Crews
 from skerry_runs.model import FINISHED, Queue
+from skerry_runs.pacing import Pacing
 from skerry_runs.rollbacks import roll_back
 from skerry_runs.rounds import Rounds
 from skerry_runs.serving import Serving
@@ -20,12 +22,16 @@ CATCHING_UP = timedelta(seconds=15)
 
 
 async def steer(
-    specs: Specs, start_time: datetime, budgets: Callable[[], Budgets], batch: Batch
+    specs: Specs, start_time: datetime, budgets: Callable[[], Budgets], pacing: Pacing, batch: Batch
 ) -> None:
-    items = {item.key: item for item in batch.items}
+    items, resting = {item.key: item for item in batch.items}, pacing.resting(utc_now())
+    for run_id in resting.keys() & items.keys():
+        items.pop(run_id).revisit(resting[run_id])
+    if not items:
+        return
     async with batch.transaction() as tx:
         store = Crews(tx)
-        crews = [crew for crew in await store.lock(batch.keys) if crew.run.status not in FINISHED]
+        crews = [crew for crew in await store.lock(list(items)) if crew.run.status not in FINISHED]
         spec_of = await specs.of_runs([crew.run for crew in crews], tx)
         for crew in crews:
             spending.enforce(crew, spec_of[crew.run.id])
@@ -51,6 +57,8 @@ async def steer(
             store.save(crew)
             if crew.due_time and crew.run.status not in FINISHED:
                 items[crew.run.id].revisit((crew.due_time - crew.now).total_seconds())
+    for crew in crews:
+        pacing.note_pass(crew.run.id, len(crew.tasks), utc_now())
 
 
 async def _steer_services(

@@ -9,6 +9,7 @@ from sqlalchemy import bindparam, select, union_all
 from skerry.fleets.v1.internal_pb2 import Grant
 from skerry_chassis.bulk import among
 from skerry_chassis.database import Database
+from skerry_chassis.records import from_row
 from skerry_chassis.statements import Row
 from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
@@ -21,7 +22,7 @@ NEWEST = 2**63 - 1
 RUN_COLUMNS = [runs.c[field.name] for field in fields(Run)]
 LATEST = (attempts.c.job_id == jobs.c.id) & (attempts.c.number == jobs.c.attempt_number)
 _JOB_AT = len(RUN_COLUMNS)
-_ATTEMPT_AT = _JOB_AT + len(jobs.c)
+_JOB_WIDTH = len(jobs.c)
 
 _BY_ATTEMPTS = (
     select(*RUN_COLUMNS, jobs, attempts)
@@ -124,4 +125,9 @@ async def list_events(
 
 
 def _task(row: Row) -> Task:
-    return Task(Run(*row[:_JOB_AT]), Job(*row[_JOB_AT:_ATTEMPT_AT]), Attempt(*row[_ATTEMPT_AT:]))
+    job, attempt = job_and_attempt(row[_JOB_AT:])
+    return Task(from_row(Run, row[:_JOB_AT]), job, attempt)
+
+
+def job_and_attempt(row: Row) -> tuple[Job, Attempt]:
+    return from_row(Job, row[:_JOB_WIDTH]), from_row(Attempt, row[_JOB_WIDTH:])

@@ -31,6 +31,7 @@ async def record_traffic(database: Database, batch: TrafficReports) -> None:
         or serving.with_report(service, report) != service
     ]
     if news:
+        named = [key for one in batch.reports for key in (*one.routed, *one.unrouted, *one.drained)]
         await crew_store.change(
-            database, news, lambda crew: serving.note_traffic(crew, reports[crew.run.id])
+            database, news, lambda crew: serving.note_traffic(crew, reports[crew.run.id]), named
         )
