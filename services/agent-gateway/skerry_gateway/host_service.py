@@ -26,7 +26,7 @@ async def add_hosts(service: Service, siblings: Siblings | None) -> Links:
     add_HostServiceServicer_to_server(HostServicer(links, outlets, siblings), service.server)
     await links.load(bundle.build())
     service.background(links.run(), outlets.attempts.run(), outlets.hosts.run(), outlets.logs.run())
-    service.background(outlets.readings.run())
+    service.background(outlets.readings.run(spacing_seconds=outlets.sample_beat))
     return links
 
 

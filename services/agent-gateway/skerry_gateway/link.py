@@ -19,8 +19,10 @@ from skerry_gateway.shim_http import CALL_SECONDS
 from skerry_gateway.transport import HostError, LastingFault, Streams, cause
 
 RECONNECT_WAIT_SECONDS = 2
-PING_SECONDS = 10.0
+# Longer than the time between samples, so that a host with jobs needs none.
+PING_SECONDS = 12.0
 STEADY_SECONDS = 5
+SLACK_SECONDS = 0.01  # Timers are coarse, and may fire early.
 # The first and the longest wait before trying again.
 AFTER_BREAK = (0.02, 1.0)
 WITHIN_GRACE = (0.1, 5.0)
@@ -189,16 +191,17 @@ class Link:
     async def _ping(self, shim: Shim) -> NoReturn:
         """Keepalives show only that sshd lives."""
         while True:
-            await asyncio.sleep(PING_SECONDS)
+            while (wait := PING_SECONDS - shim.seconds_since_answer) > 0:
+                await asyncio.sleep(wait + SLACK_SECONDS)
             await shim.ping()
 
     async def _sample(self, shim: Shim) -> NoReturn:
         """A sample that fails is only missing. Whether the host lives is for the ping to say."""
         outlets, clock = self._outlets, asyncio.get_running_loop().time
-        began = clock()
+        due = clock()
         while True:
-            await asyncio.sleep(max(0, began + outlets.sample_seconds - clock()))
-            began = clock()
+            due = _nearest(max(due + outlets.sample_seconds, clock()), outlets.sample_beat)
+            await asyncio.sleep(max(0, due - clock()))
             if outlets.running.has_any_on(self._access.instance_id):
                 try:
                     await outlets.readings.send(await shim.sample(outlets.sample_seconds))
@@ -242,6 +245,10 @@ class Link:
 class _Break(Exception):
     def __init__(self, reason: Exception) -> None:
         self.reason = reason
+
+
+def _nearest(time: float, beat: float) -> float:
+    return round(time / beat) * beat if beat else time
 
 
 def _session_socket(attempt_id: str) -> str:

@@ -103,6 +103,12 @@ class Links:
         names = {"host": server_name("host", way.host), "jump": server_name("jump host", way.jump)}
         return way, {role: key for role, name in names.items() if (key := pinned.get(name))}
 
+    def login_turns(self, way: SshTransport) -> Turns:
+        if not way.HasField("jump"):
+            return self._direct_turns
+        jump = (way.jump.hostname, way.jump.port)
+        return self._jump_turns.setdefault(jump, Turns(LOGINS_PER_JUMP_HOST, seconds=2))
+
     async def new_transport(self, instance_id: str) -> Transport:
         """One more way to a host, whoever holds it."""
         await self.way_to(instance_id)
@@ -195,10 +201,6 @@ class Links:
         with warnings.catch_warnings(action="ignore"):
             from skerry_gateway import ssh_transport
 
-        turns = self._direct_turns
-        if access.ssh.HasField("jump"):
-            jump = (access.ssh.jump.hostname, access.ssh.jump.port)
-            turns = self._jump_turns.setdefault(jump, Turns(LOGINS_PER_JUMP_HOST, seconds=2))
         return ssh_transport.SshTransport(
-            access.ssh, self._store.keys_of(access.instance_id), turns, boot
+            access.ssh, self._store.keys_of(access.instance_id), self.login_turns(access.ssh), boot
         )

@@ -16,6 +16,7 @@ from skerry_gateway.running_attempts import RunningAttempts
 M = TypeVar("M", bound=Message)
 
 SAMPLE_SECONDS = 10
+BEATS_PER_SAMPLE = 10
 REPORT_BATCH_BYTES = 128 * 2**10
 LOG_BATCH_BYTES = 2 * 2**20
 # While runs takes no logs, this many large reads wait here, and one small one for each other host.
@@ -32,8 +33,8 @@ class Outlet(Generic[M]):
         """Return once a consumer has committed this, however long that takes."""
         await self._batcher.submit(news, news.ByteSize())
 
-    async def run(self) -> NoReturn:
-        await self._batcher.run()
+    async def run(self, spacing_seconds: float = 0) -> NoReturn:
+        await self._batcher.run(spacing_seconds)
 
     async def _deliver(self, parts: list[M]) -> list[None]:
         batch = parts[0]
@@ -52,6 +53,8 @@ class Outlet(Generic[M]):
 class Outlets:
     def __init__(self, sample_seconds: float = SAMPLE_SECONDS) -> None:
         self.sample_seconds = sample_seconds
+        # Hosts are sampled on this beat, so that a wake-up and a batch serve many.
+        self.sample_beat = sample_seconds / BEATS_PER_SAMPLE
         self.readings: Outlet[Readings] = Outlet("readings", LOG_BATCH_BYTES)
         self.attempts: Outlet[AttemptReports] = Outlet("attempt reports", REPORT_BATCH_BYTES)
         self.hosts: Outlet[HostReports] = Outlet("host reports", REPORT_BATCH_BYTES)

@@ -52,6 +52,10 @@ class Shim:
     def close(self) -> None:
         self._http.close()
 
+    @property
+    def seconds_since_answer(self) -> float:
+        return time.monotonic() - self._http.answer_time
+
     async def facts(self) -> HostFacts:
         return shim_messages.facts(
             json.loads(await self._http.call("/v1/host", None, FACTS_SECONDS))
@@ -63,13 +67,8 @@ class Shim:
     async def sample(self, interval_seconds: float) -> Readings:
         request = {"interval_ms": round(interval_seconds * 1000)}
         samples = json.loads(await self._http.call("/v1/samples", request, FACTS_SECONDS))
-        return Readings(
-            readings=[
-                shim_messages.reading(one, self.instance_id, interval_seconds)
-                for one in samples
-                if is_id(one["attempt_id"])
-            ]
-        )
+        own = [one for one in samples if is_id(one["attempt_id"])]
+        return shim_messages.readings(own, self.instance_id, interval_seconds)
 
     async def send(self, commands: Sequence[Command]) -> SendCommandsResponse:
         request = {

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 
-import h11
+import httptools
 
 from skerry_agent.protocol import SOCKET_NAME
 from skerry_gateway.transport import HostError, Streams
@@ -17,51 +18,65 @@ READ_BYTES = 2**20
 OpenSocket = Callable[[str], Awaitable[Streams]]
 
 
+class _Reply:
+    """What the parser has made of the bytes so far."""
+
+    def __init__(self) -> None:
+        self.parser = httptools.HttpResponseParser(self)
+        self.pieces: list[bytes] = []
+        self.status = 0
+        self.is_whole = self.keeps_alive = False
+
+    def on_headers_complete(self) -> None:
+        self.status = self.parser.get_status_code()
+
+    def on_body(self, data: bytes) -> None:
+        self.pieces.append(data)
+
+    def on_message_complete(self) -> None:
+        self.is_whole, self.keeps_alive = True, self.parser.should_keep_alive()
+
+
 class _Connection:
     def __init__(self, streams: Streams) -> None:
         self._reader, self._writer = streams
-        self._http = h11.Connection(h11.CLIENT)
+        self._reply = _Reply()
 
     async def exchange(self, path: str, body: bytes | None) -> AsyncIterator[bytes]:
         """Send a request, and yield the reply's body as it comes."""
-        headers = [("Host", "shim"), ("Content-Length", str(len(body or b"")))]
-        head = h11.Request(method="GET" if body is None else "POST", target=path, headers=headers)
-        events = (head, h11.Data(data=body or b""), h11.EndOfMessage())
-        self._writer.write(b"".join(self._http.send(event) for event in events))
+        method, body = ("GET", b"") if body is None else ("POST", body)
+        head = f"{method} {path} HTTP/1.1\r\nHost: shim\r\nContent-Length: {len(body)}\r\n\r\n"
+        reply, head_bytes = self._reply, 0
+        reply.status, reply.is_whole = 0, False
+        self._writer.write(head.encode() + body)
         await self._writer.drain()
-        reply = await self._next_event()
-        if not isinstance(reply, h11.Response):
-            raise HostError("The agent closed the connection.")
-        while isinstance(event := await self._next_event(), h11.Data):
-            if reply.status_code != 200:
-                raise HostError(
-                    f"The agent refused {path}: {event.data[:400].decode(errors='replace')}"
-                )
-            yield event.data
-        if reply.status_code != 200:
-            raise HostError(f"The agent refused {path} with status {reply.status_code}.")
-
-    def reset(self) -> bool:
-        """Get ready for another request, if the connection can take one."""
-        if self._http.their_state is not h11.DONE:
-            return False
-        self._http.start_next_cycle()
-        return True
+        while not reply.is_whole:
+            size = await self._read()
+            if not reply.status:
+                _check_size(head_bytes := head_bytes + size)
+            data, reply.pieces = b"".join(reply.pieces), []
+            if reply.status != 200 and (data or reply.is_whole):
+                said = data[:400].decode(errors="replace") or f"status {reply.status}"
+                raise HostError(f"The agent refused {path}: {said}")
+            if data:
+                yield data
 
     @property
-    def closed(self) -> bool:
-        return self._reader.at_eof() or self._writer.is_closing()
+    def is_reusable(self) -> bool:
+        is_open = not (self._reader.at_eof() or self._writer.is_closing())
+        return is_open and self._reply.keeps_alive
 
     def close(self) -> None:
         self._writer.close()
 
-    async def _next_event(self) -> object:
+    async def _read(self) -> int:
+        if not (data := await self._reader.read(READ_BYTES)):
+            raise HostError("The connection to the agent broke.")
         try:
-            while (event := self._http.next_event()) is h11.NEED_DATA:
-                self._http.receive_data(await self._reader.read(READ_BYTES))
-        except h11.RemoteProtocolError as error:
+            self._reply.parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             raise HostError("The connection to the agent broke.") from error
-        return event
+        return len(data)
 
 
 class ShimHttp:
@@ -69,6 +84,7 @@ class ShimHttp:
         self._open_socket = open_socket
         self._idle: list[_Connection] = []
         self._closed = False
+        self.answer_time = time.monotonic()
 
     async def call(
         self,
@@ -111,7 +127,7 @@ class ShimHttp:
 
     async def _connection(self) -> _Connection:
         while self._idle:
-            if not (connection := self._idle.pop()).closed:
+            if (connection := self._idle.pop()).is_reusable:
                 return connection
             connection.close()
         return _Connection(await self._open_socket(SOCKET_NAME))
@@ -125,7 +141,8 @@ class ShimHttp:
         except BaseException:
             connection.close()
             raise
-        if connection.reset() and len(self._idle) < IDLE_CONNECTIONS and not self._closed:
+        self.answer_time = time.monotonic()
+        if connection.is_reusable and len(self._idle) < IDLE_CONNECTIONS and not self._closed:
             self._idle.append(connection)
         else:
             connection.close()

@@ -3,14 +3,14 @@
 import base64
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from skerry.common.v1.internal_pb2 import Reading
+from skerry.common.v1.internal_pb2 import Reading, Readings
 from skerry.common.v1.resources_pb2 import CpuArch, GpuDevice, GpuVendor
-from skerry.common.v1.samples_pb2 import GpuSample, Sample
+from skerry.common.v1.samples_pb2 import Sample
 from skerry.gateway.v1.internal_pb2 import (
     AttemptLabels,
     AttemptReport,
@@ -104,29 +104,36 @@ def report(state: Json, instance_id: str) -> AttemptReport:
     )
 
 
-def reading(sample: Json, instance_id: str, interval_seconds: float) -> Reading:
-    now, job = time.time_ns() // 1000, labels(sample) or AttemptLabels()
-    gpus = [
-        GpuSample(id=printable(gpu["id"]), **{name: gpu[name] for name in _GPU_FIGURES})
-        for gpu in sample["gpus"][:MAX_GPUS]
-    ]
-    return Reading(
-        attempt_id=sample["attempt_id"],
+def readings(samples: Iterable[Json], instance_id: str, interval_seconds: float) -> Readings:
+    """They are filled in place, since a message that is passed to another is copied."""
+    now, batch = time.time_ns() // 1000, Readings()
+    common = Reading(
         instance_id=instance_id,
-        sample=Sample(
-            time=_timestamp(now),
-            cpus=sample["cpus"],
-            memory_bytes=sample["memory_bytes"],
-            gpus=gpus,
-        ),
+        sample=Sample(time=_timestamp(now)),
         stale_time=_timestamp(now + round((2 * interval_seconds + _SLOWEST_SAMPLE) * 10**6)),
         interval_ms=round(interval_seconds * 1000),
-        is_scraped=sample["scrape"] is not None,
-        packed_scrape=base64.b64decode(sample["scrape"] or ""),
-        scrape_error=printable(sample["scrape_error"]),
-        replica=job.replica,
-        node=job.node,
     )
+    for sample in samples:
+        reading = batch.readings.add()
+        reading.CopyFrom(common)
+        reading.attempt_id = sample["attempt_id"]
+        if job := sample.get("labels"):
+            reading.replica, reading.node = job["replica"], job["node"]
+        if sample["scrape"] is not None:
+            reading.is_scraped, reading.packed_scrape = True, base64.b64decode(sample["scrape"])
+        if sample["scrape_error"]:
+            reading.scrape_error = printable(sample["scrape_error"])
+        _fill_in(reading.sample, sample)
+    return batch
+
+
+def _fill_in(message: Sample, sample: Json) -> None:
+    if sample["cpus"] is not None:
+        message.cpus = sample["cpus"]
+    if sample["memory_bytes"] is not None:
+        message.memory_bytes = sample["memory_bytes"]
+    for gpu in sample["gpus"][:MAX_GPUS]:
+        message.gpus.add(id=printable(gpu["id"]), **{name: gpu[name] for name in _GPU_FIGURES})
 
 
 def labels(state: Json) -> AttemptLabels | None:

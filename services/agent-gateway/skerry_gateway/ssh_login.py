@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import socket
+from functools import lru_cache
 from typing import Any
 
 import asyncssh
@@ -25,6 +26,12 @@ CIPHERS = (
     "aes256-ctr",
 )
 RSA_ALGORITHMS = ["rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"]
+
+
+@lru_cache(maxsize=64)
+def private_key(text: str) -> asyncssh.SSHKey:
+    """A fleet's hosts share one, and checking an RSA key is slow."""
+    return asyncssh.import_private_key(text)
 
 
 class Login:
@@ -109,7 +116,7 @@ class Login:
 
     def _import_key(self) -> asyncssh.SSHKey:
         try:
-            return asyncssh.import_private_key(self._login.private_key)
+            return private_key(self._login.private_key)
         except ValueError as error:
             if "passphrase" in str(error).lower():
                 raise LastingFault(

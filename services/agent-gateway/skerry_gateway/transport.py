@@ -41,7 +41,9 @@ class Transport(Protocol):
 
 def printable(text: str, limit: int = MAX_TEXT) -> str:
     """A host's words, made fit to store and to show."""
-    return "".join(c if c.isprintable() else " " for c in text[:limit]).strip()
+    if not (text := text[:limit]).isprintable():
+        text = "".join(c if c.isprintable() else " " for c in text)
+    return text.strip()
 
 
 def cause(error: Exception) -> str:

@@ -28,6 +28,7 @@ class Destination:
     # Leaving attempts that had no request at the last look.
     quiet: set[str] = field(default_factory=set)
     standings: dict[str, Standing] = field(default_factory=dict)
+    hosts: frozenset[str] = frozenset()  # Its replicas' instances.
     _told: TrafficReport = field(default_factory=TrafficReport)
 
     def follow(self, route: Route) -> None:
@@ -35,6 +36,7 @@ class Destination:
         present = {one.attempt_id for one in route.endpoints}
         self.standings = {key: one for key, one in self.standings.items() if key in present}
         self.quiet &= present
+        self.hosts = frozenset(one.instance_id for one in route.endpoints)
 
     def note_in_force(self) -> bool:
         """Envoy has the route as it now is. Returns whether that is news."""

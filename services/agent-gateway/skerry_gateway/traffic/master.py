@@ -3,19 +3,22 @@
 import asyncio
 import base64
 import contextlib
+import itertools
 import os
 import shlex
 import shutil
+import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Final
 
 from skerry.gateway.v1.internal_pb2 import SshLogin, SshTransport
+from skerry_gateway.traffic.control_line import ControlLine
 from skerry_gateway.transport import HostError, LastingFault, printable
 
 CONTROL: Final = "control"
 LOGIN_SECONDS: Final = 25
-ORDER_SECONDS: Final = 5
+FIRST_LOOK_SECONDS, LAST_LOOK_SECONDS = 0.01, 0.1
 _SETTINGS: Final = {
     "BatchMode": "yes",
     "IdentitiesOnly": "yes",
@@ -40,11 +43,9 @@ class Master:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    async def attach(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:
-        """A connection that ends when it does, if it is running."""
-        with contextlib.suppress(OSError):
-            return await asyncio.open_unix_connection(self.folder / CONTROL)
-        return None
+    async def attach(self) -> ControlLine | None:
+        """If it is running."""
+        return await ControlLine.open(self.folder / CONTROL)
 
     async def start(self, way: SshTransport, host_keys: Mapping[str, bytes]) -> None:
         """`host_keys` are the pinned ones, by role."""
@@ -60,68 +61,78 @@ class Master:
                 proxy = shlex.join(["ssh", "-F", "/dev/null", "-W", target, *jump])
                 arguments += ["-o", f"ProxyCommand={proxy.replace('%', '%%')}"]
             arguments += _login("host", way.host, keys.enter_context(_in_memory(way.host)))
-            await self._ssh(arguments, LOGIN_SECONDS)
+            await self._log_in(arguments)
 
     def forwards(self) -> set[str]:
         return {path.stem for path in self.folder.glob("*.sock")}
 
-    def socket_of(self, name: str) -> Path:
-        return self.folder / f"{name}.sock"
+    async def forward(self, line: ControlLine, ports: Mapping[str, int]) -> None:
+        await line.forward(_by_socket(ports))
 
-    async def forward(self, ports: Mapping[str, int]) -> None:
-        await self._order("forward", *_forwardings(ports))
-
-    async def cancel(self, ports: Mapping[str, int]) -> None:
-        """Connections that are open stay so."""
-        with contextlib.suppress(HostError):
-            await self._order("cancel", *_forwardings(ports))
-        for name in ports:
-            self.socket_of(name).unlink(missing_ok=True)
+    async def cancel(self, line: ControlLine, ports: Mapping[str, int]) -> None:
+        await line.cancel(sockets := _by_socket(ports))
+        for path in sockets:
+            (self.folder / path).unlink(missing_ok=True)
 
     async def is_running(self) -> bool:
         if line := await self.attach():
-            line[1].close()
+            line.close()
         return line is not None
 
     async def end(self) -> bool:
         """Whether it ended. One that hangs keeps its folder, which is the only way to it."""
         try:
-            await self._order("exit")
+            if line := await self.attach():
+                with contextlib.closing(line):
+                    await line.terminate()
         except OSError:
             if await self.is_running():
                 return False
         shutil.rmtree(self.folder, ignore_errors=True)
         return True
 
-    async def _order(self, verb: str, *arguments: str) -> None:
-        await self._ssh(["-S", CONTROL, "-O", verb, *arguments, "host"], ORDER_SECONDS)
-
-    async def _ssh(self, arguments: list[str], seconds: float) -> None:
+    async def _log_in(self, arguments: list[str]) -> None:
         if not (program := shutil.which("ssh")):
             raise LastingFault("The server has no `ssh`. Install OpenSSH's client on it.")
         # A file, since a master that has left us keeps a pipe open.
         with (self.folder / "log").open("a+b") as log:
-            start = log.tell()
-            ssh = await asyncio.create_subprocess_exec(
-                *(program, "-F", "/dev/null", *arguments),
-                stdin=asyncio.subprocess.DEVNULL,
+            # The event loop's own way would copy our page tables, and stall it meanwhile.
+            ssh = subprocess.Popen(
+                [program, "-F", "/dev/null", *arguments],
+                stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                cwd=self.folder.resolve(),
+                cwd=self.folder,
                 env={"PATH": os.environ.get("PATH", os.defpath), "SHELL": "/bin/sh"},
                 start_new_session=True,
             )
-            try:
-                async with asyncio.timeout(seconds):
-                    if await ssh.wait() == 0:
-                        return
-            except TimeoutError:
-                raise HostError(f"`ssh` did not get through within {seconds} seconds.") from None
-            finally:
-                if ssh.returncode is None:
-                    ssh.kill()
-            log.seek(start)
-            raise HostError(printable(log.read(400).decode(errors="replace")) or "`ssh` failed.")
+            if await _exit_code(ssh):
+                log.seek(0)
+                said = printable(log.read(400).decode(errors="replace"))
+                raise HostError(said or "`ssh` failed.")
+
+
+def socket_of(folder: str, name: str) -> str:
+    return f"{folder}/{name}.sock"
+
+
+def _by_socket(ports: Mapping[str, int]) -> dict[str, int]:
+    return {socket_of(".", name): port for name, port in ports.items()}
+
+
+async def _exit_code(ssh: "subprocess.Popen[bytes]") -> int:
+    try:
+        async with asyncio.timeout(LOGIN_SECONDS):
+            for looks in itertools.count(1):
+                await asyncio.sleep(min(looks * FIRST_LOOK_SECONDS, LAST_LOOK_SECONDS))
+                if ssh.poll() is not None:
+                    break
+    except TimeoutError:
+        raise HostError(f"`ssh` did not get through within {LOGIN_SECONDS} seconds.") from None
+    finally:
+        ssh.kill()
+        ssh.wait()
+    return ssh.returncode
 
 
 def _login(role: str, login: SshLogin, key_path: str) -> list[str]:
@@ -131,10 +142,6 @@ def _login(role: str, login: SshLogin, key_path: str) -> list[str]:
     return [*options, "-i", key_path, *where]
 
 
-def _forwardings(ports: Mapping[str, int]) -> list[str]:
-    return [f"-L./{name}.sock:127.0.0.1:{port}" for name, port in ports.items()]
-
-
 def _public_line(key: bytes) -> str:
     return f"{key[4 : 4 + int.from_bytes(key[:4])].decode()} {base64.b64encode(key).decode()}"
 
@@ -142,9 +149,9 @@ def _public_line(key: bytes) -> str:
 @contextlib.contextmanager
 def _in_memory(login: SshLogin) -> Iterator[str]:
     """A path to the private key that is on no disk, in the one form that every `ssh` reads."""
-    import asyncssh
+    from skerry_gateway.ssh_login import private_key
 
     with open(os.memfd_create("key"), "wb", buffering=0) as file:
         os.fchmod(file.fileno(), 0o600)
-        file.write(asyncssh.import_private_key(login.private_key).export_private_key())
+        file.write(private_key(login.private_key).export_private_key())
         yield f"/proc/{os.getpid()}/fd/{file.fileno()}"

@@ -68,8 +68,17 @@ def host_of_all_names(packed_routes: Iterable[bytes]) -> bytes:
     return _as_field(2, bytes(VirtualHost(name="paths", domains=["*"])) + b"".join(packed_routes))
 
 
-@lru_cache(maxsize=20_000)
 def _endpoint(target: Target) -> bytes:
+    """Packing takes a millisecond, so paths of one length share a form that is packed once."""
+    address, takes_requests, model = target
+    if isinstance(address, int):
+        return _packed_endpoint(target)
+    blank = b"\0" * len(path := address.encode())
+    return _packed_endpoint(Target(blank.decode(), takes_requests, model)).replace(blank, path, 1)
+
+
+@lru_cache(maxsize=2000)
+def _packed_endpoint(target: Target) -> bytes:
     return _packed(LocalityLbEndpoints, {"lb_endpoints": [clusters.endpoint(target)]})
 
 

@@ -27,6 +27,9 @@ from skerry_gateway.transport import printable
 
 POLICY_SECONDS: Final = 1.5
 ENDED_REMEMBERED: Final = 1000
+# Any change to a service has all of its endpoints sent again, so those to a large one pile up.
+MANY_REPLICAS: Final = 200
+REST_SECONDS_PER_REPLICA: Final = 50e-6
 
 
 class Routing:
@@ -111,8 +114,11 @@ class Routing:
         self._table = RouteTable(self._domain)
         while True:
             self._has_work.clear()
+            replicas = sum(len(self.services[run_id].route.endpoints) for run_id in self._stale)
             await self._publish()
             await self._take_stock()
+            if replicas >= MANY_REPLICAS:
+                await asyncio.sleep(replicas * REST_SECONDS_PER_REPLICA)
             await self._has_work.wait()
 
     def _is_newer(self, route: Route) -> bool:
@@ -137,7 +143,7 @@ class Routing:
 
     def _note_tunnel(self, instance_id: str) -> None:
         for run_id, service in self.services.items():
-            if any(one.instance_id == instance_id for one in service.route.endpoints):
+            if instance_id in service.hosts:
                 self._stale.add(run_id)
                 self._has_work.set()
 
@@ -240,8 +246,8 @@ class Routing:
             await self._forget(ended)
 
     def _tunnel_problem(self, service: Destination) -> str:
-        for endpoint in service.route.endpoints:
-            if problem := self.tunnels.problem(endpoint.instance_id):
+        for instance_id in service.hosts:
+            if problem := self.tunnels.problem(instance_id):
                 return f"Requests cannot reach a replica's host. {problem}"
         return ""
 

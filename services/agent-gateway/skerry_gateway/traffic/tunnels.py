@@ -9,7 +9,8 @@ from typing import Final, NoReturn
 from skerry_chassis.outages import backoff, report
 from skerry_gateway.links import Links
 from skerry_gateway.traffic.clusters import Address
-from skerry_gateway.traffic.master import Master
+from skerry_gateway.traffic.control_line import ControlLine
+from skerry_gateway.traffic.master import Master, socket_of
 from skerry_gateway.transport import HostError, cause
 
 # Connections may outlive their forwards, and the next replica may be on its way.
@@ -48,16 +49,17 @@ class Tunnel:
     async def _serve(self, on_news: Callable[[], None]) -> None:
         line = await self.master.attach()
         if line is None and self.wanted:
-            await self.master.start(*await self._links.way_to(self._instance_id))
+            way, host_keys = await self._links.way_to(self._instance_id)
+            async with self._links.login_turns(way).take():
+                await self.master.start(way, host_keys)
             line = await self.master.attach()
         if line is None:
             raise HostError("The SSH connection for requests is not open.")
-        end = asyncio.create_task(line[0].read())
-        end.add_done_callback(lambda _: self.has_work.set())
-        try:
-            while not end.done():
+        line.end.add_done_callback(lambda _: self.has_work.set())
+        with contextlib.closing(line):
+            while not line.end.done():
                 self.has_work.clear()
-                await self._align()
+                await self._align(line)
                 self.problem = ""
                 on_news()
                 with contextlib.suppress(TimeoutError):
@@ -66,19 +68,16 @@ class Tunnel:
                     )
                 if not (self.has_work.is_set() or self.wanted):
                     return
-        finally:
-            end.cancel()
-            line[1].close()
         raise HostError("The SSH connection for requests broke.")
 
-    async def _align(self) -> None:
+    async def _align(self, line: ControlLine) -> None:
         wanted = self.wanted
         if new := {name: port for name, port in wanted.items() if name not in self.open}:
-            await self.master.forward(new)
+            await self.master.forward(line, new)
             self.open |= new
         if old := {name: port for name, port in self.open.items() if name not in wanted}:
             self.open = {name: port for name, port in self.open.items() if name not in old}
-            await self.master.cancel(old)
+            await self.master.cancel(line, old)
 
 
 class Tunnels:
@@ -110,7 +109,7 @@ class Tunnels:
     def address(self, instance_id: str, attempt_id: str, port: int) -> Address:
         if self._links.is_local(instance_id):
             return port
-        return str(Master(self._folder / instance_id).socket_of(attempt_id))
+        return socket_of(f"{self._folder}/{instance_id}", attempt_id)
 
     def is_open(self, instance_id: str, attempt_id: str) -> bool:
         tunnel = self._tunnels.get(instance_id)
