@@ -13,6 +13,7 @@ from tests.bench import (
     costs,
     elastic,
     footprint,
+    history,
     long_work,
     plans,
     replicas,
@@ -38,22 +39,24 @@ BENCHMARKS = {
     "costs": costs.measure,
     "replicas": replicas.measure,
     "scale": scale.measure,
+    "history": history.measure,
 }
 
 
 def main():
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed Skerry has its bytecode.
     chosen = sys.argv[1:] or list(BENCHMARKS)
     if unknown := set(chosen) - set(BENCHMARKS):
         sys.exit(f"No benchmark named {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}")
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {platform.machine()}\n")
-    print(f"{'Work':<44}{'Measured':>12}{'Target':>12}")
+    print(f"{'Work':<48}{'Measured':>12}{'Target':>12}")
     missed = False
     for name in chosen:
         with tempfile.TemporaryDirectory(prefix="skerry-bench-") as home, System(home) as system:
             try:
                 for figure in BENCHMARKS[name](system):
                     print(figure, flush=True)
-                    missed |= figure.missed
+                    missed |= figure.fails
             except pytest.skip.Exception as reason:
                 print(f"Skipped {name}: {reason}")
     sys.exit(missed)

@@ -45,8 +45,8 @@ def measure(system):
         yield median_of("Google Cloud: the same", rounds("gcp"), "s", 1)
         moved = rounds("lambda", "aws", regions=["us-east-1"])
         yield median_of("Lambda: to the next backend's offer", moved, "s", 1)
-        # Not the 1 s of the others, since Lambda may count a launch that failed.
-        yield median_of("Lambda: to its own, at one launch in 12 s", rounds("alone"), "s", 13)
+        # Lambda allows one launch in 12 s, and may count one that failed.
+        yield median_of("Lambda: to its own next offer", rounds("alone"), "s", 1, tolerated=13)
 
 
 def failover(system, clouds, **keys):

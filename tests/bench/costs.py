@@ -1,9 +1,7 @@
 """Reading costs from a large ledger, filling it, and how far limits are overshot."""
 
-import hashlib
 import json
 import time
-import uuid
 from datetime import UTC, datetime, timedelta
 
 from skerry.metering.v1.internal_pb2 import RecordSpansRequest, Span
@@ -11,6 +9,7 @@ from skerry.metering.v1.internal_pb2_grpc import LedgerServiceStub
 from skerry.runs.v1.runs_pb2 import ListRunsRequest
 from skerry.runs.v1.runs_pb2_grpc import RunServiceStub
 from skerry_chassis.times import to_timestamp
+from tests.bench.copies import copy_rows, id_of, sql_id
 from tests.bench.figures import Figure, median_of, seconds_for
 from tests.support.jobs import at_full_price
 from tests.support.system import task
@@ -71,32 +70,15 @@ def worst(work, seconds):
     return Figure(work, max(seconds), "s", 2, f"the most of {len(seconds)}, with the job's stop")
 
 
-def id_of(*parts):
-    return str(uuid.UUID(hashlib.md5("-".join(map(str, parts)).encode()).hexdigest()))
-
-
 def copy_runs(system, model):
-    """Finished runs in the image of a real one. Their IDs are those of `id_of`."""
-    run, job = "CAST(md5('run-' || n) AS uuid)", "CAST(md5('job-' || n) AS uuid)"
-    attempt = "CAST(md5('attempt-' || n || '-' || k) AS uuid)"
-    own = {
-        "runs": {"id": run, "name": "'run-' || n", "request_id": "NULL", "position": None},
-        "jobs": {"id": job, "run_id": run, "attempt_number": ATTEMPTS},
-        "attempts": {"id": attempt, "job_id": job, "run_id": run, "number": "k"},
-    }
-    for table, changed in own.items():
-        names = system.sql(f"""
-            SELECT column_name FROM information_schema.columns
-            WHERE table_schema = 'runs' AND table_name = '{table}'
-        """)
-        values = {name: value for (name,) in names if (value := changed.get(name, name))}
-        system.sql(f"""
-            INSERT INTO runs.{table} ({", ".join(values)})
-            SELECT {", ".join(map(str, values.values()))}
-            FROM runs.{table}, generate_series(0, {RUNS - 1}) n,
-                generate_series(1, {ATTEMPTS if table == "attempts" else 1}) k
-            WHERE {"id" if table == "runs" else "run_id"} = '{model}'
-        """)
+    run, job, attempt = sql_id("run", "n"), sql_id("job", "n"), sql_id("attempt", "n", "k")
+    of_run, numbers = f"run_id = '{model}'", range(RUNS)
+    own = {"id": run, "name": "'run-' || n", "request_id": "NULL", "position": None}
+    copy_rows(system, "runs.runs", f"id = '{model}'", numbers, own)
+    own = {"id": job, "run_id": run, "attempt_number": ATTEMPTS}
+    copy_rows(system, "runs.jobs", of_run, numbers, own)
+    own = {"id": attempt, "job_id": job, "run_id": run, "number": "k"}
+    copy_rows(system, "runs.attempts", of_run, numbers, own, each=ATTEMPTS)
 
 
 def spans_of(first, start):

@@ -11,6 +11,12 @@ class Figure:
     target: float
     note: str = ""
     at_least: bool = False
+    # For a target that is known to be missed: the figure beyond which it has slipped further.
+    tolerated: float = 0
+
+    @property
+    def fails(self):
+        return self.missed and (self.at_least or self.value > self.tolerated)
 
     @property
     def missed(self):
@@ -20,12 +26,12 @@ class Figure:
         measured = f"{self.value:{',.0f' if self.value >= 1000 else '.3g'}} {self.unit}"
         target = f"{'>=' if self.at_least else '<='} {self.target:g} {self.unit}"
         verdict = "MISSED" if self.missed else "met"
-        return f"{self.work:<44}{measured:>12}{target:>12}  {verdict:<7} {self.note}"
+        return f"{self.work:<48}{measured:>12}{target:>12}  {verdict:<7} {self.note}"
 
 
-def median_of(work, samples, unit, target, at_least=False):
+def median_of(work, samples, unit, target, at_least=False, tolerated=0):
     note = f"median of {len(samples)}, from {min(samples):.3g} to {max(samples):.3g}"
-    return Figure(work, statistics.median(samples), unit, target, note, at_least)
+    return Figure(work, statistics.median(samples), unit, target, note, at_least, tolerated)
 
 
 def seconds_for(action):

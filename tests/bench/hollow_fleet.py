@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import yaml
@@ -25,6 +26,13 @@ def wait_for(condition, what):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.25)
     return value
+
+
+def _own_seconds(process):
+    """Each `ssh` takes too little for the clock's ticks to show. It has one thread."""
+    if process.name() == "ssh":
+        return int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e9
+    return sum(process.cpu_times()[:2])
 
 
 class HollowFleet:
@@ -72,18 +80,22 @@ class HollowFleet:
 
     def usage(self, seconds):
         """By part: the percentage of a core over that time, and then megabytes of PSS."""
-        before = self._cpu_seconds()
+        before = self.cpu_seconds()
         time.sleep(seconds)
-        cpu = Counter({k: (v - before[k]) / seconds * 100 for k, v in self._cpu_seconds().items()})
+        cpu = Counter({k: (v - before[k]) / seconds * 100 for k, v in self.cpu_seconds().items()})
         return cpu, self._sum(lambda process: process.memory_full_info().pss / 1e6)
 
-    def _cpu_seconds(self):
-        return self._sum(lambda process: sum(process.cpu_times()[:4]))
+    def cpu_seconds(self):
+        """By part. An `ssh` is the gateway's child while it logs in."""
+        used = self._sum(_own_seconds)
+        for part, seconds in self._sum(lambda process: sum(process.cpu_times()[2:4])).items():
+            used["ssh" if part == "agent-gateway" else part] += seconds
+        return used
 
     def _sum(self, read):
         totals = Counter()
         for part, process in self._processes():
-            with contextlib.suppress(psutil.NoSuchProcess):
+            with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError):
                 totals[part] += read(process)
         return totals
 

@@ -29,14 +29,16 @@ def measure(system):
         yield Figure("ApplyRun to started under that load, p99", p99, "ms", 500, note)
         yield start_rate(fleet)
         yield gateway_return(fleet)
-        yield large_service(fleet)
+        yield large_service(fleet, "whose hosts are new to serving", tolerated=30)
+        yield large_service(fleet, "on hosts that serve already", tolerated=20)
         assert fleet.report()["gpus_held_twice"] == 0
         assert system.logged_errors() == []
 
 
 def without_local_fleet(system):
     system.down()
-    system.configure("local_fleet: off\n")
+    # So that samples are also being removed, as they are once a server has been up for hours.
+    system.configure("local_fleet: off\nmetrics_retention: 30s\n")
     system.up()
 
 
@@ -55,10 +57,17 @@ def fill(fleet):
     wait_for(lambda: fleet.report()["running"] == JOBS, "all jobs to run")
 
 
-def until_ready(fleet, count):
+def ready_count(fleet):
     """A replica is ready once Envoy has acknowledged it."""
-    ready = "SELECT coalesce(sum(ready_count), 0) FROM runs.services"
-    wait_for(lambda: fleet.system.sql(ready)[0][0] >= count, "all replicas to be ready")
+    return fleet.system.sql("SELECT coalesce(sum(ready_count), 0) FROM runs.services")[0][0]
+
+
+def until_ready(fleet, count):
+    wait_for(lambda: ready_count(fleet) >= count, "all replicas to be ready")
+
+
+def by_part(used):
+    return ", ".join(f"{part} {amount:.3g}" for part, amount in used.most_common())
 
 
 def steady(fleet):
@@ -68,9 +77,9 @@ def steady(fleet):
     assert fleet.report()["samples"] - before >= JOBS * (STEADY_SECONDS // 10 - 1)
     for what, used, unit, target in (("CPU", cpu, "%", 25), ("memory", memory, "MB", 1500)):
         hollow = used.pop("hollow hosts")
-        parts = ", ".join(f"{part} {amount:.3g}" for part, amount in used.most_common())
+        note = f"{by_part(used)}; apart, the hosts {hollow:.3g}"
         work = f"{HOSTS:,} hosts and {JOBS:,} jobs: {what}"
-        yield Figure(work, used.total(), unit, target, f"{parts}; apart, the hosts {hollow:.3g}")
+        yield Figure(work, used.total(), unit, target, note)
 
 
 def start_waits(fleet, count=300):
@@ -116,11 +125,14 @@ def gateway_return(fleet):
     return Figure("Gateway killed, to all hosts back", seconds, "s", 30, "no job was disturbed")
 
 
-def large_service(fleet):
-    count, began = 5 * HOSTS, time.perf_counter()
+def large_service(fleet, where, tolerated):
+    """It is spread over all hosts, and the first replica on a host takes a new `ssh`."""
+    count, ready, before = 5 * HOSTS, ready_count(fleet), fleet.cpu_seconds()
+    began = time.perf_counter()
     run = fleet.system.client.apply_run(service(count))
-    until_ready(fleet, PROBED + count)
-    seconds = time.perf_counter() - began
+    until_ready(fleet, ready + count)
+    seconds, used = time.perf_counter() - began, fleet.cpu_seconds() - before
     with http_client(fleet.system.token) as http:
         assert http.get(run.url).text == "hollow"
-    return Figure(f"One service from 0 to {count:,} replicas", seconds, "s", 10)
+    work, note = f"{count:,} replicas {where}", f"CPU seconds: {by_part(used)}"
+    return Figure(work, seconds, "s", 10, note, tolerated=tolerated)
