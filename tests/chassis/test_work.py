@@ -7,6 +7,7 @@ from sqlalchemy import insert, select, text
 
 from skerry.gateway.v1.gateway_pb2 import User
 from skerry_chassis import work as work_module
+from skerry_chassis.ids import new_id
 from skerry_chassis.tables import last_policy, work
 from skerry_chassis.work import LeaseLost, Worker
 from tests.support.services import queued, running
@@ -214,12 +215,13 @@ async def test_a_worker_that_is_stopped_as_its_claim_commits_hands_the_keys_back
 
 
 async def test_a_key_in_a_long_queue_is_found_without_walking_the_queue(database):
-    """The statements are planned while the queue is empty, as they mostly are."""
-    await database.execute(text("ANALYZE work"))
-    await wake(database, "first")
-    await Worker(database, "q", recorder()[1]).run_once()
-    await wake(database, *map(str, range(5000)))
-    read = text("SELECT pg_stat_get_xact_tuples_fetched(to_regclass(:index))")
+    """The planner last saw it empty, after a burst."""
+    await database.execute(text("ALTER TABLE work SET (autovacuum_enabled = off)"))
+    await wake(database, *(new_id() for _ in range(5000)))
+    await database.execute(text("DELETE FROM work"))
+    await database.execute(text("VACUUM ANALYZE work"))
+    await wake(database, *(new_id() for _ in range(5000)))
+    read = text("SELECT pg_stat_get_xact_tuples_returned(to_regclass(:index))")
 
     async def finish_counting(batch):
         async with database.transaction() as tx:
