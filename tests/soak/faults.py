@@ -82,8 +82,15 @@ def _freeze(find, world, target, pick):
 
 
 _kill = partial(partial, _send, signal.SIGKILL)
-_shut_down = partial(partial, _send, signal.SIGINT)
 _stop = partial(partial, _freeze)
+
+
+@contextlib.contextmanager
+def _restart(world, target, pick):
+    """As a service manager does. PostgreSQL can hang if it is told to stop as it recovers."""
+    processes.send(found := _main_process(world, target, pick), signal.SIGINT)
+    yield bool(found)
+    processes.send(found, signal.SIGKILL)
 
 
 @contextlib.contextmanager
@@ -160,7 +167,7 @@ _LOSS = Harm.JOBS | Harm.REQUESTS
 KINDS = (
     Kind("kill -9", _kill(_main_process), _CONTROL, 16, lasts=False, is_fatal=True),
     Kind("SIGSTOP", _stop(_part), (*_CONTROL, "supervisor"), 14),
-    Kind("restart", _shut_down(_main_process), ("postgres", "redis"), 4, lasts=False),
+    Kind("restart", _restart, ("postgres", "redis"), 4, layer="restart"),
     Kind("kill -9 a process of", _kill(_backend), ("postgres",), 1, lasts=False),
     Kind("kill -9", _kill(_part), ("envoy",), 3, Harm.REQUESTS, lasts=False, is_fatal=True),
     Kind("SIGSTOP", _stop(_part), ("envoy",), 2, Harm.REQUESTS),
