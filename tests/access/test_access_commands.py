@@ -8,7 +8,7 @@ def test_an_admin_lets_someone_in_and_out_again(team, tmp_path):
     system, ann, lab = team.system, unique_name("ann"), unique_name("lab")
     assert system.json("user", "add", ann)["name"] == ann
     system.skerry("project", "create", lab)
-    system.skerry("project", "add-member", lab, ann, "--role", "viewer")
+    added = system.skerry("project", "add-member", lab, ann, "--role", "viewer")
     (token,) = system.skerry("token", "create", "--user", ann).stdout.decode().splitlines()
     brief = system.json("token", "create", "--user", ann, "--expires", "30d")
 
@@ -20,6 +20,11 @@ def test_an_admin_lets_someone_in_and_out_again(team, tmp_path):
     assert as_ann("project", "list").stdout.decode().splitlines()[1].split()[:2] == [lab, "viewer"]
     assert ann in as_ann("project", "members").stdout.decode()
     assert brief["id"] in as_ann("token", "list").stdout.decode()
+    elsewhere = system.skerry("ps", env={"SKERRY_TOKEN": token}, check=False)
+    assert f"SKERRY_PROJECT={lab}" in elsewhere.stderr.decode()
+    assert b"can set the secrets" not in added.stderr
+    added = system.skerry("project", "add-member", "main", ann, "--role", "member")
+    assert b"can set the secrets" in added.stderr
     denied = as_ann("user", "add", "friend", check=False)
     assert (denied.returncode, b"installation's admins" in denied.stderr) == (1, True)
     key = json.loads(as_ann("ssh-key", "add", make_key(tmp_path)[1], "--json").stdout)

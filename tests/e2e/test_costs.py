@@ -181,6 +181,8 @@ def test_a_report_covers_only_the_projects_that_one_may_view(system):
         shown = system.skerry("cost", *flags, env=theirs).stdout
         assert b"main" not in shown and b"task-" not in shown
     assert "main" in groups(system, "project")
+    assert b"cost nothing until" in system.skerry("cost", env=theirs).stderr
+    assert b"cost nothing until" not in system.skerry("cost").stderr
 
 
 @pytest.mark.parametrize(

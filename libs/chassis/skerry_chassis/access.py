@@ -210,7 +210,10 @@ class Access:
     def _check_role(self, user: User, project: str, needed: Role.ValueType) -> None:
         if not user.admin and user.roles.get(project, Role.ROLE_UNSPECIFIED) < needed:
             role = Role.Name(needed).removeprefix("ROLE_").lower()
-            raise denied(f"This needs the {role} role in project {quoted(project)}. Ask its admin.")
+            remedy = "Ask its admin."
+            if user.roles and project not in user.roles:
+                remedy = f"Ask its admin, or name your own: SKERRY_PROJECT={min(user.roles)}."
+            raise denied(f"This needs the {role} role in project {quoted(project)}. {remedy}")
         if project not in self._projects:
             message = f"There is no project {quoted(project)}. The first one is {FIRST_PROJECT!r}."
             raise ApiError(grpc.StatusCode.NOT_FOUND, "PROJECT_NOT_FOUND", message)

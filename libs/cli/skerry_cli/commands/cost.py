@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 GROUPS_SHOWN = 20
 MOST_GROUPS = 10_000
+FREE_HOSTS = (
+    "Your own hosts cost nothing until their fleet has a `price`. For the server's machine, put "
+    "`local_fleet: {price: 1.20}` in config.yml."
+)
 
 
 def _grouping(ctx: click.Context, param: click.Parameter, text: str) -> str:
@@ -101,6 +105,8 @@ def cost(
         output.show_json(report)
     else:
         output.show(cost_report(report, by, Screen.of(sys.stdout)))
+        if not float(report.total_usd) and not float(report.hourly_usd):
+            output.note(FREE_HOSTS)
 
 
 def _verify(client: "Client", as_json: bool) -> bool:

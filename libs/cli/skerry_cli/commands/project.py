@@ -5,6 +5,7 @@ import sys
 import click
 
 from skerry.common.v1.access_pb2 import Role
+from skerry.settings import DEFAULT_PROJECT
 from skerry_cli import output
 from skerry_cli.arguments import NEW_NAME, PROJECT, USER, idle_yes_option, json_option
 from skerry_cli.output import Screen
@@ -61,6 +62,11 @@ def add_member(name: str, user: str, role: str, as_json: bool) -> None:
     with connect() as client:
         member = client.set_member(user, Role.Value(f"ROLE_{role.upper()}"), name)
     output.note(f"User {user} has the {role} role in project {name}.")
+    if name == DEFAULT_PROJECT and role != "viewer":
+        output.warn(
+            f"Members of {name} can set the secrets that admins' jobs read on the server's own "
+            "machine, if it has the local fleet. A project of their own keeps them apart."
+        )
     if as_json:
         output.show_json(member)
 
