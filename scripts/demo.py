@@ -7,11 +7,13 @@ import sys
 import tempfile
 import threading
 from collections import Counter
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
 
 EXAMPLE_PRICE = "1.20"
+# Any other could lead to another server, or to its database.
+KEPT_SETTINGS = ("SKERRY_CACHE_DIR", "SKERRY_CONDA_CHANNEL", "SKERRY_DEBUG", "SKERRY_ENVOY")
 NEXT_STEPS = """
 What to try next:
   source .venv/bin/activate
@@ -51,9 +53,14 @@ def roll_out(home: str) -> None:
     def call() -> None:
         connection = HTTPConnection(url.netloc, timeout=30)
         while not is_over.wait(0.01):
-            connection.request("GET", url.path, headers={"Authorization": f"Bearer {token}"})
-            reply = connection.getresponse()
-            words = reply.read().decode().split()
+            try:
+                connection.request("GET", url.path, headers={"Authorization": f"Bearer {token}"})
+                reply = connection.getresponse()
+                words = reply.read().decode().split()
+            except (OSError, HTTPException):
+                answers["failed"] += 1
+                connection.close()
+                continue
             answers[words[0] if reply.status == 200 else "failed"] += 1
 
     caller = threading.Thread(target=call, daemon=True)
@@ -71,9 +78,11 @@ def show(home: str, *arguments: str) -> None:
 
 
 def skerry(home: str, *arguments: str, stdout: int | None = None) -> bytes:
-    # Settings that point at another server must not reach the demo.
-    own = ("SKERRY_ADDRESS", "SKERRY_TOKEN", "SKERRY_PROJECT", "SKERRY_DATABASE_URL")
-    environment = {name: value for name, value in os.environ.items() if name not in own}
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name in KEPT_SETTINGS or not name.startswith("SKERRY_")
+    }
     command = [str(Path(sys.executable).with_name("skerry")), *arguments]
     done = subprocess.run(command, env={**environment, "SKERRY_HOME": home}, stdout=stdout)
     if done.returncode:

@@ -92,7 +92,7 @@ def python_for(user):
 
 
 def test_the_demo_works_twice_and_leaves_nothing_running(tmp_path):
-    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    environment = {**os.environ, "TMPDIR": str(tmp_path), "SKERRY_SERVER": "another"}
 
     for _ in range(2):
         shown = run(sys.executable, "scripts/demo.py", cwd=REPOSITORY, env=environment)
