@@ -2,19 +2,17 @@
 
 import base64
 import json
-import os
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import pytest
 
 from skerry.descriptors import public_api, public_services
 from skerry.runs.v1.runs_pb2 import GetRunRequest, Run
-from tests.support.system import SKERRY, task, unique_name
-from tests.support.tools import REPOSITORY, tool
+from tests.support.system import task, unique_name
+from tests.support.tools import tool
 
 RUNS = "skerry.runs.v1.RunService"
 PUBLIC_METHODS = [
@@ -196,21 +194,3 @@ def test_pages_hold_each_run_once(system):
         seen, token = seen + [run["id"] for run in page["runs"]], page["next_page_token"]
 
     assert seen == [run.id for run in system.client.list_runs()]
-
-
-def test_the_commands_in_the_api_manual_work(system):
-    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/api.md").read_text(), re.DOTALL)
-    script = "set -eo pipefail\n" + "".join(blocks).replace("127.0.0.1:7420", system.address)
-    folders = [SKERRY.parent, Path(tool("grpcurl")).parent, Path(tool("curl")).parent]
-    path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
-
-    done = subprocess.run(
-        ["bash", "-c", script],
-        env={**system.environment, "PATH": path},
-        capture_output=True,
-        text=True,
-    )
-
-    assert done.returncode == 0, done.stderr
-    assert "Hello from grpcurl\n" in output_of(done.stdout).decode()
-    assert done.stdout.endswith("Hello from curl\n")

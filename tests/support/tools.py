@@ -11,6 +11,7 @@ REPOSITORY = Path(__file__).parents[2]
 PACKAGES = {
     "grpcurl": "grpcurl 1.9.*",
     "curl": "curl 8.*",
+    "jq": "jq 1.*",
     "node": "nodejs 22.*",
     "python3.9": "python 3.9.*",
     "helm": "kubernetes-helm 4.*",
