@@ -45,21 +45,28 @@ def _words(paths):
     return {word for path in paths for word in re.findall(r"\w+", path.read_text())}
 
 
+def _defined_in(path):
+    """A service's lower-case names are its own, and may outlive the API's field of that name."""
+    if "_pb2" in path.name:
+        return []
+    names = re.findall(r'(?:"(?=\w+")|class |def )(\w+)', path.read_text())
+    reads_users_formats = {"backends", "skerry_offers"} & {*path.parts}  # Providers and catalogs.
+    is_inward = path.is_relative_to(REPOSITORY / "services") and not reads_users_formats
+    return [x for x in names if not (is_inward and x.islower() and not x.startswith("skerry_"))]
+
+
 @functools.cache
 def _known():
-    """What a user could meet. A name that lives on only in a comment or a table is not among it."""
+    """What a user could meet. A name that lives on only in a comment is not among it."""
     names = {*OWN_VARIABLES, *f"{_PLACEHOLDERS} {_OTHERS} {_COMPOSED}".split()}
     names |= {*dir(environment_variables), *dir(error_details_pb2), *grpc.StatusCode.__members__}
     names |= _words(_files("libs/api/skerry/*.py", "deploy/**/*.y*ml", "deploy/**/*.tpl"))
     for path in _files("proto/**/*.proto"):
         if path.stem not in ("internal", "routes"):
             names |= set(re.findall(r"\w+", re.sub("//.*", "", path.read_text())))
-    for path in _files("libs/**/*.py", "services/**/*.py", "tests/*/test_*.py"):
-        names |= {path.stem, path.parent.name}
-        if not re.search(
-            r"_pb2|/migrations/|/tables\.py|/test_", str(path.relative_to(REPOSITORY))
-        ):
-            names |= set(re.findall(r'(?:"(?=\w+")|class |def )(\w+)', path.read_text()))
+    for path in _files("libs/**/*.py", "services/**/*.py"):
+        names |= {path.stem, path.parent.name, *_defined_in(path)}
+    names |= {path.stem for path in _files("tests/*/test_*.py")}
     # The manual writes enum values without their prefix.
     values = [name.split("_") for name in names if name.isupper() and "SKERRY" not in name]
     return names | {"_".join(parts[start:]) for parts in values for start in range(len(parts))}

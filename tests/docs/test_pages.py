@@ -4,11 +4,12 @@ import re
 
 import pytest
 
-from tests.docs.block_checks import check_block
+from tests.docs.block_checks import check_block, check_configuration
 from tests.docs.line_checks import check_link, check_span
 from tests.docs.name_checks import check_names
-from tests.docs.pages import PAGES, Page, page
+from tests.docs.pages import EXAMPLES, PAGES, Page, page
 from tests.docs.parser_checks import all_commands, flags_of, readings
+from tests.support.tools import REPOSITORY
 
 
 def problems_of(source):
@@ -21,6 +22,11 @@ def problems_of(source):
 @pytest.mark.parametrize("name", PAGES)
 def test_its_commands_files_names_and_links_are_right(name):
     assert problems_of(page(name)) == []
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name.endswith(".yml")])
+def test_an_example_is_valid_and_draws_no_warning(name):
+    assert check_configuration((REPOSITORY / name).read_text()) == []
 
 
 def test_the_readme_links_every_page():
