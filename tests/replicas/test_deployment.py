@@ -198,7 +198,7 @@ def test_a_change_of_access_reaches_every_replica_and_envoy(cluster):
             cluster.client.revoke_token(issued["id"])
 
             until(lambda: [http.get(url).status_code for url in urls] == [403, 403])
-            for call in [theirs.current_user, lambda: list(theirs.list_runs())] * 4:
+            for call in [theirs.get_current_user, lambda: list(theirs.list_runs())] * 4:
                 with pytest.raises(SkerryError, match="revoked"):
                     call()
 
