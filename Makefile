@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-install test-clouds test-deploy test-faults bench lint format proto lock
+.PHONY: help install demo test test-install test-clouds test-deploy test-faults bench lint format proto lock release
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -44,7 +44,7 @@ test-faults: $(READY) ## Run the full-size fault tests
 bench: $(READY) ## Measure speed and footprint against the targets
 	$(BIN)/python -m tests.bench
 
-lint: $(READY) ## Check style, types, imports, protos and generated files
+lint: $(READY) ## Check style, types, imports, protos, generated files and the released API
 	$(BIN)/ruff check --no-cache .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -52,6 +52,7 @@ lint: $(READY) ## Check style, types, imports, protos and generated files
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
 	$(BIN)/python scripts/generate.py --check
+	$(BIN)/python -m tests.released check
 
 format: $(READY) ## Format the code and the protos
 	$(BIN)/ruff check --no-cache --fix-only --quiet .
@@ -64,3 +65,6 @@ proto: $(READY) ## Regenerate all that comes from proto/
 lock: $(READY) ## Pin the dependencies of pyproject.toml in requirements.lock
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--group dev --all-extras --output-file requirements.lock pyproject.toml
+
+release: $(READY) ## Record this version's API and data, for later versions to keep working with
+	$(BIN)/python -m tests.released record

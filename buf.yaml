@@ -16,3 +16,14 @@ lint:
       - proto/skerry/gateway/v1/internal.proto
       - proto/skerry/gateway/v1/routes.proto
       - proto/skerry/metering/v1/internal.proto
+# The public API may only grow. buf.wire.yaml guards the rest.
+breaking:
+  use:
+    - FILE
+  ignore:
+    - proto/skerry/common/v1/internal.proto
+    - proto/skerry/fleets/v1/internal.proto
+    - proto/skerry/gateway/v1/internal.proto
+    - proto/skerry/gateway/v1/routes.proto
+    - proto/skerry/metering/v1/internal.proto
+    - proto/skerry/offers/v1/internal.proto
