@@ -27,9 +27,9 @@ demo: $(READY) ## Run a task and a service's rollout on this machine
 
 test: $(READY) ## Run the tests
 	$(BIN)/pytest -m 'not (faults or clouds or installs)' --ignore tests/deploy \
-		-n $(WORKERS) --dist loadfile --no-loadscope-reorder
+		-n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 
-test-install: $(READY) ## Install Skerry from git and from its wheel, and run a task with each
+test-install: $(READY) ## Try installs from git and from the wheel, and the demo
 	$(BIN)/pytest -m installs -n 2 tests/e2e/test_install.py
 
 test-clouds: $(READY) ## Run the backends of AWS, Google Cloud and Lambda against stand-ins

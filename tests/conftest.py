@@ -14,17 +14,7 @@ from tests.support.services import migrate_all
 from tests.support.system import System, unique_name
 
 # Where the long files are. They go first, so that no worker ends on one while the others idle.
-SLOW = (
-    "replicas",
-    "faults",
-    "soak",
-    "docs",
-    "e2e",
-    "operations",
-    "embedded",
-    "access",
-    "telemetry",
-)
+SLOW = ("access", "replicas", "faults", "soak", "docs", "e2e", "operations", "embedded")
 
 # The same examples every time, and no limit on how long one takes.
 settings.register_profile(
@@ -44,7 +34,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(scope="session")
 def system(tmp_path_factory):
-    """One running Skerry for the tests that neither break it nor need it empty."""
+    """One running Skerry for the tests that leave it as it was, and do not need it empty."""
     with System(tmp_path_factory.mktemp("home")) as system:
         yield system
         assert system.logged_errors() == []
@@ -102,6 +92,10 @@ def pytest_collection_modifyitems(items):
         return SLOW.index(folder) if folder in SLOW else len(SLOW)
 
     items.sort(key=turn)
+    for item in items:
+        # A worker takes a whole file, or all that need `team`, so that fixtures start once.
+        group = "team" if "team" in item.fixturenames else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.hookimpl(wrapper=True)

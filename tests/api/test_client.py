@@ -15,7 +15,7 @@ from skerry import (
     WaitTimeoutError,
 )
 from skerry.runs.v1.runs_pb2 import RUN_STATUS_DONE, RUN_STATUS_RUNNING, RUN_STATUS_STOPPED
-from tests.support.system import System, task, unique_name
+from tests.support.system import task, unique_name
 
 
 @pytest.fixture
@@ -133,10 +133,10 @@ def test_loopback_bypasses_the_environments_proxy(system, monkeypatch):
             assert client.get_current_user().name
 
 
-def test_logs_stay_with_their_run_through_down_and_up(tmp_path, monkeypatch):
+def test_logs_stay_with_their_run_through_down_and_up(system, monkeypatch):
     # Far more than the buffers on the way hold, so that the stream is cut in the middle.
     lines = 3_000_000
-    with System(tmp_path / "home") as system, Client(home=system.home) as client:
+    with Client(home=system.home) as client:
         run = system.run(task(f"seq {lines}"))
         chunks = client.stream_logs(run.name)
         first = next(chunks)

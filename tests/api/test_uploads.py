@@ -4,7 +4,7 @@ import pytest
 
 from skerry import InputError, NotFoundError
 from tests.api.trees import commit_all, write
-from tests.support.system import System, task, unique_name
+from tests.support.system import task, unique_name
 
 MIB = 1 << 20
 
@@ -41,7 +41,7 @@ def test_nothing_is_packed_if_any_entry_is_too_large(system, tmp_path):
     assert (caught.value.field, reports) == ("files[1]", [])
 
 
-def test_an_upload_resumes_after_the_server_restarts(tmp_path):
+def test_an_upload_resumes_after_the_server_restarts(system, tmp_path):
     (tmp_path / "data").write_bytes(os.urandom(3 * MIB))
     offsets = []
 
@@ -51,12 +51,11 @@ def test_an_upload_resumes_after_the_server_restarts(tmp_path):
             if offsets == [0, 1, 2]:
                 system.kill("runs")
 
-    with System(tmp_path / "home") as system:
-        spec = task("wc -c <data", files=[{"local_path": "data"}])
-        ready = system.client.upload_inputs(spec, tmp_path, crash_midway)
+    spec = task("wc -c <data", files=[{"local_path": "data"}])
+    ready = system.client.upload_inputs(spec, tmp_path, crash_midway)
 
-        assert offsets == [0, 1, 2, 3]
-        assert int(system.log(system.run(ready))) == 3 * MIB
+    assert offsets == [0, 1, 2, 3]
+    assert int(system.log(system.run(ready))) == 3 * MIB
 
 
 def test_secrets_are_set_listed_and_deleted(system):

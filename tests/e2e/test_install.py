@@ -13,6 +13,8 @@ import pytest
 
 from tests.support.tools import REPOSITORY
 
+pytestmark = pytest.mark.installs
+
 UV = Path(sys.executable).with_name("uv")
 NOBODY = pwd.getpwnam("nobody")
 
@@ -51,7 +53,6 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-@pytest.mark.installs
 def test_from_a_git_url(tmp_path):
     skerry = install(f"git+file://{REPOSITORY}", tmp_path / "venv")
 
@@ -60,7 +61,6 @@ def test_from_a_git_url(tmp_path):
     assert all(process["healthy"] for process in status["processes"])
 
 
-@pytest.mark.installs
 def test_from_the_wheel_as_an_ordinary_user_with_nothing_cached(wheel):
     user = {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": []}
     user = user if os.geteuid() == 0 else {}

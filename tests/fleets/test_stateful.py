@@ -109,7 +109,7 @@ class Day:
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.faults) for seed in range(4, 60))]
+    "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.faults) for seed in range(2, 60))]
 )
 async def test_nothing_leaks_is_held_twice_or_passes_its_maximum(world, seed):
     await Day(world, seed).live(700)

@@ -130,7 +130,7 @@ def start_command(host, script, **fields):
 
 
 def wait_for_file(path):
-    return f"until [ -e {path} ]; do sleep 0.02; done"
+    return f"until [ -e {path} ]; do sleep 0.1; done"
 
 
 @contextlib.asynccontextmanager

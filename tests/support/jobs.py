@@ -13,7 +13,7 @@ from tests.support.system import last_attempt
 
 def gate(path):
     """A command that waits until the test makes this file."""
-    return f"while [ ! -e {quote(str(path))} ]; do sleep 0.02; done"
+    return f"while [ ! -e {quote(str(path))} ]; do sleep 0.1; done"
 
 
 def whole_host(system):
