@@ -108,12 +108,9 @@ class Soak:
 
     def _unrest(self, users):
         client = self._world.client
-        for call in users.calls:
-            if call.done():
-                call.result()
         return (
             [f"{run.name} is active: {run}" for run in client.list_runs(active_only=True)]
-            or [f"a user is waiting: {call}" for call in users.calls if not call.done()]
+            or [f"a user is waiting: {call}" for call in users.waiting()]
             or [
                 f"{fleet.name} is not at rest: {one}"
                 for fleet in client.list_fleets()

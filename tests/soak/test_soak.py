@@ -48,3 +48,4 @@ def test_the_soak(world, seed):
     soak.run(FAULTS, FIRST_ROUND)
 
     assert soak.tally["starts"] > FAULTS
+    assert soak.tally["requests"] > soak.tally["failed_requests"]

@@ -73,9 +73,8 @@ def leftovers(world):
     for name, agent in world.agents.items():
         found += [f"runner {one.pid} on {name}" for one in agent.runners()]
         found += [f"journal {one} on {name}" for one in agent.journals()]
-    marker = f"RECORDS={world.records}"
     for process in psutil.process_iter(["environ"]):
-        if marker in (f"{key}={value}" for key, value in (process.info["environ"] or {}).items()):
+        if (process.info["environ"] or {}).get("RECORDS") == str(world.records):
             found.append(f"job process {process.pid}")
     return found
 

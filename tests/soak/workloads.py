@@ -31,10 +31,10 @@ class Users(contextlib.ExitStack):
 
     def __init__(self, world):
         super().__init__()
-        self.orders, self.requests, self.calls = [], [], []
+        self.orders, self.requests, self._calls = [], [], []
         self.service, self.version = unique_name("service"), 0
         self._world, self._client = world, world.client
-        self._talkers = []
+        self._talkers, self._callers, self._rollout = [], [], None
         self._is_over, self._is_quiet = threading.Event(), threading.Event()
         self._crowd = ThreadPoolExecutor(128)
         # One at a time, so that it is known which revision is the last.
@@ -46,12 +46,20 @@ class Users(contextlib.ExitStack):
 
     def begin(self, workload, seed):
         pool = self._operator if workload == "rollout" else self._crowd
-        self.calls.append(pool.submit(WORKLOADS[workload].do, self, random.Random(seed)))
+        self._calls.append(pool.submit(WORKLOADS[workload].do, self, random.Random(seed)))
         if workload == "rollout":
-            self._rollout = self.calls[-1]
+            self._rollout = self._calls[-1]
+
+    def waiting(self):
+        """The calls that have yet to end. Raises the refusal of any, which no fault excuses."""
+        waiting = [call for call in self._calls if not call.done()]
+        for call in self._calls:
+            if call not in waiting:
+                call.result()
+        return waiting
 
     def is_rolling_out(self):
-        return not self._rollout.done() or self._rollout.result()
+        return self._rollout in self.waiting()
 
     def begin_talkers(self):
         """So that every fault of a host finds a job there that is writing output."""
