@@ -127,21 +127,17 @@ def test_a_killed_master_and_a_killed_envoy_come_back(system, app):
     until(lambda: app.get().status_code == 200)
 
 
-def test_a_master_that_hangs_when_it_is_to_end_is_not_forgotten(system, fleet):
-    def orders_to_end():
-        return {one.pid for one in masters(system) if "exit" in one.info["cmdline"]}
-
+def test_a_master_that_hangs_is_replaced_and_not_left_behind(system, fleet):
     with App(system) as app:
-        app.roll()
-        (master,) = masters(system)
-        master.suspend()
-    try:
-        first = until(orders_to_end, "the order to end")
-        until(lambda: first.isdisjoint(orders_to_end()), "it to be given up")
-    finally:
-        master.resume()
+        app.roll(replicas=2)
+        (hung := masters(system)[0]).suspend()
 
-    until(lambda: not is_alive(master.pid), "the master to end")
+        app.roll({"VERSION": "2"})
+
+        assert not is_alive(hung.pid)
+        until(lambda: len({app.get().json()["replica"] for _ in range(30)}) == 2)
+        (last := masters(system)[0]).suspend()
+    until(lambda: not is_alive(last.pid), "the master to be killed")
 
 
 def test_a_replica_whose_host_is_cut_off_is_not_ready_and_is_the_first_to_go(app, fleet):

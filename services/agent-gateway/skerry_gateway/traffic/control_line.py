@@ -20,6 +20,10 @@ _LOCAL_FORWARD: Final = 1
 _UNIX_SOCKET: Final = 2**32 - 2
 
 
+class Hung(HostError):
+    pass
+
+
 class ControlLine:
     """The master answers in order, so one caller at a time may use it."""
 
@@ -64,7 +68,7 @@ class ControlLine:
                         raise HostError("The SSH connection for requests broke.")
                     replies.append(reply)
         except TimeoutError:
-            raise HostError(f"`ssh` did not answer within {ORDER_SECONDS} seconds.") from None
+            raise Hung(f"`ssh` did not answer within {ORDER_SECONDS} seconds.") from None
         refused = (one for one in replies if not one.startswith(_numbers(_OK)))
         return [printable(one[12:].decode(errors="replace")) for one in refused]
 

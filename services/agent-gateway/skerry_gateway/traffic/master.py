@@ -7,13 +7,15 @@ import itertools
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Final
 
 from skerry.gateway.v1.internal_pb2 import SshLogin, SshTransport
-from skerry_gateway.traffic.control_line import ControlLine
+from skerry_agent import processes
+from skerry_gateway.traffic.control_line import ControlLine, Hung
 from skerry_gateway.transport import HostError, LastingFault, printable
 
 CONTROL: Final = "control"
@@ -79,17 +81,19 @@ class Master:
             line.close()
         return line is not None
 
-    async def end(self) -> bool:
-        """Whether it ended. One that hangs keeps its folder, which is the only way to it."""
+    async def end(self) -> None:
         try:
             if line := await self.attach():
                 with contextlib.closing(line):
                     await line.terminate()
+        except Hung:
+            await self.kill()
         except OSError:
-            if await self.is_running():
-                return False
+            pass  # It usually exits before its reply is out.
         shutil.rmtree(self.folder, ignore_errors=True)
-        return True
+
+    async def kill(self) -> None:
+        processes.send(await asyncio.to_thread(_running_in, self.folder.resolve()), signal.SIGKILL)
 
     async def _log_in(self, arguments: list[str]) -> None:
         if not (program := shutil.which("ssh")):
@@ -114,6 +118,17 @@ class Master:
 
 def socket_of(folder: str, name: str) -> str:
     return f"{folder}/{name}.sock"
+
+
+def _running_in(folder: Path) -> list[processes.Process]:
+    """`ssh -f` tells nobody its process ID, but it stays where it was started."""
+    found = []
+    for process in processes.scan():
+        with contextlib.suppress(OSError):
+            is_ssh = processes.read_proc(process.pid, "comm") == b"ssh\n"
+            if is_ssh and Path(f"/proc/{process.pid}/cwd").readlink() == folder:
+                found.append(process)
+    return found
 
 
 def _by_socket(ports: Mapping[str, int]) -> dict[str, int]:

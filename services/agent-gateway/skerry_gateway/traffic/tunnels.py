@@ -9,7 +9,7 @@ from typing import Final, NoReturn
 from skerry_chassis.outages import backoff, report
 from skerry_gateway.links import Links
 from skerry_gateway.traffic.clusters import Address
-from skerry_gateway.traffic.control_line import ControlLine
+from skerry_gateway.traffic.control_line import ControlLine, Hung
 from skerry_gateway.traffic.master import Master, socket_of
 from skerry_gateway.transport import HostError, cause
 
@@ -36,6 +36,9 @@ class Tunnel:
                 await self._serve(on_news)
                 return
             except Exception as error:
+                # Not while requests may be on it: the silence may have been the gateway's own.
+                if isinstance(error, Hung) and not self.open:
+                    await self.master.kill()
                 failures = 0 if self.open else failures + 1
                 if cause(error) != self.problem:
                     report(f"tunnel to {self._instance_id}", error)
@@ -131,9 +134,8 @@ class Tunnels:
         tunnel = self._tunnels[instance_id]
         while True:
             await tunnel.run(lambda: self._on_news(instance_id))
-            if not await tunnel.master.end():
-                await asyncio.sleep(RETRY_SECONDS[1])
-            elif not tunnel.wanted:
+            await tunnel.master.end()
+            if not tunnel.wanted:
                 del self._tunnels[instance_id]
                 return
 
