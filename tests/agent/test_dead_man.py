@@ -45,12 +45,13 @@ def test_a_job_holds_it_off_for_good_and_its_result_for_a_day(folder):
     assert switch.is_due(ended + RESULT_SECONDS)
 
 
-def test_a_real_shims_pings_and_a_real_job_with_no_shim_each_hold_it_off(own_agent):
+def test_calls_to_a_real_shim_and_a_real_job_with_no_shim_each_hold_it_off(own_agent):
     switch = Switch(own_agent.folder, HOUR, now=0)
     own_agent.host()
     assert [switch.is_due(now) for now in (0, HOUR)] == [False, True]
 
     until(lambda: own_agent.host() and not switch.is_due(HOUR))
+    until(lambda: own_agent.send() == {} and not switch.is_due(2 * HOUR), "any call to count")
 
     assert own_agent.send([start_of("sleep 1000")]) == {}
     own_agent.shim().kill()

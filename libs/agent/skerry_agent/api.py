@@ -62,6 +62,8 @@ class Api:
         return request.keep_alive
 
     async def _answer(self, request: wire.Request) -> tuple[HTTPStatus, str, list[bytes]]:
+        with contextlib.suppress(OSError):  # The gateway pings only when it has nothing to ask.
+            os.utime(self._contact)
         route = (request.method, request.path)
         if route == ("POST", protocol.LOGS_PATH):
             parts = self._read_logs(requests.parse_logs(request.body))
@@ -71,8 +73,6 @@ class Api:
         reply: object = {}
         if route == ("GET", protocol.HOST_PATH):
             reply = await self._survey.facts()
-            with contextlib.suppress(OSError):  # This is the gateway's ping.
-                os.utime(self._contact)
         elif route == ("POST", protocol.COMMANDS_PATH):
             reply = await self._apply(requests.parse_commands(request.body))
         elif route == ("POST", protocol.SAMPLES_PATH):
