@@ -1,11 +1,11 @@
 """Steering runs: load a batch under its locks, decide, and commit."""
 
+import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from skerry_chassis import tracing
 from skerry_chassis.budgets import Budgets
-from skerry_chassis.times import utc_now
 from skerry_chassis.transaction import Transaction
 from skerry_chassis.work import Batch
 from skerry_runs import routes, spending, victims
@@ -24,7 +24,7 @@ CATCHING_UP = timedelta(seconds=15)
 async def steer(
     specs: Specs, start_time: datetime, budgets: Callable[[], Budgets], pacing: Pacing, batch: Batch
 ) -> None:
-    items, resting = {item.key: item for item in batch.items}, pacing.resting(utc_now())
+    items, resting = {item.key: item for item in batch.items}, pacing.resting(time.monotonic())
     for run_id in resting.keys() & items.keys():
         items.pop(run_id).revisit(resting[run_id])
     if not items:
@@ -58,7 +58,7 @@ async def steer(
             if crew.due_time and crew.run.status not in FINISHED:
                 items[crew.run.id].revisit((crew.due_time - crew.now).total_seconds())
     for crew in crews:
-        pacing.note_pass(crew.run.id, len(crew.tasks), utc_now())
+        pacing.note_pass(crew.run.id, len(crew.tasks), time.monotonic())
 
 
 async def _steer_services(
