@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import text
 
 from skerry_fleets import store
-from skerry_fleets.inventory import Inventory
+from skerry_fleets.inventory import TRUSTED_SECONDS, Inventory
 from tests.fleets.hosts import facts
 from tests.fleets.test_allocations import Fleets
 
@@ -49,3 +49,16 @@ async def test_a_change_that_commits_after_a_later_one_is_not_missed(fleets):
         store.save_instance(slow, replace(first.instance, problem="slow"))
 
     assert [one.instance.problem for one in await read(inventory, fleets)] == ["slow", "quick"]
+
+
+async def test_a_change_that_was_missed_is_seen_within_a_minute(fleets):
+    now = 0
+    inventory = Inventory(lambda: now)
+    await read(inventory, fleets)
+    await fleets.database.execute(text("UPDATE instances SET problem = 'missed'"))
+    await fleets.database.execute(text("UPDATE host_changes SET writer = 1"))
+    assert [one.instance.problem for one in await read(inventory, fleets)] == ["", ""]
+
+    now = TRUSTED_SECONDS
+
+    assert [one.instance.problem for one in await read(inventory, fleets)] == ["missed", "missed"]

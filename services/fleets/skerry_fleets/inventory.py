@@ -1,7 +1,8 @@
 """Projects' fleets and hosts as they now stand, at the cost of only what has changed."""
 
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from skerry_chassis.records import replace
@@ -9,11 +10,15 @@ from skerry_fleets import store
 from skerry_fleets.host_changes import Moment
 from skerry_fleets.model import Fleet, Host, InstancePhase
 
+# PostgreSQL may reuse a transaction's number after a crash, and a change could then be missed.
+TRUSTED_SECONDS = 60
+
 
 @dataclass(frozen=True)
 class _Stock:
     """Of one project. It never changes, so readers that overlap need no lock."""
 
+    expiry: float
     moment: Moment
     fleets: Sequence[Fleet]
     hosts: Mapping[str, Host]  # In the order of their names.
@@ -30,11 +35,12 @@ class _Stock:
                 hosts[host.instance.id] = replace(host, fleet=fleet)
         if has_grown:
             hosts = dict(sorted(hosts.items(), key=lambda pair: _by_name(pair[1])))
-        return _Stock(moment, self.fleets, hosts)
+        return _Stock(self.expiry, moment, self.fleets, hosts)
 
 
 class Inventory:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._stocks: dict[str, _Stock] = {}
 
     async def read(
@@ -47,6 +53,8 @@ class Inventory:
         by_project: dict[str, list[Fleet]] = defaultdict(list)
         for fleet in fleets:
             by_project[fleet.project].append(fleet)
+        now = self._clock()
+        self._stocks = {project: one for project, one in self._stocks.items() if one.expiry > now}
         stocks = {
             project: known
             for project, own in by_project.items()
@@ -59,7 +67,8 @@ class Inventory:
             news += await store.hosts_changed(reader, horizon)
         if unknown := by_project.keys() - stocks.keys():
             news += await store.hosts_of_projects(reader, unknown)
-            stocks |= {project: _Stock(moment, by_project[project], {}) for project in unknown}
+            for project in unknown:
+                stocks[project] = _Stock(now + TRUSTED_SECONDS, moment, by_project[project], {})
         stocks = {project: one.with_news(moment, news) for project, one in stocks.items()}
         self._stocks |= stocks
         return fleets, [host for one in stocks.values() for host in one.hosts.values()]
