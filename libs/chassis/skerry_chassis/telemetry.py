@@ -19,6 +19,11 @@ def _parse_level(text: str) -> int:
     return logging.getLevelNamesMapping()[text.upper()]
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC logs it as the servicer's fault when a caller leaves just before the call's status."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
+
+
 def configure_logging(service: str) -> None:
     """Write one JSON object per line to standard error, for libraries' records too."""
     level = setting("SKERRY_LOG_LEVEL", _parse_level, "info")
@@ -39,6 +44,7 @@ def configure_logging(service: str) -> None:
     )
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=stamp))
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_news)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
 
 
