@@ -149,11 +149,19 @@ def no_part_blamed_itself(evidence):
     yield from evidence.errors
 
 
-def memory_and_descriptors_are_flat(evidence):
+def no_part_died_by_itself(evidence):
     for part, before in evidence.footprints_before.items():
+        causes = {part.removeprefix("the shim of "), "supervisor"}
         if not (now := evidence.footprints.get(part)):
             yield f"{part} is not running"
-        elif (
+        elif now.pid != before.pid and causes.isdisjoint(evidence.targets):
+            yield f"{part} was restarted, though no fault was aimed at it"
+
+
+def memory_and_descriptors_are_flat(evidence):
+    """A process that is new is held to the one that it replaced, and then to itself."""
+    for part, before in evidence.footprints_before.items():
+        if (now := evidence.footprints.get(part)) and (
             now.descriptors > before.descriptors + SPARE_DESCRIPTORS
             or now.megabytes > before.megabytes + SPARE_MEGABYTES
         ):
@@ -171,6 +179,7 @@ CHECKS = (
     the_ledger_balances,
     no_request_failed_without_cause,
     no_part_blamed_itself,
+    no_part_died_by_itself,
     memory_and_descriptors_are_flat,
 )
 

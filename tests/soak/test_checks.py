@@ -52,6 +52,7 @@ def evidence():
             Span("s", "m", None, 98 * SECOND, 106 * SECOND, DOLLAR_A_SECOND, WHOLE),
             *(Span(host, host, None, 0, None, DOLLAR_A_SECOND, WHOLE) for host in HOSTS),
         ],
+        targets={"fleets"},
         audit=[],
         errors=[],
         footprints_before={"runs": Footprint(30, 60)},
@@ -148,7 +149,10 @@ DOCTORINGS = {
     checks.memory_and_descriptors_are_flat: {
         "descriptors=60": whole(footprints={"runs": Footprint(60, 60)}),
         "megabytes=90": whole(footprints={"runs": Footprint(30, 90)}),
+    },
+    checks.no_part_died_by_itself: {
         "not running": whole(footprints={}),
+        "restarted": whole(footprints={"runs": Footprint(30, 60, pid=2)}),
     },
 }
 

@@ -80,8 +80,7 @@ class World(contextlib.ExitStack):
         for one in processes.scan():
             if one.alive and processes.read_proc(one.pid, "comm") == b"ssh\n":
                 with contextlib.suppress(psutil.Error):
-                    process = psutil.Process(one.pid)
-                    if process.cwd().startswith(folder) and "-O" not in process.cmdline():
+                    if psutil.Process(one.pid).cwd().startswith(folder):
                         found.append(one)
         return found
 
