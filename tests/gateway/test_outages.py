@@ -204,7 +204,8 @@ async def test_jobs_and_disconnects_leave_nothing_behind(database, sshd):
             assert [(await gateway.end(job)).code for job in jobs] == [0] * 10
 
         await eventually(lambda: not os.listdir(sshd.agent_dir / "attempts"))
+        # The last jobs may have ended before their connection did.
+        await eventually(lambda: sshd.connections() == 1)
         await eventually(lambda: in_use()[0] <= tasks and in_use()[1] <= descriptors)
-        assert sshd.connections() == 1
         await gateway.update(disconnect=[host])
         await eventually(lambda: sshd.connections() == 0)
