@@ -1,4 +1,4 @@
-"""Turning concurrent calls into batches. A batch is what has piled up; there is no timer."""
+"""Turning concurrent calls into batches. A batch is what has piled up."""
 
 import asyncio
 from collections import deque

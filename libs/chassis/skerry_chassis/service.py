@@ -14,7 +14,6 @@ import structlog
 import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from skerry.addresses import parse_address
 from skerry_chassis import mutual_tls
 from skerry_chassis.abandoned import end_abandoned_transactions
 from skerry_chassis.access import Access
@@ -27,7 +26,7 @@ from skerry_chassis.migration import migrate
 from skerry_chassis.outages import backoff, is_outage, keep_running, report
 from skerry_chassis.peers import KEEPALIVE, MAX_MESSAGE_BYTES, Peer
 from skerry_chassis.sealing import Sealer, WrongKey
-from skerry_chassis.settings import Settings, StartupError, setting
+from skerry_chassis.settings import Settings, StartupError, optional_address, setting
 from skerry_chassis.streams import StreamKeeper
 from skerry_chassis.telemetry import configure_logging, exporting_traces, server_tracing
 from skerry_chassis.work_metrics import count_work
@@ -54,7 +53,7 @@ class Service:
         self.sealer = Sealer(settings.encryption_key)
         self.access = Access(self.database, settings.service_token)
         self._streams = StreamKeeper()
-        self._monitored_at = setting("SKERRY_TELEMETRY_LISTEN", _optional_address, "")
+        self._monitored_at = optional_address("SKERRY_TELEMETRY_LISTEN")
         self.censuses: list[Census] = [count_work]
         self.server = grpc.aio.server(
             interceptors=[
@@ -158,10 +157,6 @@ class Service:
             await step()
         self._streams.end_all()
         await self.server.stop(GRACE_SECONDS)
-
-
-def _optional_address(text: str) -> tuple[str, int] | None:
-    return parse_address(text) if text else None
 
 
 Assemble = Callable[[Service], Awaitable[None]]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from skerry.addresses import Address, parse_address
 from skerry_chassis.key_file import KeyFile
 
 T = TypeVar("T")
@@ -23,6 +24,10 @@ def setting(name: str, parse: Callable[[str], T], default: str | None = None) ->
         return parse(text)
     except (ValueError, OSError) as error:
         raise StartupError(f"{name} is not usable: {error}") from error
+
+
+def optional_address(name: str) -> Address | None:
+    return setting(name, lambda text: parse_address(text) if text else None, "")
 
 
 def _read_token(path: str) -> str:

@@ -12,7 +12,7 @@ from skerry.fleets.v1.internal_pb2 import AllocationUpdate, Grant, Loss
 from skerry.money import parse_usd
 from skerry.offers.v1.offers_pb2 import Offer
 from skerry_chassis.ids import new_id
-from skerry_chassis.times import to_timestamp
+from skerry_chassis.times import to_timestamp, utc_now
 from skerry_chassis.transaction import Transaction
 from skerry_fleets import allocations, store
 from skerry_fleets.membership import blocks_of
@@ -135,6 +135,17 @@ async def commit_machines(
             others = len(staying(await store.hosts_of_fleets(tx, [fleet.id]))) - count
             owed = max(0, min(fleet.owed + count, nodes.target - others))
             commit_fleet(tx, replace(fleet, owed=owed))
+
+
+async def note_freed(tx: Transaction, instance_ids: Sequence[str]) -> None:
+    """Wake whatever waits for room on these instances, or for them to be idle."""
+    any_waiting, draining, cloud_fleets = await store.note_job_ends(tx, instance_ids, utc_now())
+    if any_waiting:
+        wake_scheduler(tx)
+    for instance_id in draining:
+        tx.wake(INSTANCES, instance_id)
+    for fleet_id in cloud_fleets:
+        tx.wake(REAPER, fleet_id)
 
 
 def commit_allocation(tx: Transaction, old: Allocation, new: Allocation) -> None:

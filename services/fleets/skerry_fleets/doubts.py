@@ -13,11 +13,10 @@ from sqlalchemy import select
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate
 from skerry.gateway.v1.internal_pb2 import HostJournal
 from skerry_chassis.database import Database
-from skerry_chassis.times import utc_now
 from skerry_fleets import store
-from skerry_fleets.bookkeeping import UNKNOWN_SINCE_BACKUP, lose_attempt
+from skerry_fleets.bookkeeping import UNKNOWN_SINCE_BACKUP, lose_attempt, note_freed
 from skerry_fleets.model import LOCAL, AllocationPhase
-from skerry_fleets.queues import INSTANCES, REAPER, tell_runs, wake_scheduler
+from skerry_fleets.queues import tell_runs
 from skerry_fleets.tables import HOLDING, LIVE, allocations, doubts, fleets, instances
 
 _HOLDING = select(allocations.c.id).where(HOLDING)
@@ -70,10 +69,4 @@ async def resolve(database: Database, journals: Sequence[HostJournal]) -> None:
         gone = await store.allocations_by_id(tx, list(doubted.keys() - known))
         for allocation in gone:
             lose_attempt(tx, allocation, why, doubted[allocation.id], release=True)
-        freed = list({one.instance_id for one in gone if one.instance_id})
-        _, draining, cloud_fleets = await store.note_job_ends(tx, freed, utc_now())
-        wake_scheduler(tx)
-        for instance_id in draining:
-            tx.wake(INSTANCES, instance_id)
-        for fleet_id in cloud_fleets:
-            tx.wake(REAPER, fleet_id)
+        await note_freed(tx, list({one.instance_id for one in gone if one.instance_id}))

@@ -7,8 +7,7 @@ from skerry_chassis.database import Database
 from skerry_chassis.times import utc_now
 from skerry_fleets import doubts, instances, store
 from skerry_fleets.allocations import reported
-from skerry_fleets.bookkeeping import commit_allocation, commit_instance, lose_attempts
-from skerry_fleets.queues import INSTANCES, REAPER, wake_scheduler
+from skerry_fleets.bookkeeping import commit_allocation, commit_instance, lose_attempts, note_freed
 
 
 async def record_host_reports(database: Database, reports: HostReports) -> None:
@@ -37,13 +36,7 @@ async def _record_attempts(database: Database, reports: Mapping[str, AttemptRepo
             commit_allocation(tx, old, new)
             if new.phase is not old.phase and new.instance_id:
                 freed.add(new.instance_id)
-        any_waiting, draining, cloud_fleets = await store.note_job_ends(tx, list(freed), utc_now())
-        if any_waiting:
-            wake_scheduler(tx)
-        for instance_id in draining:
-            tx.wake(INSTANCES, instance_id)
-        for fleet_id in cloud_fleets:
-            tx.wake(REAPER, fleet_id)
+        await note_freed(tx, list(freed))
 
 
 async def _record_states(database: Database, states: Sequence[HostState]) -> None:

@@ -5,10 +5,9 @@ import importlib
 import socket
 from typing import TYPE_CHECKING, NoReturn
 
-from skerry.addresses import parse_address
 from skerry_chassis.outages import report
 from skerry_chassis.service import Service
-from skerry_chassis.settings import StartupError, setting
+from skerry_chassis.settings import StartupError, optional_address
 from skerry_gateway.entrances import Entrances
 from skerry_gateway.identity.identities import Identities
 
@@ -20,9 +19,7 @@ RETRY_SECONDS = 0.5
 
 async def add_front_door(service: Service, identities: Identities, entrances: Entrances) -> None:
     """The port listens when this returns. Without SKERRY_SSH_LISTEN there is no front door."""
-    if address := setting(
-        "SKERRY_SSH_LISTEN", lambda text: parse_address(text) if text else None, ""
-    ):
+    if address := optional_address("SKERRY_SSH_LISTEN"):
         host_key = await identities.host_key()
         service.background(_accept(_listen(*address), identities, entrances, host_key))
 
