@@ -88,7 +88,7 @@ async def assemble(service: Service) -> None:
             database,
             queues.UPDATES,
             partial(send_updates, updates),
-            batch_size=1000,
+            batch_size=5000,
             only_while=updates.has_consumer,
         ).run(),
         Worker(database, queues.USAGE, partial(send_spans, ledger), batch_size=1000).run(),

@@ -18,7 +18,8 @@ async def send_updates(feed: Feed[AllocationUpdates], batch: Batch) -> None:
     tracing.follow((update.id, update.traceparent) for update in updates)
     for update in updates:
         update.traceparent = tracing.place_of(update.id)
-    await feed.deliver(AllocationUpdates(updates=updates))
+    for part in in_calls(updates):
+        await feed.deliver(AllocationUpdates(updates=part))
 
 
 async def send_spans(ledger: "LedgerServiceAsyncStub", batch: Batch) -> None:

@@ -41,7 +41,7 @@ from skerry_runs.upload_servicer import UploadServicer, collect_uploads
 from skerry_runs.upload_store import UploadStore
 
 # Each batch costs a pass of the scheduler, or a request to each of its hosts.
-ATTEMPTS_PER_BATCH = 1000
+ATTEMPTS_PER_BATCH = 5000
 
 
 async def assemble(service: Service) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from skerry.gateway.v1.internal_pb2 import (
@@ -35,6 +34,9 @@ from skerry_spec.references import secret_names
 if TYPE_CHECKING:
     from skerry.gateway.v1.internal_pb2_grpc import HostServiceAsyncStub
 
+# A start holds its job's whole script and environment.
+COMMANDS_IN_MEMORY = 1000
+
 
 @dataclass(frozen=True)
 class Dispatcher:
@@ -54,11 +56,13 @@ class Dispatcher:
         placed = (task for task in tasks.values() if task.attempt.status is Status.PROVISIONING)
         tracing.follow(starts.traces_of(placed))
         reply = SendCommandsResponse()
-        commands = await self._commands(list(tasks.values()))
-        unsent = tasks.keys() - {command.attempt_id for command in commands}
-        for part in in_calls(sorted(commands, key=attrgetter("instance_id"))):
-            with tracing.only(command.attempt_id for command in part):
-                reply.MergeFrom(await self.gateway.SendCommands(SendCommandsRequest(commands=part)))
+        unsent = set(tasks)
+        # So that a host gets its commands in one request.
+        by_host = sorted(tasks.values(), key=lambda task: task.attempt.instance_id or "")
+        for first in range(0, len(by_host), COMMANDS_IN_MEMORY):
+            for part in in_calls(await self._commands(by_host[first : first + COMMANDS_IN_MEMORY])):
+                unsent.difference_update(command.attempt_id for command in part)
+                reply.MergeFrom(await self._send(part))
         for item in batch.items:
             if item.key in reply.errors or item.key in unsent:
                 item.retry()
@@ -77,6 +81,10 @@ class Dispatcher:
                     task, now, error=reply.errors[task.attempt.id]
                 ),
             )
+
+    async def _send(self, commands: Sequence[Command]) -> SendCommandsResponse:
+        with tracing.only(command.attempt_id for command in commands):
+            return await self.gateway.SendCommands(SendCommandsRequest(commands=commands))
 
     async def _note_deadlines(self, reached: Sequence[Task]) -> None:
         told = {
