@@ -1,7 +1,7 @@
 """How quickly runs are planned, through Envoy, as fleets and catalogs grow.
 
-It uses gpuhunt's aws.csv and gcp.csv from the folder that SKERRY_BENCH_CATALOGS names, or from
-../shared/catalogs beside the repository. Without them it generates as many rows.
+It uses gpuhunt's aws.csv and gcp.csv from the folder that SKERRY_BENCH_CATALOGS names. Without
+them it generates as many rows.
 """
 
 import csv
@@ -18,7 +18,6 @@ import skerry_spec
 from skerry.fleets.v1.plan_pb2 import PLAN_OUTCOME_LAUNCH
 from tests.bench.figures import Figure, median_of, seconds_for
 from tests.support.catalogs import large_catalog
-from tests.support.tools import REPOSITORY
 from tests.support.waiting import until
 
 TARGET_MS = {1: 15, 10: 20, 100: 60}
@@ -49,10 +48,8 @@ def measure(system):
 
 
 def _catalogs():
-    named = os.environ.get("SKERRY_BENCH_CATALOGS")
-    folder = Path(named) if named else REPOSITORY.parent / "shared" / "catalogs"
-    if named or folder.is_dir():
-        return {name: (folder / f"{name}.csv").read_bytes() for name in ("aws", "gcp")}, "real"
+    if folder := os.environ.get("SKERRY_BENCH_CATALOGS"):
+        return {name: Path(folder, f"{name}.csv").read_bytes() for name in ("aws", "gcp")}, "real"
     return {"aws": large_catalog(23_000, seed=1), "gcp": large_catalog(63_000, seed=2)}, "generated"
 
 
