@@ -83,7 +83,7 @@ async def test_time_that_the_gateway_is_frozen_is_not_counted(monkeypatch):
 
 
 async def test_a_host_that_goes_silent_is_noticed(database, sshd, monkeypatch):
-    monkeypatch.setattr(ssh_login, "KEEPALIVE_SECONDS", 0.1)
+    monkeypatch.setattr(ssh_login, "KEEPALIVE_SECONDS", 0.2)
     async with running_gateway(database) as gateway:
         await gateway.enrol(host := access(sshd))
         monkeypatch.setattr(ssh_login, "LOGIN_SECONDS", 0.2)

@@ -20,6 +20,7 @@ from skerry.common.v1.internal_pb2 import Reading
 from skerry.metering.v1 import metering_pb2 as api
 from skerry_chassis.charging import MICROSECOND
 from skerry_chassis.ids import new_id
+from skerry_chassis.memory import Memory
 from skerry_chassis.migration import migrate
 from skerry_chassis.times import to_timestamp
 from skerry_metering import sample_store, store
@@ -179,7 +180,7 @@ async def test_samples_give_gpu_use_and_the_cost_of_idle_gpus_once(database):
     reading = Reading(sample=sample, interval_ms=3_600_000, **owner)
 
     for _ in range(2):
-        await sample_store.record(database, [reading])
+        await sample_store.record(database, [reading], Memory())
 
     shown = await report(database, NOON - DAY, NOON + DAY)
     assert (shown.gpu_hours, shown.gpu_utilization_percent, shown.idle_gpus_usd) == (4, 40, "0.50")

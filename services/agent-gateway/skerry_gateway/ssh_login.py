@@ -16,8 +16,9 @@ from skerry_gateway.transport import HostError, LastingFault
 LOGIN_SECONDS = 10.0
 # TCP tries again after 1, 3 and 7 seconds. Starting afresh keeps the tries a second apart.
 KNOCK_SECONDS = 1.5
-KEEPALIVE_SECONDS = 5.0
-KEEPALIVES_MISSED = 3
+# Longer than the time between samples, so that a host with jobs needs none.
+KEEPALIVE_SECONDS = 11.0
+KEEPALIVES_MISSED = 1
 CIPHERS = (
     "aes128-gcm@openssh.com",
     "aes256-gcm@openssh.com",

@@ -10,8 +10,10 @@ from skerry.metering.v1.metrics_pb2_grpc import MetricServiceServicer
 from skerry_chassis.database import Database
 from skerry_chassis.errors import invalid, quoted
 from skerry_chassis.ids import is_id
+from skerry_chassis.memory import Memory
 from skerry_chassis.paging import DEFAULT_PAGE_SIZE, Page
 from skerry_metering import exposition, sample_store
+from skerry_metering.ledger import Span
 
 DEFAULT_SAMPLES = 60
 MOST_SAMPLES = 2000
@@ -21,13 +23,14 @@ SAMPLES_IN_A_PAGE = 4000
 class ReadingServicer(ReadingServiceServicer):
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._spans: Memory[Span] = Memory()
 
     async def RecordReadings(
         self, request: RecordReadingsRequest, context: object
     ) -> RecordReadingsResponse:
         # In a thread, so that no job's metrics delay a cost.
         await asyncio.to_thread(exposition.judge_all, readings := list(request.readings))
-        await sample_store.record(self._database, readings)
+        await sample_store.record(self._database, readings, self._spans)
         return RecordReadingsResponse()
 
 

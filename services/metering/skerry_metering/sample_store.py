@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 from sqlalchemy import text
 
@@ -9,9 +10,11 @@ from skerry.common.v1.internal_pb2 import Reading
 from skerry.common.v1.samples_pb2 import Sample
 from skerry_chassis.bulk import Shape, insert_unknown
 from skerry_chassis.database import Database
+from skerry_chassis.memory import Memory
 from skerry_chassis.times import from_timestamp
 from skerry_chassis.transaction import Transaction
 from skerry_metering import store
+from skerry_metering.ledger import Span
 from skerry_metering.rollups import Changes
 from skerry_metering.tables import latest_readings, samples
 
@@ -48,18 +51,21 @@ _REMOVE = text("""
 """)
 
 
-async def record(database: Database, readings: Sequence[Reading]) -> None:
+async def record(database: Database, readings: Sequence[Reading], spans: Memory[Span]) -> None:
+    """A sample needs only the parts of its span that never change, so those are remembered."""
     latest = {(one.run_id, one.replica * _NODES + one.node): one for one in readings}
     async with database.transaction() as tx:
         stored = await tx.execute(_ADD_NEW, _SAMPLES.values([_sample_row(one) for one in readings]))
         new = {attempt_id for (attempt_id,) in stored}  # A repeat must not count twice.
         if with_gpus := [one for one in readings if one.sample.gpus and one.attempt_id in new]:
-            await _add_gpu_use(tx, with_gpus)
+            await _add_gpu_use(tx, with_gpus, spans)
         tx.upsert(latest_readings, [_job_row(*key, latest[key]) for key in sorted(latest)])
 
 
-async def _add_gpu_use(tx: Transaction, readings: Sequence[Reading]) -> None:
-    spans, changes = await store.take_turn(tx, [one.attempt_id for one in readings]), Changes()
+async def _add_gpu_use(tx: Transaction, readings: Sequence[Reading], known: Memory[Span]) -> None:
+    await store.take_turn(tx)
+    spans = await known.recall([one.attempt_id for one in readings], partial(store.spans_by_id, tx))
+    changes = Changes()
     for reading in readings:
         if span := spans.get(reading.attempt_id):
             changes.add_reading(span, reading)

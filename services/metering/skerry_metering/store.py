@@ -54,7 +54,8 @@ class Reading:
 
 async def record(database: Database, arriving: Sequence[Span]) -> None:
     async with database.transaction() as tx:
-        stored = await take_turn(tx, [span.id for span in arriving])
+        await take_turn(tx)
+        stored = await spans_by_id(tx, [span.id for span in arriving])
         newer = [_as_first_stored(span, stored) for span in newer_versions(stored, arriving)]
         tx.hold_rows(insert_all(_NEW), _NEW, [span for span in newer if span.id not in stored])
         tx.hold_rows(update_all(_MOVED), _MOVED, [span for span in newer if span.id in stored])
@@ -63,9 +64,12 @@ async def record(database: Database, arriving: Sequence[Span]) -> None:
         tx.announce([TOPIC] if newer else [])
 
 
-async def take_turn(tx: Transaction, span_ids: Sequence[str]) -> dict[str, Span]:
-    """Every writer of totals begins with this. Returns those of the spans that are stored."""
+async def take_turn(tx: Transaction) -> None:
+    """Every writer of totals begins with this."""
     await tx.execute(_TAKE_TURN)
+
+
+async def spans_by_id(tx: Transaction, span_ids: Sequence[str]) -> dict[str, Span]:
     return {span.id: span for span in starmap(Span, await tx.execute(_STORED, {"ids": span_ids}))}
 
 
