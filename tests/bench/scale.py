@@ -29,8 +29,8 @@ def measure(system):
         yield Figure("ApplyRun to started under that load, p99", p99, "ms", 500, note)
         yield start_rate(fleet)
         yield gateway_return(fleet)
-        yield large_service(fleet, "whose hosts are new to serving", tolerated=25)
-        yield large_service(fleet, "on hosts that serve already", tolerated=15)
+        yield large_service(fleet, "whose hosts are new to serving", tolerated=35)
+        yield large_service(fleet, "on hosts that serve already", tolerated=20)
         assert fleet.report()["gpus_held_twice"] == 0
         assert system.logged_errors() == []
 

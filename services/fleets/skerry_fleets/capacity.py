@@ -109,9 +109,6 @@ class Capacity:
             for shelf in shelves.values():
                 shelf.sort()
 
-    def __iter__(self) -> Iterator[Slot]:
-        return iter(self._slots)
-
     def of_fleet(self, fleet_id: str) -> list[Slot]:
         return self._of_fleet[fleet_id]
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import chain
 
 from skerry.fleets.v1.internal_pb2 import AllocationRequest
 from skerry.money import parse_usd
@@ -171,7 +172,8 @@ class Pass:
     def _promise_machines(self) -> Iterator[tuple[str, tuple[Slot, Share]]]:
         """A machine goes first to the request that it was rented for, or that would rent again."""
         waiting = {request.id: request for request in self._snapshot.waiting}
-        for slot in self.capacity:
+        clouds = (fleet.id for fleet in self._snapshot.fleets if fleet.is_cloud)
+        for slot in chain.from_iterable(map(self.capacity.of_fleet, clouds)):
             request = waiting.get(slot.host.instance.rented_for or "")
             if request is not None and (share := slot.share(self.demand_of(request))):
                 del waiting[request.id]
