@@ -221,8 +221,6 @@ def test_a_missing_image_is_pulled_with_its_login(agent, docker, box):
     docker.remove_image(docker.private_image)
 
     assert agent.output(attempt_id) == docker.private_image.encode()
-    phases = {(state["phase"], state["progress"]) for state in events.history}
-    assert ("starting", f"Pulling {docker.private_image}") in phases
 
 
 @pytest.mark.parametrize(
@@ -243,12 +241,13 @@ def test_a_failed_pull_says_why(agent, box, image, password, words):
     assert words in state["message"]
 
 
-def test_a_stop_works_during_a_pull(agent, docker, box):
+def test_a_pull_is_shown_and_a_stop_ends_it(agent, docker, box):
     with docker.silent_registry() as address, agent.events() as events:
         attempt_id = agent.start("true", container=box(image=f"{address}/slow"))
-        events.wait(attempt_id, lambda state: state["phase"] == "starting")
+        pulling = events.wait(attempt_id, lambda state: state["progress"])
         agent.stop(attempt_id)
         state = events.exited(attempt_id)
+    assert (pulling["phase"], pulling["progress"]) == ("starting", f"Pulling {address}/slow")
     assert (state["cause"], state["started_us"]) == ("stopped", None)
 
 
