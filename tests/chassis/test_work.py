@@ -134,14 +134,18 @@ async def test_a_slow_handler_keeps_renewing_its_lease(database):
 
 
 async def test_one_bad_record_delays_no_other(database):
+    tries = []
+
     async def handle(batch):
+        tries.append(batch.keys)
         if "bad" in batch.keys:
             raise ValueError("bad record")
 
-    await wake(database, "a", "bad", "z")
+    await wake(database, "bad", *map(str, range(127)))
     await Worker(database, "q", handle).run_once()
 
     assert await database.execute(select(work.c.key, work.c.failures)) == [["bad", 1]]
+    assert len(tries) == 1 + 2 * 7
 
 
 async def test_an_outage_hands_the_batch_back_at_once(database):

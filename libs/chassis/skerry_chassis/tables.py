@@ -51,8 +51,8 @@ work = Table(
     required("failures", Integer),
     Column("lease_token", Id),
     Column("payload", LargeBinary),
-    # Its queue is in the collation "C", so only a query that says so can use it. Or the planner,
-    # which sees queues when they are empty, would walk a whole queue to find one key.
+    # Migrations put its queue in the collation "C", so only a query that says so can use it.
+    # Or the planner, which sees queues when they are empty, would walk a whole queue for one key.
     Index("work_due", "queue", "due_at"),
 )
 

@@ -137,8 +137,8 @@ class Batch:
             with contextlib.suppress(Exception):
                 await self._database.execute(_RENEW, {**self._lease(), "lease": seconds})
 
-    def alone(self, item: Item) -> "Batch":
-        return Batch(self._database, self._queue, self._token, [item], self.lag)
+    def part(self, *items: Item) -> "Batch":
+        return Batch(self._database, self._queue, self._token, items, self.lag)
 
     def _lease(self) -> dict[str, object]:
         return {"queue": self._queue, "token": self._token, "keys": self.keys}
@@ -231,7 +231,7 @@ class Worker:
             if is_outage(error):
                 raise
             if len(batch.items) > 1:
-                await self._handle_each(batch)
+                await self._handle_in_halves(batch)
                 return
             report(f"{self.queue} {batch.keys[0]}", error)
             batch.items[0].retry()
@@ -239,12 +239,12 @@ class Worker:
             work_metrics.BATCHES.count(self.queue, "done")
         await batch.finish()
 
-    async def _handle_each(self, batch: Batch) -> None:
+    async def _handle_in_halves(self, batch: Batch) -> None:
         """Find the bad record, so that it delays no other."""
-        for item in batch.items:
-            single = batch.alone(item)
-            await self._handle(single)
-            batch.next_due = min(batch.next_due, single.next_due)
+        middle = len(batch.items) // 2
+        for items in (batch.items[:middle], batch.items[middle:]):
+            await self._handle(half := batch.part(*items))
+            batch.next_due = min(batch.next_due, half.next_due)
 
     async def _hand_back(self, batch: Batch) -> None:
         """Let the next try, or another replica, have the batch without waiting out the lease."""
@@ -279,7 +279,7 @@ class ParallelWorker(Worker):
             if room := self.batch_size - len(running):
                 batch, upcoming = await self._claim(room)
                 for item in batch.items:
-                    running.add(task := group.create_task(self._run_alone(batch.alone(item))))
+                    running.add(task := group.create_task(self._run_alone(batch.part(item))))
                     task.add_done_callback(running.discard)
                     task.add_done_callback(lambda _: hints.hint())
             await hints.wait(max(upcoming, SHORTEST_WAIT_SECONDS))
