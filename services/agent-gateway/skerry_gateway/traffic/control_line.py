@@ -12,9 +12,10 @@ from typing import Final
 
 from skerry_gateway.transport import HostError, Streams, printable
 
-ORDER_SECONDS: Final = 5
+# In two legs, since a pause of the gateway's own can use up one.
+ORDER_SECONDS: Final = (4, 1)
 _VERSION: Final = 4
-_HELLO, _TERMINATE, _OPEN, _CLOSE = 1, 0x10000005, 0x10000006, 0x10000007
+_HELLO, _ALIVE, _TERMINATE, _OPEN, _CLOSE = 1, 0x10000004, 0x10000005, 0x10000006, 0x10000007
 _OK: Final = 0x80000001
 _LOCAL_FORWARD: Final = 1
 _UNIX_SOCKET: Final = 2**32 - 2
@@ -52,6 +53,9 @@ class ControlLine:
         """Connections that are open stay so. A forward that is not there is no fault."""
         await self._order([_forwarding(_CLOSE, *one) for one in ports.items()])
 
+    async def ping(self) -> None:
+        await self._order([_numbers(_ALIVE, 0)])
+
     async def terminate(self) -> None:
         await self._order([_numbers(_TERMINATE, 0)])
 
@@ -60,17 +64,21 @@ class ControlLine:
         replies: list[bytes] = []
         if not self.end.done():
             self._writer.write(b"".join(map(_string, orders)))
-        try:
-            async with asyncio.timeout(ORDER_SECONDS):
-                while len(replies) < len(orders):
-                    if (reply := await self._replies.get()) is None:
-                        self._replies.put_nowait(None)
-                        raise HostError("The SSH connection for requests broke.")
-                    replies.append(reply)
-        except TimeoutError:
-            raise Hung(f"`ssh` did not answer within {ORDER_SECONDS} seconds.") from None
+        for seconds in ORDER_SECONDS:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while len(replies) < len(orders):
+                        replies.append(await self._next_reply())
+        if len(replies) < len(orders):
+            raise Hung(f"`ssh` did not answer within {sum(ORDER_SECONDS)} seconds.")
         refused = (one for one in replies if not one.startswith(_numbers(_OK)))
         return [printable(one[12:].decode(errors="replace")) for one in refused]
+
+    async def _next_reply(self) -> bytes:
+        if (reply := await self._replies.get()) is None:
+            self._replies.put_nowait(None)
+            raise HostError("The SSH connection for requests broke.")
+        return reply
 
     async def _listen(self) -> None:
         with contextlib.suppress(EOFError, OSError):

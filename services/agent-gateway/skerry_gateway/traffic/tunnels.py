@@ -15,6 +15,7 @@ from skerry_gateway.transport import HostError, cause
 
 # Connections may outlive their forwards, and the next replica may be on its way.
 LINGER_SECONDS: Final = 2.0
+PING_SECONDS: Final = 15.0
 RETRY_SECONDS: Final = (0.1, 5.0)
 
 
@@ -36,7 +37,7 @@ class Tunnel:
                 await self._serve(on_news)
                 return
             except Exception as error:
-                # Not while requests may be on it: the silence may have been the gateway's own.
+                # Not at its first silence while requests may be on it, since it may yet go on.
                 if isinstance(error, Hung) and not self.open:
                     await self.master.kill()
                 failures = 0 if self.open else failures + 1
@@ -65,13 +66,20 @@ class Tunnel:
                 await self._align(line)
                 self.problem = ""
                 on_news()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(
-                        self.has_work.wait(), None if self.open else LINGER_SECONDS
-                    )
+                await self._await_work(line)
                 if not (self.has_work.is_set() or self.wanted):
                     return
         raise HostError("The SSH connection for requests broke.")
+
+    async def _await_work(self, line: ControlLine) -> None:
+        """A master that hangs would otherwise keep taking requests, and answer none."""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(PING_SECONDS if self.open else LINGER_SECONDS):
+                    await self.has_work.wait()
+            if self.has_work.is_set() or not self.open:
+                return
+            await line.ping()
 
     async def _align(self, line: ControlLine) -> None:
         wanted = self.wanted
