@@ -154,8 +154,8 @@ def no_part_died_by_itself(evidence):
         causes = {part.removeprefix("the shim of "), "supervisor"}
         if not (now := evidence.footprints.get(part)):
             yield f"{part} is not running"
-        elif now.pid != before.pid and causes.isdisjoint(evidence.targets):
-            yield f"{part} was restarted, though no fault was aimed at it"
+        elif now.pid != before.pid and causes.isdisjoint(evidence.killed):
+            yield f"{part} was restarted, though no fault ended it"
 
 
 def memory_and_descriptors_are_flat(evidence):

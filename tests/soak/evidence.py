@@ -72,8 +72,8 @@ class Evidence:
     struck_hosts: set[str]
     full_hosts: set[str]
     requests_at_risk_from: float
-    # The parts and hosts that any fault was aimed at.
-    targets: set[str]
+    # The parts and hosts whose process a fault ended.
+    killed: set[str]
     # From the hosts and the provider.
     starts: list[Start]
     leftovers: list[str]

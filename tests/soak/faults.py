@@ -167,7 +167,7 @@ _LOSS = Harm.JOBS | Harm.REQUESTS
 KINDS = (
     Kind("kill -9", _kill(_main_process), _CONTROL, 16, lasts=False, is_fatal=True),
     Kind("SIGSTOP", _stop(_part), (*_CONTROL, "supervisor"), 14),
-    Kind("restart", _restart, ("postgres", "redis"), 4, layer="restart"),
+    Kind("restart", _restart, ("postgres", "redis"), 4, layer="restart", is_fatal=True),
     Kind("kill -9 a process of", _kill(_backend), ("postgres",), 1, lasts=False),
     Kind("kill -9", _kill(_part), ("envoy",), 3, Harm.REQUESTS, lasts=False, is_fatal=True),
     Kind("SIGSTOP", _stop(_part), ("envoy",), 2, Harm.REQUESTS),

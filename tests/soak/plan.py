@@ -46,6 +46,11 @@ def steps(seed, number, pace):
     kinds = [one for one in KINDS if number % 3 != 2 or one.harm == Harm.NONE]
     immortal = spared(seed) if number > 1 else set()
     now, busy_until = 0, {}
+    if number % 3 == 0:  # By chance alone, few silences would last until their host is lost.
+        (kind,) = [one for one in KINDS if one.name == "partition"]
+        fault = Fault(now, kind, chance.choice(kind.targets), pace.longest, 0)
+        busy_until[fault.target, kind.layer] = fault.seconds
+        yield fault
     while True:
         now += chance.expovariate((1 + WORK_PER_FAULT) / pace.gap)
         if chance.randrange(1 + WORK_PER_FAULT):

@@ -52,7 +52,7 @@ def evidence():
             Span("s", "m", None, 98 * SECOND, 106 * SECOND, DOLLAR_A_SECOND, WHOLE),
             *(Span(host, host, None, 0, None, DOLLAR_A_SECOND, WHOLE) for host in HOSTS),
         ],
-        targets={"fleets"},
+        killed={"fleets"},
         audit=[],
         errors=[],
         footprints_before={"runs": Footprint(30, 60)},

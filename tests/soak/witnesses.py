@@ -28,7 +28,7 @@ def gather(world, users, history, earlier_runs, footprints_before):
         struck_hosts={fault.target for _, fault in harming(Harm.JOBS)},
         full_hosts={fault.target for _, fault in harming(Harm.OUTPUT)},
         requests_at_risk_from=min((began for began, _ in harming(Harm.REQUESTS)), default=math.inf),
-        targets={fault.target for _, fault in history},
+        killed={fault.target for _, fault in history if fault.kind.is_fatal},
         starts=read_starts(world.records, world.agents),
         leftovers=leftovers(world),
         machines=sorted(world.provider.machines()),
