@@ -16,11 +16,14 @@ class Figure:
 
     @property
     def fails(self):
-        return self.missed and (self.at_least or self.value > self.tolerated)
+        return self._is_beyond(self.tolerated or self.target)
 
     @property
     def missed(self):
-        return self.value < self.target if self.at_least else self.value > self.target
+        return self._is_beyond(self.target)
+
+    def _is_beyond(self, limit):
+        return self.value < limit if self.at_least else self.value > limit
 
     def __str__(self):
         measured = f"{self.value:{',.0f' if self.value >= 1000 else '.3g'}} {self.unit}"

@@ -75,6 +75,8 @@ def steady(fleet):
     before = fleet.report()["samples"]
     cpu, memory = fleet.usage(STEADY_SECONDS)
     assert fleet.report()["samples"] - before >= JOBS * (STEADY_SECONDS // 10 - 1)
+    fresh = "SELECT count(*) FROM metering.latest_readings WHERE stale_time > now()"
+    assert fleet.system.sql(fresh) == [(JOBS,)]
     for what, used, unit, target in (("CPU", cpu, "%", 25), ("memory", memory, "MB", 1500)):
         hollow = used.pop("hollow hosts")
         note = f"{by_part(used)}; apart, the hosts {hollow:.3g}"

@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from skerry_chassis.records import from_row, replace
+from skerry_chassis.records import amended, from_row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Point:
 def test_a_quick_record_is_like_any_other():
     first = from_row(Point, [1, 2])
 
-    moved = replace(first, y=5)
+    moved = amended(first, y=5)
 
     assert (first, moved, hash(moved)) == (Point(1, 2), Point(1, 5), hash(Point(1, 5)))
     with pytest.raises(dataclasses.FrozenInstanceError):

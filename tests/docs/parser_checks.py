@@ -16,7 +16,7 @@ from tests.docs.shell_syntax import UNKNOWN
 _SAMPLES = {
     "ADDRESS": "127.0.0.1",
     "COMMAND": "ps",
-    "D": "1h",
+    "D": "5m",
     "N": "1",
     "P": "1",
     "PART": "runs",

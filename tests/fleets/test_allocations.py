@@ -4,8 +4,10 @@ from datetime import timedelta
 
 import asyncpg
 import pytest
+from sqlalchemy import select
 
 from skerry.fleets.v1 import internal_pb2 as internal
+from skerry.fleets.v1.fleets_pb2 import ListFleetsRequest
 from skerry.fleets.v1.spec_pb2 import FleetSpec
 from skerry.gateway.v1.internal_pb2 import HostReports, HostState
 from skerry.metering.v1.internal_pb2 import Span
@@ -13,9 +15,10 @@ from skerry_chassis.errors import ApiError
 from skerry_chassis.feed import Feed
 from skerry_chassis.ids import new_id
 from skerry_chassis.sealing import Sealer
+from skerry_chassis.tables import work
 from skerry_chassis.times import from_timestamp, to_timestamp, utc_now
 from skerry_chassis.work import Worker
-from skerry_fleets import queues, store
+from skerry_fleets import fleet_servicer, queues, store
 from skerry_fleets.allocation_servicer import AllocationServicer
 from skerry_fleets.host_reports import record_host_reports
 from skerry_fleets.inventory import Inventory
@@ -106,6 +109,33 @@ async def test_a_repeated_request_books_once(fleets):
     span = (await fleets.spans())[key]
     assert (await fleets.told(key), (await fleets.host()).job_count) == ("granted", 1)
     assert (span.rate_nanos, span.share_ppb, span.HasField("end_time")) == (3 * 10**9, 10**9, False)
+
+
+async def test_a_request_that_waits_is_looked_at_again_with_no_news(fleets):
+    passes = select(work.c.key).where(work.c.queue == queues.SCHEDULER)
+    await fleets.create()
+    assert await fleets.database.execute(passes) == []
+
+    await fleets.create()
+
+    assert await fleets.database.execute(passes) == [["pass"]]
+
+
+@pytest.mark.parametrize(("limit", "pages"), [(1, "b c pool"), (4, "b,c pool"), (5, "b,c,pool")])
+async def test_a_page_of_fleets_ends_before_it_has_too_many_instances(
+    fleets, monkeypatch, limit, pages
+):
+    monkeypatch.setattr(fleet_servicer, "INSTANCES_PER_PAGE", limit)
+    for name in "bc":
+        await fleets.apply(f"{name}1", f"{name}2", name=name)
+    servicer, found, token = fleet_servicer.FleetServicer(fleets.database, *[None] * 5), [], ""
+
+    while token or not found:
+        page = await servicer.ListFleets(ListFleetsRequest(project="main", page_token=token), None)
+        found.append(",".join(fleet.name for fleet in page.fleets))
+        token = page.next_page_token
+
+    assert " ".join(found) == pages
 
 
 async def test_the_database_itself_refuses_a_second_holder(fleets):

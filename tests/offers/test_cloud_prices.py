@@ -79,7 +79,7 @@ def test_pages_and_groups_are_in_that_order_too(disk_gb):
     request.group_by.append(offers.OFFER_GROUPING_BACKEND)
     for group in list_offers(SEARCH, request).groups:
         own = [one for one in found if one.backend == group.key]
-        assert (group.cheapest, group.max_price_usd) == (own[0], own[-1].price_usd)
+        assert (group.cheapest, group.highest_price_usd) == (own[0], own[-1].price_usd)
 
 
 def test_a_price_that_only_the_disk_puts_out_of_reach_is_told_whole():

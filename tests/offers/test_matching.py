@@ -195,7 +195,7 @@ def test_groups_have_their_count_and_price_range():
 
     groups = list_offers(search_of(small_rows()), request).groups
 
-    assert [(g.key, g.offer_count, g.cheapest.price_usd, g.max_price_usd) for g in groups] == [
+    assert [(g.key, g.offer_count, g.cheapest.price_usd, g.highest_price_usd) for g in groups] == [
         ("none", 4, "0.03", "0.80"),
         ("T4:16GB", 3, "0.20", "0.55"),
         ("A100:80GB", 1, "1.80", "1.80"),

@@ -175,6 +175,13 @@ def test_a_catalog_that_is_gone_or_old(system, monkeypatch):
     assert "lab.csv" in said(checks["backends"]) and "lab.csv" in said(checks["catalogs"])
 
 
+def test_before_the_first_up_one_check_says_that_there_is_no_server(tmp_path):
+    checks = doctor(tmp_path / "home", "--timeout", "1m30s")
+
+    assert set(those("failed", checks)) - {"disk"} == {"settings"}
+    assert "skerry up" in said(checks["settings"])
+
+
 def test_all_that_is_wrong_with_a_machine_is_told_at_once(tmp_path):
     (home := Home(tmp_path / "home")).create()
     ensure_keys(home, has_data=False)

@@ -90,5 +90,7 @@ def pack_agents(path, folders):
 
 def unpack_agents(path, folder):
     with tarfile.open(path) as archive:
-        archive.extractall(folder, filter="data")
+        # Debian 12's Python has no filters.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
     return folder

@@ -11,9 +11,12 @@ import click
 
 import skerry
 from skerry import inputs, progress
+from skerry_cli.commands.cost import GROUPINGS
 from skerry_cli.main import cli
 from skerry_embedded import backend_config, config
+from skerry_embedded.status import ProcessStatus, Status
 from skerry_spec.schema import json_schema
+from tests.support.tools import REPOSITORY
 
 NEEDS = " needs "
 # Those that docs/python.md names, besides the client's methods.
@@ -22,7 +25,8 @@ FUNCTIONS = (progress.is_finished, progress.has_run, inputs.check_inputs)
 
 def surface():
     lines = [*commands(cli, "skerry"), *python_client(), *server_keys(), *file_keys()]
-    return sorted(set(lines))
+    lines += [f"skerry cost --by VALUE can be {by}" for by in GROUPINGS]
+    return sorted({*lines, *status_keys(), *variables()})
 
 
 def broken(released, present):
@@ -94,6 +98,18 @@ def signature(function, path):
             yield f"{path}{NEEDS}{one.name}"
         else:
             yield f"{path} has the default {one.name}={one.default!r}"
+
+
+def status_keys():
+    """Other commands' JSON is the API's."""
+    yield from (f"status --json {name}" for name in Status.__annotations__)
+    yield from (f"status --json processes[].{name}" for name in ProcessStatus.__annotations__)
+
+
+def variables():
+    """Those that the manual names, which tests/docs holds to the code."""
+    for page in (REPOSITORY / "docs").glob("*.md"):
+        yield from (f"variable {name}" for name in re.findall(r"\bSKERRY_\w+", page.read_text()))
 
 
 def server_keys():

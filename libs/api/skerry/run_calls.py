@@ -125,9 +125,9 @@ class RunCalls(Calls):
             yield from page.jobs
 
     def list_attempts(
-        self, name: str, replica: int = 0, node: int = 0
+        self, name: str, replica: int | None = None, node: int = 0
     ) -> Iterator[runs_pb2.Attempt]:
-        """Yield one job's attempts, oldest first."""
+        """Yield one job's attempts, oldest first. By default, those of the first active replica."""
         request = runs_pb2.ListAttemptsRequest(
             project=self.project, name=name, replica=replica, node=node
         )

@@ -32,6 +32,10 @@ class Page(Generic[Position]):
         self.fetch = self._size + 1
         self.after: Position = self._decode(request.page_token) if request.page_token else start
 
+    def shrink(self, size: int) -> None:
+        """For rows that turn out to be large."""
+        self._size = max(1, min(self._size, size))
+
     def cut(self, rows: Sequence[T], position: Callable[[T], Position]) -> tuple[Sequence[T], str]:
         """The page's rows, and the token of the next page."""
         if len(rows) <= self._size:

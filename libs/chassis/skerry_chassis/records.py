@@ -22,8 +22,10 @@ def _made(kind: type[T], values: dict[str, Any]) -> T:
 
 
 if TYPE_CHECKING:  # So that the names and types of the changes are checked.
-    from dataclasses import replace as replace
+    from dataclasses import replace
+
+    amended = replace
 else:
 
-    def replace(record, /, **changes):
+    def amended(record, /, **changes):
         return _made(type(record), record.__dict__ | changes)

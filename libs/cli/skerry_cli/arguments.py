@@ -1,5 +1,6 @@
 """The kinds of argument and option that several commands take."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -59,6 +60,28 @@ class Names(click.ParamType[list[str]]):
     ) -> list[str]:
         plain = Name(lambda _: ())
         return [plain.convert(name.strip(), param, ctx) for name in value.split(",")]
+
+
+class Duration(click.ParamType[float]):
+    """In seconds."""
+
+    name = "duration"
+
+    def __init__(self, least: float = 0, most: float = math.inf) -> None:
+        self._least, self._most = least, most
+
+    def convert(
+        self, value: str, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        from skerry_spec.units import parse_duration
+
+        try:
+            seconds = parse_duration(value).total_seconds()
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        if not self._least <= seconds <= self._most:
+            self.fail(f"it must be from {self._least:g} to {self._most:g} seconds.", param, ctx)
+        return seconds
 
 
 class ConfigurationFile(click.ParamType[str]):

@@ -5,7 +5,7 @@ from datetime import datetime
 from skerry.fleets.v1.internal_pb2 import AllocationRequest, Grant
 from skerry.gateway.v1.internal_pb2 import AttemptReport
 from skerry_chassis.charging import charged_from, charged_until
-from skerry_chassis.records import replace
+from skerry_chassis.records import amended
 from skerry_chassis.times import to_timestamp
 from skerry_fleets.decisions import Place, Wait
 from skerry_fleets.demands import held_port
@@ -36,7 +36,7 @@ def booked(waiting: Allocation, place: Place, now: datetime) -> Allocation:
         address=instance.peer_address,
         offer_key=offer_key(instance.offer) if instance.offer else "",
     )
-    return replace(
+    return amended(
         waiting.advance(AllocationPhase.HELD),
         instance_id=instance.id,
         packed_grant=grant.SerializeToString(),
@@ -55,15 +55,15 @@ def kept_waiting(waiting: Allocation, wait: Wait) -> Allocation:
     if wait.shuns_local and not wait.request.shuns_local:
         request = AllocationRequest.FromString(waiting.packed_request)
         request.shuns_local = True
-        waiting = replace(waiting, packed_request=request.SerializeToString())
-    return replace(waiting, waiting_reason=wait.reason)
+        waiting = amended(waiting, packed_request=request.SerializeToString())
+    return amended(waiting, waiting_reason=wait.reason)
 
 
 def lost(allocation: Allocation, now: datetime) -> Allocation:
     """It stops accruing cost, and keeps its capacity."""
     if allocation.phase is not AllocationPhase.HELD:
         return allocation
-    return replace(
+    return amended(
         allocation.advance(AllocationPhase.RELEASING),
         end_time=max(now, allocation.start_time or now),
         end_estimated=True,
@@ -83,10 +83,10 @@ def reported(allocation: Allocation, report: AttemptReport) -> Allocation:
             else allocation
         )
     start = charged_from(allocation.start_time, report)
-    changed = replace(allocation, start_time=start, span_version=allocation.span_version + 1)
+    changed = amended(allocation, start_time=start, span_version=allocation.span_version + 1)
     if not report.HasField("exit"):
         return allocation if start == allocation.start_time else changed
-    return replace(
+    return amended(
         changed.advance(AllocationPhase.RELEASED),
         end_time=charged_until(start, report),
         end_estimated=report.exit.time_estimated,
@@ -98,7 +98,7 @@ def _confirmed(allocation: Allocation, start: datetime, report: AttemptReport) -
     released, end = allocation.advance(AllocationPhase.RELEASED), charged_until(start, report)
     if allocation.end_time is None or end >= allocation.end_time:
         return released
-    return replace(
+    return amended(
         released,
         end_time=end,
         end_estimated=report.exit.time_estimated,

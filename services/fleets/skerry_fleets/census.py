@@ -1,10 +1,25 @@
-"""Hosts and GPUs, for Prometheus."""
+"""Counts of hosts and GPUs, for Prometheus and for the summary of a restore."""
+
+from dataclasses import dataclass
 
 from skerry_chassis.database import Database
 from skerry_chassis.metrics import Gauge
 from skerry_fleets import store
+from skerry_fleets.model import LOCAL
 from skerry_fleets.usage import gpu_model
 from skerry_fleets.views import status_of
+
+
+@dataclass(frozen=True)
+class RemoteHosts:
+    own: int
+    rented: int
+
+
+async def remote_hosts(database: Database) -> RemoteHosts:
+    hosts = await store.live_hosts(database)
+    rented = [host.instance.is_rented for host in hosts if host.fleet.name != LOCAL]
+    return RemoteHosts(own=rented.count(False), rented=rented.count(True))
 
 
 async def count_hosts(database: Database) -> list[Gauge]:

@@ -5,7 +5,6 @@ Each is in doubt until its host shows that it still has the attempt.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import select
@@ -15,27 +14,11 @@ from skerry.gateway.v1.internal_pb2 import HostJournal
 from skerry_chassis.database import Database
 from skerry_fleets import store
 from skerry_fleets.bookkeeping import UNKNOWN_SINCE_BACKUP, lose_attempt, note_freed
-from skerry_fleets.model import LOCAL, AllocationPhase
+from skerry_fleets.model import AllocationPhase
 from skerry_fleets.queues import tell_runs
-from skerry_fleets.tables import HOLDING, LIVE, allocations, doubts, fleets, instances
+from skerry_fleets.tables import HOLDING, allocations, doubts
 
 _HOLDING = select(allocations.c.id).where(HOLDING)
-_OFFERS = (
-    select(instances.c.packed_offer)
-    .select_from(instances.join(fleets))
-    .where(LIVE, fleets.c.name != LOCAL)
-)
-
-
-@dataclass(frozen=True)
-class HostCounts:
-    own: int
-    rented: int
-
-
-async def count_hosts(database: Database) -> HostCounts:
-    rented = [bool(offer) for (offer,) in await database.execute(_OFFERS)]
-    return HostCounts(own=rented.count(False), rented=rented.count(True))
 
 
 async def doubt_the_held(database: Database, backup_time: datetime) -> list[str]:

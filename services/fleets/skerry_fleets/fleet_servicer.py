@@ -1,6 +1,8 @@
 """The public FleetService."""
 
+from collections import Counter
 from collections.abc import AsyncIterator
+from itertools import accumulate
 
 import grpc
 
@@ -23,6 +25,9 @@ from skerry_fleets.registry import Registry
 from skerry_fleets.vault import Vault
 from skerry_fleets.verification import Verifier
 from skerry_fleets.views import show_fleet
+
+# Keeps a page within the 4 MiB that gRPC clients take by default.
+INSTANCES_PER_PAGE = 2000
 
 
 class FleetServicer(FleetServiceServicer):
@@ -76,8 +81,11 @@ class FleetServicer(FleetServiceServicer):
     ) -> api.ListFleetsResponse:
         page = Page(request, "", request.project)
         found = await store.list_fleets(self._database, request.project, page.after, page.fetch)
+        hosts = await store.hosts_of_fleets(self._database, [fleet.id for fleet in found])
+        sizes = Counter(host.fleet.id for host in hosts)
+        totals = accumulate(sizes[fleet.id] for fleet in found)
+        page.shrink(sum(total <= INSTANCES_PER_PAGE for total in totals))
         fleets, token = page.cut(found, lambda fleet: fleet.name)
-        hosts = await store.hosts_of_fleets(self._database, [fleet.id for fleet in fleets])
         shown = [show_fleet(fleet, hosts) for fleet in fleets]
         return api.ListFleetsResponse(fleets=shown, next_page_token=token)
 

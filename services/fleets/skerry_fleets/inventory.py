@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from skerry_chassis.records import replace
+from skerry_chassis.records import amended
 from skerry_fleets import store
 from skerry_fleets.host_changes import Moment
 from skerry_fleets.model import Fleet, Host, InstancePhase
@@ -32,7 +32,7 @@ class _Stock:
             elif fleet := fleets.get(host.fleet.id):
                 known = hosts.get(host.instance.id)
                 has_grown |= known is None or known.instance.name != host.instance.name
-                hosts[host.instance.id] = replace(host, fleet=fleet)
+                hosts[host.instance.id] = amended(host, fleet=fleet)
         if has_grown:
             hosts = dict(sorted(hosts.items(), key=lambda pair: _by_name(pair[1])))
         return _Stock(self.expiry, moment, self.fleets, hosts)

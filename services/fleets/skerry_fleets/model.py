@@ -12,7 +12,7 @@ from skerry.fleets.v1.spec_pb2 import PLACEMENT_CLUSTER, FleetSpec
 from skerry.gateway.v1.internal_pb2 import HostFacts
 from skerry.offers.v1.offers_pb2 import Offer
 from skerry_chassis.lifecycle import Lifecycle
-from skerry_chassis.records import replace
+from skerry_chassis.records import amended
 from skerry_spec.fitting import GB, SHARED, Size
 
 LOCAL: Final = "local"
@@ -209,7 +209,7 @@ class Instance:
     def advance(self, to: InstancePhase, now: datetime) -> "Instance":
         if to is self.phase:
             return self  # A repeat must not restart the deadline.
-        return replace(self, phase=INSTANCE.step(self.phase, to), since=now)
+        return amended(self, phase=INSTANCE.step(self.phase, to), since=now)
 
 
 @dataclass(frozen=True)
@@ -271,4 +271,4 @@ class Allocation:
     spread_key: str = ""
 
     def advance(self, to: AllocationPhase) -> "Allocation":
-        return replace(self, phase=ALLOCATION.step(self.phase, to), waiting_reason="")
+        return amended(self, phase=ALLOCATION.step(self.phase, to), waiting_reason="")

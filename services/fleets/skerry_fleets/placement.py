@@ -91,6 +91,10 @@ class Pass:
             for run, fleets in self._asked.items()
         ]
 
+    @property
+    def leaves_waiting(self) -> bool:
+        return len(self.seats) < len(self._snapshot.waiting)
+
     def run(self) -> list[Decision]:
         decisions = [self.decide(request) for request in fairness.in_line(self._snapshot.waiting)]
         for fleet in self._yielding.values():

@@ -57,9 +57,10 @@ def refusal(demand: Demand, prospects: Sequence[Prospect], fleets: Sequence[Flee
     if not rejections or (demand.request.instances and not any(one.hosts for one in prospects)):
         return _no_candidates(demand, fleets)
     whys = " ".join(f"Fleet {one.fleet}: {one.message}" for one in rejections[:FLEETS_NAMED])
+    more = " `skerry plan` covers every fleet." if len(rejections) > FLEETS_NAMED else ""
     return (
         f"No fleet could ever hold this run, which needs {describe_needs(demand.request.resources)}"
-        f". {whys} Change the run, or add a fleet that fits; `skerry plan` says more."
+        f". {whys} Change the run, or add a fleet that fits.{more}"
     )
 
 

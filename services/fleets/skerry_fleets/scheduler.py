@@ -18,7 +18,7 @@ from skerry_fleets.bookkeeping import (
 )
 from skerry_fleets.decisions import Decision, Launch, Place, Undecided, Wait
 from skerry_fleets.instances import drain
-from skerry_fleets.inventory import Inventory
+from skerry_fleets.inventory import TRUSTED_SECONDS, Inventory
 from skerry_fleets.market import Market
 from skerry_fleets.model import Allocation
 from skerry_fleets.placement import Pass, Snapshot
@@ -48,8 +48,12 @@ class Scheduler:
     async def place(self, batch: Batch) -> None:
         """Book the room that there is, and leave to `rent` whatever depends on prices."""
         async with batch.transaction() as tx:
-            if (await self._commit_pass(tx, self._last_quotes, may_launch=False)).questions:
+            done = await self._commit_pass(tx, self._last_quotes, may_launch=False)
+            if done.questions:
                 tx.wake(RENTING, "pass")
+            if done.leaves_waiting:
+                for item in batch.items:  # Or a change that the inventory missed would wake nobody.
+                    item.revisit(TRUSTED_SECONDS)
 
     async def rent(self, batch: Batch) -> None:
         snapshot, _ = await self._load(self._database)

@@ -97,7 +97,7 @@ class Search:
         groups = []
         for key, own in members.items():
             most = format_usd(prices.rate(positions[lasts[own].max()]))
-            group = OfferGroup(key=key, offer_count=int(counts[own].sum()), max_price_usd=most)
+            group = OfferGroup(key=key, offer_count=int(counts[own].sum()), highest_price_usd=most)
             groups.append((int(positions[firsts[own].min()]), group))
         return sorted(groups, key=lambda pair: (prices.rate(pair[0]), pair[0]))
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from skerry.fleets.v1.internal_pb2 import Grant
 from skerry_chassis.charging import MICROSECOND, cost_nanos
 from skerry_chassis.ids import new_id
-from skerry_chassis.records import replace
+from skerry_chassis.records import amended
 from skerry_runs import progress
 from skerry_runs.model import (
     FINISHED,
@@ -50,7 +50,7 @@ class Crew:
 
     def put(self, task: Task) -> Task:
         self.events += task.events
-        self.tasks[task.job.id] = replace(task, events=())
+        self.tasks[task.job.id] = amended(task, events=())
         return self.tasks[task.job.id]
 
     def is_due(self, time: datetime) -> bool:
@@ -78,7 +78,7 @@ class Crew:
             model=model,
         )
         status = JOB.step(job.status, Status.QUEUED)
-        job = replace(
+        job = amended(
             job,
             status=status,
             attempt_number=attempt.number,
@@ -109,14 +109,14 @@ class Crew:
             self.note(message)
 
     def set_status(self, status: Status, message: str) -> None:
-        self.run = replace(self.run, status=RUN.step(self.run.status, status), message=message)
+        self.run = amended(self.run, status=RUN.step(self.run.status, status), message=message)
         if status in FINISHED:
-            self.run = replace(self.run, finish_time=self.now)
+            self.run = amended(self.run, finish_time=self.now)
 
     def end(self, outcome: Status, message: str) -> None:
         """Begin to wind the run up. The first cause stands."""
         if self.run.outcome is None:
-            self.run = replace(self.run, outcome=outcome)
+            self.run = amended(self.run, outcome=outcome)
             self.show(Status.STOPPING, message)
 
     def end_for_user(self, user: str, *, abort: bool) -> None:
@@ -124,7 +124,7 @@ class Crew:
         if run.status in FINISHED or (run.outcome and (run.abort or not abort)):
             return
         message = "Aborted by a user." if abort else "Stopped by a user."
-        self.run = replace(
+        self.run = amended(
             run,
             status=RUN.step(run.status, Status.STOPPING),
             outcome=run.outcome or Status.STOPPED,

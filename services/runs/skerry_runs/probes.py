@@ -11,7 +11,7 @@ from skerry.gateway.v1.internal_pb2 import AttemptReport, Check, ProbeStreak
 from skerry.runs.v1 import spec_pb2 as specs
 from skerry.runs.v1.runs_pb2 import Job, ProbeStatus
 from skerry.runs.v1.spec_pb2 import Probe, RunSpec
-from skerry_chassis.records import replace
+from skerry_chassis.records import amended
 from skerry_runs.model import Attempt
 
 DEFAULT_UNREADY_AFTER: Final = 3
@@ -83,7 +83,7 @@ def judge(attempt: Attempt, report: AttemptReport, now: datetime) -> Attempt:
     for probe, streak in zip(probes, report.probes, strict=False):
         _advance(probe, streak, was_healthy=attempt.first_healthy_time is not None)
     healthy = all(probe.passing for probe in probes)
-    return replace(
+    return amended(
         attempt,
         port=report.port,
         probe_version=report.probe_version,

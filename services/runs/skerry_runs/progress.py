@@ -7,7 +7,7 @@ from typing import Final
 from skerry.fleets.v1.internal_pb2 import AllocationUpdate, Grant, Loss
 from skerry.gateway.v1.internal_pb2 import AttemptReport, Exit, ExitCause
 from skerry_chassis.charging import charged_from, charged_until
-from skerry_chassis.records import replace
+from skerry_chassis.records import amended
 from skerry_chassis.times import from_timestamp
 from skerry_runs import probes
 from skerry_runs.model import (
@@ -75,7 +75,7 @@ def stop(task: Task, now: datetime, *, user: str, abort: bool) -> Task:
     escalates = abort and not attempt.abort
     if attempt.status in FINISHED or (attempt.status is Status.STOPPING and not escalates):
         return task
-    task = _with_attempt(task, replace(attempt, abort=abort))
+    task = _with_attempt(task, amended(attempt, abort=abort))
     return _step(task, Status.STOPPING, "Aborting." if abort else "Stopping.", now, user)
 
 
@@ -83,8 +83,8 @@ def stop_for(task: Task, now: datetime, *, reason: Reason, why: str = "") -> Tas
     """Skerry's own stop, unless one is under way."""
     if not task.attempt.is_active or task.attempt.status is Status.STOPPING:
         return task
-    doomed = replace(task.attempt, stop_reason=reason, failure=why)
-    return stop(replace(task, attempt=doomed), now, user="", abort=False)
+    doomed = amended(task.attempt, stop_reason=reason, failure=why)
+    return stop(amended(task, attempt=doomed), now, user="", abort=False)
 
 
 def stop_for_budget(task: Task, now: datetime, *, why: str) -> Task:
@@ -92,13 +92,13 @@ def stop_for_budget(task: Task, now: datetime, *, why: str) -> Task:
     if not task.attempt.is_active:
         return task
     abort_time = task.attempt.abort_time or now + BUDGET_GRACE
-    task = _with_attempt(task, replace(task.attempt, abort_time=abort_time))
+    task = _with_attempt(task, amended(task.attempt, abort_time=abort_time))
     task = stop_for(task, now, reason=Reason.BUDGET, why=why)
     return stop(task, now, user="", abort=abort_time <= now)
 
 
 def deadline_told(task: Task, deadline: datetime | None) -> Task:
-    return _with_attempt(task, replace(task.attempt, told_deadline=deadline))
+    return _with_attempt(task, amended(task.attempt, told_deadline=deadline))
 
 
 def allocation_changed(task: Task, update: AllocationUpdate, now: datetime) -> Task:
@@ -107,7 +107,7 @@ def allocation_changed(task: Task, update: AllocationUpdate, now: datetime) -> T
         return task
     if update.awaits_money != attempt.awaits_money:
         task = _with_attempt(
-            task, replace(attempt, awaits_money=update.awaits_money, funded_time=now)
+            task, amended(attempt, awaits_money=update.awaits_money, funded_time=now)
         )
         attempt = task.attempt
     if update.HasField("granted") and not attempt.instance_id:
@@ -120,7 +120,7 @@ def allocation_changed(task: Task, update: AllocationUpdate, now: datetime) -> T
         status, reason, message = _stopped(attempt)
         if not attempt.stop_reason:
             message = "Stopped by a user before it had capacity."
-        task = _with_attempt(task, replace(attempt, reason=reason, end_time=now))
+        task = _with_attempt(task, amended(attempt, reason=reason, end_time=now))
         return _step(task, status, message, now)
     if update.waiting and awaits_capacity(attempt):
         status = Status.PROVISIONING if update.awaits_machine else Status.QUEUED
@@ -139,7 +139,7 @@ def host_reported(task: Task, report: AttemptReport, now: datetime) -> Task:
     )
     task = _with_attempt(
         task,
-        replace(
+        amended(
             attempt,
             start_time=start,
             at_gate=attempt.at_gate or report.at_gate,
@@ -161,7 +161,7 @@ def cannot_start(task: Task, now: datetime, *, why: str) -> Task:
     """It fails by way of a stop, since its capacity is free only when the host confirms one."""
     if task.attempt.status is not Status.PROVISIONING:
         return task
-    return _step(_with_attempt(task, replace(task.attempt, failure=why)), Status.STOPPING, why, now)
+    return _step(_with_attempt(task, amended(task.attempt, failure=why)), Status.STOPPING, why, now)
 
 
 def host_not_reached(task: Task, now: datetime, *, error: str) -> Task:
@@ -198,7 +198,7 @@ def newly_owed(before: Attempt, after: Attempt) -> Queue | None:
 
 
 def _granted(task: Task, grant: Grant, now: datetime) -> Task:
-    placed = replace(
+    placed = amended(
         task.attempt,
         fleet=grant.fleet,
         instance=grant.instance,
@@ -243,7 +243,7 @@ def _lost(task: Task, loss: Loss, now: datetime) -> Task:
         if was_stopped
         else (Status.FAILED, Reason.INTERRUPTED)
     )
-    ended = replace(task.attempt, reason=reason, end_time=from_timestamp(loss.time))
+    ended = amended(task.attempt, reason=reason, end_time=from_timestamp(loss.time))
     return _step(_with_attempt(task, ended), status, loss.message, now)
 
 
@@ -260,7 +260,7 @@ def _ended(task: Task, exit_: Exit, end: datetime, now: datetime) -> Task:
         status, reason, message = Status.DONE, Reason.COMPLETED, "Exited with code 0."
     else:
         status, reason, message = Status.FAILED, Reason.ERROR, _failure(code)
-    ended = replace(
+    ended = amended(
         task.attempt,
         reason=reason,
         exit_code=code,
@@ -277,15 +277,15 @@ def _failure(code: int | None) -> str:
 
 
 def _with_attempt(task: Task, attempt: Attempt) -> Task:
-    return task if attempt == task.attempt else replace(task, attempt=attempt)
+    return task if attempt == task.attempt else amended(task, attempt=attempt)
 
 
 def _show_progress(task: Task, message: str) -> Task:
     """It changes every second, so it stays out of the history."""
     if message == task.attempt.message:
         return task
-    run = task.run if task.run.steered else replace(task.run, message=message)
-    return replace(task, run=run, attempt=replace(task.attempt, message=message))
+    run = task.run if task.run.steered else amended(task.run, message=message)
+    return amended(task, run=run, attempt=amended(task.attempt, message=message))
 
 
 def _explain(task: Task, message: str, now: datetime) -> Task:
@@ -300,10 +300,10 @@ def _step(task: Task, to: Status, message: str, now: datetime, user: str = "") -
     event = Event(now, run.project, run.id, run.name, attempt.id, to, told, user)
     if not run.steered:
         status = RUN.step(run.status, to)
-        run = replace(run, status=status, message=message, finish_time=attempt.end_time)
+        run = amended(run, status=status, message=message, finish_time=attempt.end_time)
     return Task(
         run,
-        replace(job, status=JOB.step(job.status, to)),
-        replace(attempt, status=ATTEMPT.step(attempt.status, to), message=message),
+        amended(job, status=JOB.step(job.status, to)),
+        amended(attempt, status=ATTEMPT.step(attempt.status, to), message=message),
         (*task.events, event),
     )

@@ -142,8 +142,9 @@ class RunServicer(RunServiceServicer):
     async def ListAttempts(
         self, request: api.ListAttemptsRequest, context: object
     ) -> api.ListAttemptsResponse:
-        run = (await self._find(request)).run
-        job, _ = await self._job(run, request.replica, request.node)
+        picture = await self._find(request)
+        run = picture.run
+        job, _ = await self._job(run, _replica_meant(request, picture), request.node)
         page = Page(request, 0, job.id)
         found = await pictures.attempts_after(self.database, job.id, page.after, page.fetch)
         rows, token = page.cut(found, lambda attempt: attempt.number)
@@ -159,9 +160,7 @@ class RunServicer(RunServiceServicer):
         picture = await self._find(request)
         if request.follow and not picture.jobs:
             picture = await self._await_job(picture.run)
-        wanted = next((job.replica for job in picture.jobs if job.wanted), 0)
-        replica = request.replica if request.HasField("replica") else wanted
-        job, attempt = await self._job(picture.run, replica, request.node)
+        job, attempt = await self._job(picture.run, _replica_meant(request, picture), request.node)
         if not 0 <= request.attempt <= attempt.number:
             message = (
                 f"Run {picture.run.name} has no attempt {request.attempt}. "
@@ -224,3 +223,11 @@ class RunServicer(RunServiceServicer):
 
     async def _cost(self, picture: Picture) -> Cost | None:
         return (await self.costs.of([picture])).get(picture.run.id)
+
+
+def _replica_meant(
+    request: api.ListAttemptsRequest | api.StreamLogsRequest, picture: Picture
+) -> int:
+    if request.HasField("replica"):
+        return request.replica
+    return next((job.replica for job in picture.jobs if job.wanted), 0)

@@ -6,7 +6,7 @@ from typing import Final
 
 from skerry.gateway.v1.routes_pb2 import TrafficReport
 from skerry.runs.v1.spec_pb2 import RunSpec
-from skerry_chassis.records import replace
+from skerry_chassis.records import amended
 from skerry_runs import replicas, retries, rollout, scaling, service_status
 from skerry_runs.crew import Crew
 from skerry_runs.model import Reason, Rollout, Service, Status, Task
@@ -67,7 +67,7 @@ class Serving:
             run.revision, self.service.desired, self.spec.rollout, self.service.fallback_revision
         )
         if self._is_held():
-            goal = replace(goal, unavailable=0)  # None that made way could be replaced.
+            goal = amended(goal, unavailable=0)  # None that made way could be replaced.
             self.crew.is_due(self.crew.now + HELD_RECHECK)
         step = rollout.plan(goal, replicas.census(self.crew))
         self._starts = step.starts
@@ -119,7 +119,7 @@ class Serving:
         since = None if was_interrupted or updated > service.best_count else service.awaited_since
         is_funded = not any(task.attempt.awaits_money for task in current)
         is_awaited = updated < len(current) and service.proven_time is None and is_funded
-        self.service = replace(
+        self.service = amended(
             service,
             ready_count=ready,
             updated_count=updated,
@@ -166,13 +166,13 @@ class Serving:
         crew, service, revision = self.crew, self.service, self.crew.run.revision
         is_whole = service.updated_count >= service.desired
         if is_whole and service.desired and not service.proven_time:
-            service = replace(service, proven_time=crew.now)
+            service = amended(service, proven_time=crew.now)
         if service.rollout is not Rollout.COMPLETE:
             if is_whole and all(one.revision == revision for one in replicas.census(crew)):
-                service = replace(service, rollout=Rollout.COMPLETE)
+                service = amended(service, rollout=Rollout.COMPLETE)
                 crew.note(f"Revision {revision} is rolled out.")
             elif self._failure and service.rollout is Rollout.ROLLING:
-                service = replace(service, rollout=Rollout.STALLED)
+                service = amended(service, rollout=Rollout.STALLED)
                 crew.note(f"Revision {revision} has stalled. {self._failure}")
         self.service = service
         self._missed_deadline()  # For the replicas that were just started.
@@ -186,7 +186,7 @@ def stop_for_user(crew: Crew, *, user: str, abort: bool) -> None:
 
 
 def with_report(service: Service, report: TrafficReport) -> Service:
-    service = replace(
+    service = amended(
         service,
         route_problem=report.problem,
         live_digest=report.rules_digest or service.live_digest,
@@ -199,8 +199,8 @@ def note_traffic(crew: Crew, report: TrafficReport) -> None:
     for task in crew:
         attempt = task.attempt
         if attempt.id in routed or attempt.id in unrouted:
-            attempt = replace(attempt, routed=attempt.id in routed)
+            attempt = amended(attempt, routed=attempt.id in routed)
         if attempt.id in drained:
-            attempt = replace(attempt, drained=True)
-        crew.put(replace(task, attempt=attempt))
+            attempt = amended(attempt, drained=True)
+        crew.put(amended(task, attempt=attempt))
     crew.service = crew.service and with_report(crew.service, report)

@@ -46,7 +46,9 @@ def _of_server_machine(client: "Client | None", port: int | None, seconds: float
     else:
         ports = [(port or DEFAULT_PORT) + offset for offset in range(3)]
     is_used = client is None or client.address == _own_address(home)
-    return ServerMachine(home, ports, seconds, is_used=is_used).checks()
+    checks = ServerMachine(home, ports, seconds, is_used=is_used).checks()
+    # Before the first `up`, `settings` has said that there is no server.
+    return [one for one in checks if has_server or one.name != "processes"]
 
 
 def _own_address(home: Home) -> str | None:

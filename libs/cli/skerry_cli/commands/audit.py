@@ -16,6 +16,7 @@ from skerry_cli.views.access import audit_table
 @click.option(
     "-a",
     "--all",
+    "--all-projects",
     "everything",
     is_flag=True,
     help="All projects, and users, tokens and keys. For the installation's admins.",

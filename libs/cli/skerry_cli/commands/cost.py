@@ -18,6 +18,7 @@ from skerry_cli.views.values import counted
 if TYPE_CHECKING:
     from skerry import Client
 
+GROUPINGS = ("run", "user", "project", "fleet", "backend", "gpu", "day", "tag")
 GROUPS_SHOWN = 20
 MOST_GROUPS = 10_000
 FREE_HOSTS = (
@@ -29,10 +30,8 @@ FREE_HOSTS = (
 def _grouping(ctx: click.Context, param: click.Parameter, text: str) -> str:
     word, colon, key = text.partition(":")
     by = word.lower() + colon + key
-    if not re.fullmatch(r"run|user|project|fleet|backend|gpu|day|tag(:[\w-]{1,60})?", by, re.ASCII):
-        raise click.BadParameter(
-            "choose from run, user, project, fleet, backend, gpu, day, tag:KEY."
-        )
+    if by not in GROUPINGS and not re.fullmatch(r"tag:[\w-]{1,60}", by, re.ASCII):
+        raise click.BadParameter(f"choose from {', '.join(GROUPINGS)}:KEY.")
     return by
 
 

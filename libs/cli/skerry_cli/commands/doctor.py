@@ -7,7 +7,7 @@ from dataclasses import asdict
 import click
 
 from skerry_cli import output
-from skerry_cli.arguments import json_option
+from skerry_cli.arguments import Duration, json_option
 from skerry_cli.checks.examination import Verdict, examine
 from skerry_cli.exit_codes import FAILURE, SUCCESS
 from skerry_cli.views.findings import findings_table
@@ -18,10 +18,10 @@ from skerry_cli.views.findings import findings_table
 @click.option(
     "--timeout",
     "seconds",
-    type=click.IntRange(1, 600),
-    default=10,
+    type=Duration(1, 600),
+    default="10s",
     show_default=True,
-    metavar="SECONDS",
+    metavar="D",
     help="How long one check may take.",
 )
 @click.option(
@@ -30,7 +30,7 @@ from skerry_cli.views.findings import findings_table
     metavar="N",
     help="With the server down, check the ports of `up --port N` instead of its last ones.",
 )
-def doctor(as_json: bool, seconds: int, port: int | None) -> int:
+def doctor(as_json: bool, seconds: float, port: int | None) -> int:
     """Check the client, the server and the project, and give remedies.
 
     It changes nothing, and exits with 1 if a check fails.

@@ -5,17 +5,9 @@ from typing import Literal
 import click
 
 from skerry_cli import output
-from skerry_cli.arguments import RUN, json_option
+from skerry_cli.arguments import RUN, Duration, json_option
 from skerry_cli.session import connect
 from skerry_cli.views.runs import progress_line
-from skerry_spec.units import parse_duration
-
-
-def _seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
-    try:
-        return None if text is None else parse_duration(text).total_seconds()
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 @click.command()
@@ -27,7 +19,7 @@ def _seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> fl
     default="finished",
     help="What to wait for (default: finished).",
 )
-@click.option("--timeout", metavar="D", callback=_seconds, help="Give up after, say, 30s or 1h.")
+@click.option("--timeout", metavar="D", type=Duration(), help="Give up after, say, 30s or 1h.")
 @json_option
 def wait(
     name: str, until: Literal["running", "finished"], timeout: float | None, as_json: bool

@@ -32,7 +32,7 @@ def groups_table(heading: str, groups: Sequence[OfferGroup], screen: Screen) -> 
                 group.key or ABSENT,
                 f"{group.offer_count:,}",
                 price(group.cheapest.price_usd),
-                price(group.max_price_usd),
+                price(group.highest_price_usd),
                 " ".join(filter(None, [rented_as(group.cheapest), _gpus(group.cheapest)])),
             ]
         )

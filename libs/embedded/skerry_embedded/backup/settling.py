@@ -16,7 +16,7 @@ from skerry_chassis.settings import StartupError
 from skerry_embedded import external_database
 from skerry_embedded.errors import ServerError
 from skerry_embedded.layout import SERVICES
-from skerry_fleets import doubts
+from skerry_fleets import census, doubts
 from skerry_runs import aftermath
 
 _SERVICES_CONNECTED = """
@@ -29,7 +29,7 @@ _SERVICES_CONNECTED = """
 @dataclass(frozen=True)
 class Settled:
     runs: aftermath.ActiveRuns
-    hosts: doubts.HostCounts
+    hosts: census.RemoteHosts
 
 
 def settle(url: str, backup_time: datetime, *, keep_queued: bool) -> Settled:
@@ -78,4 +78,4 @@ async def _settle(url: str, backup_time: datetime, *, keep_queued: bool) -> Sett
         await aftermath.interrupt_unbegun(runs, placed if keep_queued else None)
         if not keep_queued:
             await doubts.withdraw_the_waiting(fleets)
-        return Settled(active, await doubts.count_hosts(fleets))
+        return Settled(active, await census.remote_hosts(fleets))

@@ -483,7 +483,9 @@ class ListFleetsRequest(_message.Message):
     project: _builtins.str
     """The project to look in."""
     page_size: _builtins.int
-    """How many fleets at most: 100 by default, and never more than 1,000."""
+    """How many fleets at most: 100 by default, and never more than 1,000. A page has fewer, but at
+    least one, if it would pass 2,000 instances.
+    """
     page_token: _builtins.str
     """The `next_page_token` of the page before."""
     def __init__(

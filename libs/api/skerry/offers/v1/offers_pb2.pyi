@@ -479,12 +479,12 @@ class OfferGroup(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     OFFER_COUNT_FIELD_NUMBER: _builtins.int
     CHEAPEST_FIELD_NUMBER: _builtins.int
-    MAX_PRICE_USD_FIELD_NUMBER: _builtins.int
+    HIGHEST_PRICE_USD_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """What they have in common, such as `H100:80GB`. Several groupings are joined by a space."""
     offer_count: _builtins.int
     """How many there are."""
-    max_price_usd: _builtins.str
+    highest_price_usd: _builtins.str
     """The highest price among them for an hour, as an exact decimal."""
     @_builtins.property
     def cheapest(self) -> Global___Offer:
@@ -496,11 +496,11 @@ class OfferGroup(_message.Message):
         key: _builtins.str = ...,
         offer_count: _builtins.int = ...,
         cheapest: Global___Offer | None = ...,
-        max_price_usd: _builtins.str = ...,
+        highest_price_usd: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cheapest", b"cheapest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheapest", b"cheapest", "key", b"key", "max_price_usd", b"max_price_usd", "offer_count", b"offer_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cheapest", b"cheapest", "highest_price_usd", b"highest_price_usd", "key", b"key", "offer_count", b"offer_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1091,7 +1091,7 @@ class ListAttemptsRequest(_message.Message):
     name: _builtins.str
     """The run's name or ID."""
     replica: _builtins.int
-    """The job's replica."""
+    """The job's replica. By default, the first that is active."""
     node: _builtins.int
     """The job's node."""
     page_size: _builtins.int
@@ -1103,16 +1103,18 @@ class ListAttemptsRequest(_message.Message):
         *,
         project: _builtins.str = ...,
         name: _builtins.str = ...,
-        replica: _builtins.int = ...,
+        replica: _builtins.int | None = ...,
         node: _builtins.int = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_replica", b"_replica", "replica", b"replica"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "node", b"node", "page_size", b"page_size", "page_token", b"page_token", "project", b"project", "replica", b"replica"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_replica", b"_replica", "name", b"name", "node", b"node", "page_size", b"page_size", "page_token", b"page_token", "project", b"project", "replica", b"replica"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__replica: _TypeAlias = _typing.Literal["replica"]  # noqa: Y015
+    _WhichOneofArgType__replica: _TypeAlias = _typing.Literal["_replica", b"_replica"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__replica) -> _WhichOneofReturnType__replica | None: ...
 
 Global___ListAttemptsRequest: _TypeAlias = ListAttemptsRequest  # noqa: Y015
 
