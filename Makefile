@@ -1,14 +1,15 @@
 PYTHON ?= python3
 # More than there are cores, since most tests spend most of their time waiting.
 WORKERS ?= 5
+SPREAD := -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 BIN := .venv/bin
 READY := .venv/.ready
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-install test-clouds test-deploy test-faults bench lint format proto lock release
+.PHONY: help install demo test test-journeys test-install test-clouds test-deploy test-faults bench lint format proto lock release
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
 
 install: $(READY) ## Install Skerry and its development tools into .venv
 
@@ -26,8 +27,10 @@ demo: $(READY) ## Run a task and a service's rollout on this machine
 	@$(BIN)/python scripts/demo.py
 
 test: $(READY) ## Run the tests
-	$(BIN)/pytest -m 'not (faults or clouds or installs)' --ignore tests/deploy \
-		-n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+	$(BIN)/pytest -m 'not (journeys or faults or clouds or installs)' --ignore tests/deploy $(SPREAD)
+
+test-journeys: $(READY) ## Run the long stories: fleets, rollouts, money, backups, crashes, the manual
+	$(BIN)/pytest -m 'journeys and not faults' $(SPREAD)
 
 test-install: $(READY) ## Try installs from git and from the wheel, and the demo
 	$(BIN)/pytest -m installs -n 2 tests/e2e/test_install.py

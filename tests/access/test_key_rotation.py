@@ -19,6 +19,8 @@ from tests.support.system import System, task, unique_name
 from tests.support.uploads import Archive
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 SHOW = "cat file; echo $KEPT"
 FLEET = "{type: fleet, name: pool, nodes: 0..1}"
 

@@ -23,6 +23,8 @@ from tests.support.system import NO_DOCKER, System
 from tests.support.tools import REPOSITORY, tool
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 FOLLOWED, USED = set(), set()
 
 # The commands that are only parsed here, and why.

@@ -13,6 +13,8 @@ from tests.support.serving import App, ready
 from tests.support.system import PRICED, System, last_attempt, task, unique_name
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 DEADLINES = "SELECT told_deadline, deadline FROM runs.attempts WHERE end_time IS NULL"
 
 

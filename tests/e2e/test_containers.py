@@ -9,6 +9,8 @@ from tests.support.sshd import Sshd
 from tests.support.system import PRICED, System, last_attempt, task
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 
 @pytest.fixture(scope="module")
 def system(tmp_path_factory, docker):

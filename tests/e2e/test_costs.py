@@ -22,6 +22,8 @@ from tests.support.sshd import Sshd
 from tests.support.system import PRICED, System, last_attempt, task, unique_name
 from tests.support.waiting import PATIENCE, until
 
+pytestmark = pytest.mark.journeys
+
 
 @pytest.fixture(scope="module")
 def provider(tmp_path_factory):

@@ -12,6 +12,8 @@ from tests.support.jobs import assert_cost_is_right, is_alive
 from tests.support.system import PRICED, System, last_attempt, task
 from tests.support.waiting import PATIENCE, until
 
+pytestmark = pytest.mark.journeys
+
 
 @pytest.fixture(scope="module")
 def started(tmp_path_factory):

@@ -15,6 +15,8 @@ from tests.support.provider import ExampleProvider, RentedFleet
 from tests.support.system import System, last_attempt, unique_name
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 
 @pytest.fixture(scope="module")
 def provider(tmp_path_factory):

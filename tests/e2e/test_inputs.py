@@ -17,6 +17,8 @@ from tests.support.tools import REPOSITORY
 from tests.support.uploads import Archive
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 MB = 2**20
 
 

@@ -10,6 +10,8 @@ from skerry.runs.v1 import runs_pb2 as api
 from tests.support.system import PRICED, System, last_attempt, task
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 MB = 2**20
 
 

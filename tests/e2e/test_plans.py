@@ -15,6 +15,8 @@ from tests.support.catalogs import catalog_csv, row, small_rows
 from tests.support.system import System
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 # Each machine is a file in the folder, and stays pending.
 PROVIDER = """
 import json, pathlib, sys

@@ -6,10 +6,13 @@ import hashlib
 import secrets
 
 import psutil
+import pytest
 
 from tests.support.jobs import gate
 from tests.support.system import System, files_under
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.journeys
 
 TASK = """
 type: task

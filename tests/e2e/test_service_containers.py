@@ -11,6 +11,8 @@ from tests.support.sshd import Sshd
 from tests.support.system import System
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 SERVE = ["mkdir /www", "echo '{\"version\": \"'$VERSION'\"}' > /www/index.html", "sleep 0.5"]
 
 

@@ -11,6 +11,8 @@ from tests.support.serving import PROBE, App, http_client
 from tests.support.system import PRICED, System, unique_name
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 DOMAIN = "apps.example.test"
 
 

@@ -14,6 +14,8 @@ from tests.support.serving import PROBE, App, Load, live, ready
 from tests.support.system import System, task
 from tests.support.waiting import PATIENCE, until
 
+pytestmark = pytest.mark.journeys
+
 
 @pytest.fixture(scope="module")
 def system(tmp_path_factory):
@@ -41,6 +43,7 @@ def test_apply_shows_the_difference_and_follows_the_rollout_and_rollback_undoes_
         told = app.apply_by_cli({"VERSION": "hunter2"}, stop_duration="20s").stderr.decode()
         assert "env: VERSION" in told and "stop_duration: unset -> 20s" in told
         assert "hunter2" not in told and app.get().json()["version"] == "hunter2"
+        assert [one.revision for one in system.client.list_attempts(app.name)] == [2]
 
         assert b"In place" in app.apply_by_cli(replicas=2).stderr
         system.skerry("rollback", app.name)

@@ -15,6 +15,8 @@ from tests.support.tools import tool
 from tests.support.uploads import Archive
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 
 @pytest.fixture(scope="module")
 def system(tmp_path_factory):

@@ -21,6 +21,8 @@ from tests.support.sshd import Sshd, make_key
 from tests.support.system import SKERRY, System, task, unique_name
 from tests.support.waiting import PATIENCE, until
 
+pytestmark = pytest.mark.journeys
+
 BINARY = random.Random(0).randbytes(3_000_000)
 DENIED = b"Permission denied (publickey)."
 

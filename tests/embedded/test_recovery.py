@@ -4,9 +4,13 @@ import json
 import signal
 import subprocess
 
+import pytest
+
 from skerry.home import Credentials, write_credentials
 from tests.embedded.homes import SKERRY, is_gone, kill, until
 from tests.support.ports import free_ports
+
+pytestmark = pytest.mark.journeys
 
 
 def start_job(server, folder) -> int:

@@ -11,6 +11,8 @@ from tests.support.jobs import assert_cost_is_right, gate, is_alive
 from tests.support.system import System, last_attempt, task
 from tests.support.waiting import PATIENCE, until
 
+pytestmark = pytest.mark.journeys
+
 PARTS = ("runs", "fleets", "metering", "agent-gateway", "postgres", "envoy", "shim")
 
 

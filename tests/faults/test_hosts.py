@@ -15,6 +15,8 @@ from tests.support.sshd import Sshd
 from tests.support.system import PRICED, System, last_attempt, task
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 ONE_GPU = {"gpu": {"count": {"min": 1, "max": 1}}}
 TINY = {"cpu": {"count": {"min": 0.01}}}
 

@@ -15,6 +15,8 @@ from tests.support.system import PRICED, System, task
 from tests.support.tools import REPOSITORY, torch_programs
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 # Node 0 sums what the others send, and answers them. It fails if a peer leaves, as gloo does.
 RENDEZVOUS = """
 import os, socket, sys, time

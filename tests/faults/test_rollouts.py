@@ -15,6 +15,8 @@ from tests.support.sshd import Sshd
 from tests.support.system import System, task
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 
 @pytest.fixture(scope="module")
 def system(tmp_path_factory):
@@ -138,6 +140,15 @@ def test_a_master_that_hangs_is_replaced_and_not_left_behind(system, fleet):
         until(lambda: len({app.get().json()["replica"] for _ in range(30)}) == 2)
         (last := masters(system)[0]).suspend()
     until(lambda: not is_alive(last.pid), "the master to be killed")
+
+
+@pytest.mark.faults
+def test_a_master_that_hangs_is_replaced_though_no_replica_comes_or_goes(system, app):
+    (hung := masters(system)[0]).suspend()
+
+    until(lambda: not is_alive(hung.pid), "the master to be killed")
+
+    until(lambda: len({app.get().json()["replica"] for _ in range(30)}) == 2)
 
 
 def test_a_replica_whose_host_is_cut_off_is_not_ready_and_is_the_first_to_go(app, fleet):

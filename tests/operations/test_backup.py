@@ -34,6 +34,8 @@ from tests.support.services import SCHEMAS, revisions_of
 from tests.support.system import PRICED, System, last_attempt, task
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.journeys
+
 CONFIG = PRICED + "backends: [{name: lab, type: catalog, catalog: prices/lab.csv}]\n"
 SECRET = "correct horse"
 

@@ -2,12 +2,16 @@
 
 from datetime import UTC, datetime
 
+import pytest
+
 from skerry.runs.v1 import runs_pb2 as api
 from tests.support.fleets import SshFleet
 from tests.support.jobs import gate
 from tests.support.sshd import Sshd
 from tests.support.system import NO_DOCKER, System, last_attempt, task
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.journeys
 
 
 def test_a_job_that_its_host_still_has_goes_on_and_one_that_it_forgot_ends(tmp_path):

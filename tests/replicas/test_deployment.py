@@ -22,6 +22,8 @@ from tests.support.sshd import Sshd
 from tests.support.system import task, unique_name
 from tests.support.waiting import PATIENCE, until
 
+pytestmark = pytest.mark.journeys
+
 BURST = 40
 GATEWAY = "agent-gateway"
 

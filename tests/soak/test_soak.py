@@ -11,6 +11,8 @@ from tests.soak.plan import Pace
 from tests.soak.soak import Soak
 from tests.soak.world import World
 
+pytestmark = pytest.mark.journeys
+
 SEEDS = [int(seed) for seed in os.environ.get("SOAK_SEEDS", "1 2 3 4 5").split()]
 FAULTS = int(os.environ.get("SOAK_FAULTS", "100"))
 GAP = float(os.environ.get("SOAK_GAP", "2"))
