@@ -16,7 +16,7 @@ from tests.bench import hollow_hosts
 from tests.support.sshd import make_key
 
 PATIENCE_SECONDS = 600
-CALLERS = 100
+CALLERS = 32
 
 
 def wait_for(condition, what):

@@ -8,6 +8,7 @@ woken meanwhile. Any batch may run twice, so handlers reread their state.
 import asyncio
 import contextlib
 import json
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
@@ -26,6 +27,8 @@ LONGEST_RETRY_SECONDS = 15.0
 HAND_BACK_SECONDS = 2.0
 # A due row that another transaction has locked is looked for again after this long.
 SHORTEST_WAIT_SECONDS = 0.01
+# A batch costs far more than a key. So while keys stream in, the next is left to fill for a moment.
+FEWEST_TO_GATHER, GATHER_SECONDS = 4, 0.1
 
 _CLAIM = text("""
     WITH due AS (
@@ -168,6 +171,7 @@ class Worker:
 
     def __post_init__(self) -> None:
         work_metrics.watch(self.queue)
+        self._gathering_end = 0.0
 
     async def run(self) -> NoReturn:
         await keep_running(f"{self.queue} queue", self._serve)
@@ -178,6 +182,8 @@ class Worker:
         if not batch.items:
             return max(upcoming, SHORTEST_WAIT_SECONDS)
         await self._run(batch)
+        if FEWEST_TO_GATHER <= len(batch.items) < self.batch_size:
+            self._gathering_end = time.monotonic() + GATHER_SECONDS
         return min(upcoming, batch.next_due)
 
     async def _run(self, batch: Batch) -> None:
@@ -196,6 +202,8 @@ class Worker:
                 if self.only_while:
                     await self.only_while.wait()
                 await hints.wait(await self.run_once())
+                if (seconds := self._gathering_end - time.monotonic()) > 0:
+                    await asyncio.sleep(seconds)
 
     async def _claim(self, size: int) -> tuple[Batch, float]:
         """A claim that is cancelled may have committed, and would keep its keys for a lease."""
