@@ -35,9 +35,12 @@ for gpu in json.loads(pathlib.Path(__file__).with_name("gpus.json").read_text())
 """
 
 
-def furnish(folder: Path, public_key: str, row: dict[str, str]) -> None:
+def check_account() -> None:
     if (shell := Path(pwd.getpwuid(os.geteuid()).pw_shell)).name in ("nologin", "false"):
         raise OSError(f"{_user()} has the shell {shell}. Run Skerry as a user who can log in.")
+
+
+def furnish(folder: Path, public_key: str, row: dict[str, str]) -> None:
     tools = folder / "bin"
     tools.mkdir(parents=True)
     (tools / "python3").symlink_to(Path(sys.executable).resolve())

@@ -83,6 +83,8 @@ def main() -> None:
     options = parser.parse_args()
     try:
         request = json.load(sys.stdin)
+        if options.verb != "delete":
+            machine.check_account()
         home = options.state.resolve() / name(request, "installation")
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Calls come at the same time, and none may see a machine that is half made.

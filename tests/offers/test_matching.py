@@ -155,6 +155,18 @@ def test_marked_offers_come_last_until_their_marks_lapse():
     assert merged(one, whole, MARK_SECONDS) == whole
 
 
+def test_a_failed_launch_is_not_hidden_behind_a_cheaper_offers_lack_of_stock():
+    first, second = match(search_of(), wanted(gpu="T4")).offers
+    first.availability = offers.AVAILABILITY_NO_CAPACITY
+    second.availability = offers.AVAILABILITY_FAILED
+    marks = {**marks_for([first], "Sold out.", 0), **marks_for([second], "No image.", 0)}
+
+    miss = match(search_of(marks=marks), wanted(gpu="T4")).miss
+
+    assert miss.reason == offers.REJECTION_REASON_LAUNCH_FAILED
+    assert "some have just failed to start" in miss.message and miss.message.endswith("No image.")
+
+
 def test_a_run_that_no_fleet_holds_is_shown_what_is_outside():
     def outside(run):
         request = match_request(run, wanted(gpu="0"), outside_limit=1)

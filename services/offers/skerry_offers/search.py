@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Final
 
 import numpy as np
@@ -187,16 +188,28 @@ class Search:
         return miss or Miss(reason=offers.REJECTION_REASON_BACKEND, message=none)
 
     def _stock_out(self, rows: Rows) -> Miss:
-        position = self._table.cheapest(rows)
+        """A failure comes before a lack of stock, since waiting may not mend it."""
+        failed = rows & self._failed
+        position = self._table.cheapest(failed or rows)
         mark = self._mark_on(position) or Mark(0, offers.AVAILABILITY_FAILED, "")
         reason, what = _FAILURES[mark.availability]
+        which = "Every machine that fits has"
+        if failed not in (0, rows):
+            which = "No machine that fits can be had, and some have"
         remedy = f"Each is tried again after {MARK_SECONDS // 60} minutes. {mark.message}"
         message = (
-            f"Every machine that fits has just {what}, such as "
+            f"{which} just {what}, such as "
             f"{misses.describe(self._table.offer(position))}. "
             f"{'One is rented as soon as it is in stock.' if mark is _SOLD_OUT else remedy}"
         )
         return Miss(reason=reason, message=message.strip())
+
+    @cached_property
+    def _failed(self) -> Rows:
+        if self._mark_of is None:
+            return 0
+        is_failure = [one.availability == offers.AVAILABILITY_FAILED for one in self._mark_list]
+        return self._table.rows_where(np.array([False, *is_failure]).take(self._mark_of))
 
     def _mark_on(self, position: int) -> Mark | None:
         number = 0 if self._mark_of is None else self._mark_of[position]
