@@ -6,6 +6,7 @@ import json
 import shutil
 import socket
 import ssl
+import sys
 import threading
 import time
 from datetime import timedelta
@@ -169,7 +170,7 @@ def test_a_catalog_that_is_gone_or_old(system, monkeypatch):
     kept.rename(system.home / "lab.csv")
     until(lambda: system.client.list_offers().total_offers)
 
-    assert set(those("failed", down)) - {"disk"} == {"server", "processes"}
+    assert set(those("failed", down)) - {"disk"} == {"server"}
     assert down["config"].verdict == down["keys"].verdict == down["postgres"].verdict == "ok"
     assert set(those("failed", checks)) - {"disk"} == {"backends", "catalogs"}
     assert "lab.csv" in said(checks["backends"]) and "lab.csv" in said(checks["catalogs"])
@@ -204,7 +205,6 @@ def test_all_that_is_wrong_with_a_machine_is_told_at_once(tmp_path):
         "keys",
         "envoy",
         "postgres",
-        "processes",
     ]
     assert those("warning", checks) == ["ssh", "ports"]
     assert "config.yml:2" in said(checks["config"])
@@ -213,7 +213,17 @@ def test_all_that_is_wrong_with_a_machine_is_told_at_once(tmp_path):
 
 
 def machine(folder):
-    return ServerMachine(Home(folder), [], PATIENCE, is_used=True)
+    return ServerMachine(Home(folder), [], PATIENCE)
+
+
+def test_a_cloud_whose_packages_are_missing(tmp_path, monkeypatch):
+    (tmp_path / "config.yml").write_text("backends: [{type: aws}, {type: gcp, project: my-lab}]")
+    assert machine(tmp_path).config().verdict is Verdict.OK
+    monkeypatch.setitem(sys.modules, "boto3", None)
+
+    found = machine(tmp_path).config()
+
+    assert found.verdict is Verdict.WARNING and "'.[aws]'" in found.remedy
 
 
 def test_a_lost_key_a_full_disk_a_missing_postgres_and_a_bad_certificate(tmp_path, monkeypatch):
@@ -226,7 +236,7 @@ def test_a_lost_key_a_full_disk_a_missing_postgres_and_a_bad_certificate(tmp_pat
 
     found = examine(machine(tmp_path).checks(), PATIENCE)
 
-    assert those("failed", found) == ["config", "keys", "disk", "processes"]
+    assert those("failed", found) == ["config", "keys", "disk"]
     assert "expired" in said(found["config"]) and "from a backup" in found["keys"].remedy
     assert "100MB is free" in found["disk"].message
     assert "not installed" in found["postgres"].message

@@ -2,11 +2,11 @@
 
 import os
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from skerry.errors import SettingsError
-from skerry.home import find_home, read_credentials
+from skerry.home import find_home
 from skerry_cli.checks.examination import Check, failed_with, ok
 from skerry_cli.session import connect
 from skerry_embedded.layout import Home
@@ -45,14 +45,4 @@ def _of_server_machine(client: "Client | None", port: int | None, seconds: float
         ports = [plan.port, plan.services_port, plan.ssh_port]
     else:
         ports = [(port or DEFAULT_PORT) + offset for offset in range(3)]
-    is_used = client is None or client.address == _own_address(home)
-    checks = ServerMachine(home, ports, seconds, is_used=is_used).checks()
-    # Before the first `up`, `settings` has said that there is no server.
-    return [one for one in checks if has_server or one.name != "processes"]
-
-
-def _own_address(home: Home) -> str | None:
-    with suppress(OSError, ValueError):
-        if credentials := read_credentials(home.root):
-            return credentials.url
-    return None
+    return ServerMachine(home, ports, seconds).checks()

@@ -1,5 +1,6 @@
 """Checks of a home that `skerry up` runs in. They change nothing, and need no running server."""
 
+import importlib.util
 import os
 import shutil
 import socket
@@ -23,15 +24,15 @@ from skerry_embedded.status import read_status
 LEAST_FREE_BYTES = 1 << 30
 AMPLE_FREE_BYTES = 5 << 30
 MANY_RESTARTS = 3
+_EXTRAS = {"aws": "boto3", "gcp": "google.auth"}
 
 
 class ServerMachine:
-    def __init__(self, home: Home, ports: list[int], seconds: float, *, is_used: bool) -> None:
+    def __init__(self, home: Home, ports: list[int], seconds: float) -> None:
         """`ports` are those that the next `up` would take."""
         self._home = home
         self._ports = ports
         self._seconds = seconds
-        self._is_used = is_used
         self._bind = plan.bind if (plan := last_plan(home)) else LOOPBACK
 
     def checks(self) -> list[Check]:
@@ -53,6 +54,10 @@ class ServerMachine:
         except ConfigError as error:
             remedy = "Correct it as each line says."
             return failed("`up` would refuse config.yml.", remedy, str(error).splitlines())
+        types = {backend.type for backend in config.backends}
+        if extras := [one for one, module in _EXTRAS.items() if one in types and _lacks(module)]:
+            remedy = f"Run `pip install '.[{','.join(extras)}]'` in Skerry's checkout."
+            return warning(f"The packages for {' and '.join(extras)} are not installed.", remedy)
         if not self._home.config.exists():
             return ok("There is no config.yml, so the defaults hold.")
         return ok(f"{self._home.config} is sound, with {counted(len(config.backends), 'backend')}.")
@@ -139,8 +144,8 @@ class ServerMachine:
         return ok(f"{', '.join(map(str, self._ports))} are free.")
 
     def processes(self) -> Finding:
-        if not self._is_used and not self._is_up():
-            return skipped("This home's server is down, and the client uses another.")
+        if not self._is_up():  # If the client uses it, `settings` or `server` has failed.
+            return skipped("This home's server is down. `skerry up --detach` starts it.")
         try:
             processes = read_status(self._home).processes
         except ServerError as error:
@@ -179,6 +184,10 @@ class ServerMachine:
             said = done.stderr[-500:].decode(errors="replace").strip().splitlines()
             return failed(f"{program} exits with code {done.returncode}.", remedy, said)
         return ok(f"{program} runs.")
+
+
+def _lacks(module: str) -> bool:
+    return importlib.util.find_spec(module) is None
 
 
 def last_plan(home: Home) -> Plan | None:
