@@ -5,8 +5,10 @@ import stat
 
 import pytest
 
-from skerry_chassis import mutual_tls
+from skerry_chassis import mutual_tls, peers
 from skerry_chassis.settings import StartupError
+from skerry_embedded import bootstrap
+from skerry_embedded.errors import ServerError
 from tests.support.cluster import Cluster
 
 
@@ -31,6 +33,7 @@ def refusal(cluster, part, **changes):
     [
         ("runs", {"LISTEN": "", "FLEETS_ADDRESS": ""}, "SKERRY_LISTEN, SKERRY_FLEETS_ADDRESS"),
         ("runs", {"CONFIG": "/nowhere.yml"}, "/nowhere.yml, which does not exist"),
+        ("runs", {"SERVICES_URL": ""}, "Set SKERRY_SERVICES_URL, or `services.url`"),
         ("runs", {"RUN_DIR": "/dev/null"}, "it is not a folder"),
         ("offers", {"LISTEN": "0.0.0.0:7430", "MTLS_DIR": ""}, "or pass --allow-plaintext"),
         ("offers", {"GATEWAY_ADDRESS": "localhost"}, "'localhost' is not HOST:PORT"),
@@ -39,6 +42,17 @@ def refusal(cluster, part, **changes):
 )
 def test_a_wrong_setting_is_named_with_its_remedy(cluster, part, changes, words):
     assert words in refusal(cluster, part, **changes)
+
+
+def test_a_token_that_cannot_be_had_names_the_gateway_and_the_cause(cluster, monkeypatch):
+    for name, value in cluster.settings("agent-gateway", 0).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(peers, "DEADLINE_SECONDS", 0.1)
+
+    with pytest.raises(ServerError, match="Connection refused") as refusal:
+        bootstrap.admin_token()
+
+    assert f"at {cluster.address_of('agent-gateway', 0)} issued" in str(refusal.value)
 
 
 def test_a_newer_schema_is_refused(cluster):

@@ -1,10 +1,12 @@
 """What a new deployment needs once: its keys, and a first admin's token."""
 
 import asyncio
+import contextlib
 import os
 import secrets
 import shutil
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -26,6 +28,7 @@ from skerry_embedded.errors import ConfigError, ServerError
 from skerry_embedded.keys import new_encryption_key, new_service_token
 
 CERTIFICATE_LIFETIME = timedelta(days=3650)
+_LAST_TRY_SECONDS = 10
 _MTLS_FILES = (mutual_tls.AUTHORITY, mutual_tls.CERTIFICATE, mutual_tls.KEY)
 
 
@@ -101,23 +104,26 @@ def admin_token() -> str:
         return asyncio.run(_issue())
     except StartupError as error:
         raise ConfigError(f"{error} Run this with a gateway's environment.") from None
-    except grpc.aio.AioRpcError as error:
-        raise ServerError(
-            f"The gateway issued no token: {error.details()} "
-            "Check that it is running, and that this has its environment."
-        ) from None
 
 
 async def _issue() -> str:
     token = setting("SKERRY_SERVICE_TOKEN_FILE", lambda path: Path(path).read_text().strip())
     tls = mutual_tls.configured()
-    if os.environ.get("SKERRY_GATEWAY_ADDRESS"):
+    if address := os.environ.get("SKERRY_GATEWAY_ADDRESS"):
         peer = setting("SKERRY_GATEWAY_ADDRESS", lambda address: Peer(address, token, tls))
     else:
-        peer = Peer(setting("SKERRY_LISTEN", _from_this_machine), token, tls)
+        peer = Peer(address := setting("SKERRY_LISTEN", _from_this_machine), token, tls)
     async with peer.channel:
-        reply = await IdentityServiceStub(peer.channel).IssueAdminToken(IssueAdminTokenRequest())
-        return reply.token
+        issue = partial(IdentityServiceStub(peer.channel).IssueAdminToken, IssueAdminTokenRequest())
+        with contextlib.suppress(grpc.aio.AioRpcError):
+            return (await issue()).token
+        try:  # Only a call that does not wait is told why there is no connection.
+            return (await issue(timeout=_LAST_TRY_SECONDS, wait_for_ready=False)).token
+        except grpc.aio.AioRpcError as error:
+            raise ServerError(
+                f"The gateway at {address} issued no token: {(error.details() or '').rstrip('.')}. "
+                "Check that it is running, and that this has its SKERRY_MTLS_DIR and service token."
+            ) from None
 
 
 def _from_this_machine(listen: str) -> str:

@@ -45,6 +45,11 @@ def serve(name: str, *, allow_plaintext: bool) -> NoReturn:
         disk.write_private(backends, to_json(config.backends))
         fixed["SKERRY_BACKENDS_FILE"] = str(backends)
     environment = defaults | config.limits() | _stated() | fixed
+    if name == "runs" and "SKERRY_SERVICES_URL" not in environment:
+        raise ConfigError(
+            "runs needs the URL at which users reach Envoy's second port. "
+            "Set SKERRY_SERVICES_URL, or `services.url` in config.yml."
+        )
     os.chdir(folder)
     os.execve(sys.executable, service_program.command(SERVICES[name]), environment)
 

@@ -42,7 +42,7 @@ class Addresses:
 
     @classmethod
     def from_environment(cls) -> "Addresses":
-        url = setting("SKERRY_SERVICES_URL", str, "http://127.0.0.1:7421")
+        url = setting("SKERRY_SERVICES_URL", str)
         return cls(url.rstrip("/"), setting("SKERRY_SERVICES_DOMAIN", str, ""))
 
     def by_path(self, run: Run) -> str:

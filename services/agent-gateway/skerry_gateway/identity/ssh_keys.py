@@ -76,7 +76,9 @@ class SshKeyCalls:
         self, request: api.GetSshAccessRequest, context: object
     ) -> api.SshAccess:
         if not (address := os.environ.get("SKERRY_SSH_LISTEN")):
-            message = "This server has no SSH front door. Its admin can set SKERRY_SSH_LISTEN."
+            message = (
+                "There is no SSH front door. An admin can set SKERRY_SSH_LISTEN on all gateways."
+            )
             raise ApiError(grpc.StatusCode.FAILED_PRECONDITION, "SSH_DISABLED", message)
         private = serialization.load_ssh_private_key(await self._identities.host_key(), None)
         public = private.public_key().public_bytes(
