@@ -30,8 +30,8 @@ def _note_other_server(home: Home) -> None:
     with suppress(SettingsError):
         if (current := os.environ.get("SKERRY_SERVER") or Servers(home.root).current()) != LOCAL:
             output.note(
-                f"This is the server of this machine, and other commands go to the one named `{current}`. "
-                f"`skerry servers use {LOCAL}` changes that."
+                f"This is the server of this machine, and other commands go to the one "
+                f"named `{current}`. `skerry servers use {LOCAL}` changes that."
             )
 
 
