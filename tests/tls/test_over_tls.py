@@ -237,7 +237,7 @@ def test_down_asks_the_homes_own_server_whichever_is_current(secure, system, tmp
     assert shell.run("login", system.address, "--name", "lab", stdin=system.token).code == 0
     try:
         assert listed(shell) == [("local", "main", False), ("lab", "main", True)]
-        assert "other commands go to lab" in shell.run("status").err
+        assert "other commands go to the one named `lab`" in shell.run("status").err
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("SKERRY_HOME", str(secure.home))
             patch.setenv("SKERRY_ADDRESS", system.address)
