@@ -23,7 +23,7 @@ from tests.support.serving import APP, PROBE, App, ready
 from tests.support.sshd import SYSTEM_PATH, Sshd
 from tests.support.waiting import until
 
-ROUNDS, SECONDS = 5, 3
+ROUNDS, SECONDS = 15, 2
 QUIET_SECONDS = 20
 NGINX = (
     "daemon off; master_process off; pid pid; error_log stderr; events {} http { access_log off; "
@@ -59,13 +59,13 @@ def port_of(app):
 
 
 def ratio(path, app, address):
+    """Pair by pair, since the machine's speed drifts within a minute."""
     with plain_envoy(address) as url:
         rates = [(rate(app.url, app.system.token), rate(url)) for _ in range(ROUNDS)]
     ours, plain = map(statistics.median, zip(*rates, strict=True))
-    note = f"{ours:,.0f} against {plain:,.0f} a second, medians of {ROUNDS}"
-    return Figure(
-        f"Requests with auth, of plain Envoy, {path}", 100 * ours / plain, "%", 70, note, True
-    )
+    share = statistics.median(100 * first / second for first, second in rates)
+    note = f"median of {ROUNDS} pairs; {ours:,.0f} against {plain:,.0f} a second"
+    return Figure(f"Requests with auth, of plain Envoy, {path}", share, "%", 70, note, True)
 
 
 def rate(url, token=None):

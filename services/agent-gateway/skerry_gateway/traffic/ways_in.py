@@ -6,7 +6,12 @@ from dataclasses import dataclass
 from typing import Final
 
 from skerry.gateway.v1.routes_pb2 import RouteModel, RouteRules
-from skerry_chassis.data_plane import MAX_MODEL_REQUEST_BYTES, MODEL_FILTER, MODEL_METADATA
+from skerry_chassis.data_plane import (
+    LIMIT_FILTER,
+    MAX_MODEL_REQUEST_BYTES,
+    MODEL_FILTER,
+    MODEL_METADATA,
+)
 from skerry_gateway.traffic import guards, limits
 from skerry_gateway.traffic.clusters import Json, cluster_name, serving
 
@@ -66,6 +71,7 @@ class WaysIn:
 
     def _route(self, match: Json, outer: str, inner: str, has_auth: bool) -> Json:
         guard = guards.for_members(self.members) if has_auth else guards.for_anyone()
+        unused = [MODEL_FILTER] if self.rules.limits else [MODEL_FILTER, LIMIT_FILTER]
         return {
             "match": match,
             "route": {
@@ -79,7 +85,7 @@ class WaysIn:
                 guards.TOKEN_ID_HEADER,
                 "authorization" if has_auth else guards.USER_HEADER,
             ],
-            "typed_per_filter_config": guard | {MODEL_FILTER: _OFF},
+            "typed_per_filter_config": guard | dict.fromkeys(unused, _OFF),
         }
 
 
