@@ -21,6 +21,7 @@ Json = dict[str, Any]
 def create(home: Path, request: Json, options: argparse.Namespace) -> Json:
     folder = home / name(request, "id")
     if not machine.is_on(folder):
+        machine.check_account()
         row = in_stock(request["instance_type"], request["region"], options)
         remove(folder)
         try:
@@ -83,8 +84,6 @@ def main() -> None:
     options = parser.parse_args()
     try:
         request = json.load(sys.stdin)
-        if options.verb != "delete":
-            machine.check_account()
         home = options.state.resolve() / name(request, "installation")
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Calls come at the same time, and none may see a machine that is half made.
