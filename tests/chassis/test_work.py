@@ -259,3 +259,30 @@ async def test_a_wake_that_commits_while_the_batch_is_being_finished_is_kept(dat
 
     assert outcomes == [None]
     assert list(await queued(database, "q")) == ["a"]
+
+
+@pytest.mark.parametrize(("keys", "gathers"), [(3, False), (4, True), (9, True), (10, False)])
+async def test_only_a_stream_of_keys_that_is_kept_up_with_is_left_to_gather(
+    database, monkeypatch, keys, gathers
+):
+    monkeypatch.setattr(work_module, "GATHER_SECONDS", 1234)
+    real_sleep, steps = asyncio.sleep, []
+
+    async def sleep(seconds):
+        if 1000 < seconds <= 1234:
+            steps.append("gather")
+        else:
+            await real_sleep(seconds)
+
+    async def handle(batch):
+        steps.append(len(batch.keys))
+        if len(steps) == 1:
+            await wake(database, "next")
+
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    await wake(database, *map(str, range(keys)))
+
+    async with running(Worker(database, "q", handle, batch_size=10).run()):
+        await eventually(lambda: 1 in steps)
+
+    assert steps[: steps.index(1)] == ([keys, "gather"] if gathers else [keys])

@@ -12,7 +12,11 @@ ALIVE = bytes.fromhex("0000000c 80000005 00000000 00000001")
 
 @contextlib.asynccontextmanager
 async def line_to(master, folder):
-    async with await asyncio.start_unix_server(master, folder / "control"):
+    async def serve(reader, writer):
+        with contextlib.closing(writer):  # From Python 3.12, the server waits for it.
+            await master(reader, writer)
+
+    async with await asyncio.start_unix_server(serve, folder / "control"):
         with contextlib.closing(await ControlLine.open(folder / "control")) as line:
             yield line
 
