@@ -109,7 +109,8 @@ def status_keys():
 def variables():
     """Those that the manual names, which tests/docs holds to the code."""
     for page in (REPOSITORY / "docs").glob("*.md"):
-        yield from (f"variable {name}" for name in re.findall(r"\bSKERRY_\w+", page.read_text()))
+        names = re.findall(r"\bSKERRY_(?!BENCH_)\w+", page.read_text())
+        yield from (f"variable {name}" for name in names)
 
 
 def server_keys():

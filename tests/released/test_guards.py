@@ -12,6 +12,7 @@ from skerry_cli.commands.wait import wait
 from skerry_cli.main import COMMANDS
 from skerry_embedded import backend_config, config
 from skerry_spec.kinds import KEYS_BY_TYPE
+from skerry_spec.variables import OWN_VARIABLES
 from tests.released import protos, surface
 from tests.released.releases import releases
 from tests.support.tools import REPOSITORY
@@ -95,3 +96,9 @@ def test_the_keys_of_files(monkeypatch):
         "is gone: config.yml backends[lambda].api_key",
         "is gone: file task.max_cost",
     }
+
+
+def test_every_variable_that_a_job_sees_is_in_the_manual_and_so_is_held():
+    own = {f"variable {name}" for name in OWN_VARIABLES if name.startswith("SKERRY_")}
+
+    assert own - set(surface.variables()) == set()
