@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from skerry.runs.v1.runs_pb2 import RUN_STATUS_DONE, RUN_STATUS_STOPPED
 from tests.docs.pages import ABOUT_THE_TESTS, EXAMPLES, PAGES, Section, page
 from tests.docs.reader import Reader, swapped
 from tests.support.gpus import StandInGpus
+from tests.support.ports import free_ports
+from tests.support.postgres import running_postgres
 from tests.support.sshd import SYSTEM_PATH, Sshd
 from tests.support.system import NO_DOCKER, System
 from tests.support.tools import REPOSITORY, tool
@@ -37,7 +40,6 @@ NOT_FOLLOWED = {
     "docs/deploy.md#helm": "it needs a cluster",
     "docs/deploy.md#the-image": "it needs the public images",
     "docs/gcp.md#permissions": "it needs an account",
-    "docs/serve.md#running-the-parts-one-by-one": "tests/replicas runs the parts",
     "docs/telemetry.md#traces": "tests/telemetry starts a server with a collector",
     "examples/node/README.md#a-client-in-node": "tests/tls runs it",
 }
@@ -248,6 +250,26 @@ def test_rented_machines(tmp_path, elastic, readme, offers, refused):
 
     assert left == []
     assert "billing" not in said
+
+
+@follows(by_hand="docs/serve.md#running-the-parts-one-by-one")
+def test_the_parts_one_by_one(tmp_path, by_hand):
+    (script,) = by_hand
+    reader = Reader(System(tmp_path / "home"), tmp_path / "reader")
+    addresses = set(re.findall(r"127\.0\.0\.1:\d+", script))
+    ports = zip(addresses, free_ports(len(addresses)), strict=True)
+    swaps = {address: f"127.0.0.1:{port}" for address, port in ports}
+    stop_at_the_end = "trap 'kill $(jobs -p); wait' EXIT"
+    use = (
+        "for try in $(seq 120); do skerry cost --verify && skerry ps && exit; sleep 1; done; false"
+    )
+
+    with running_postgres(tmp_path / "postgres") as postgres:
+        swaps["postgresql://skerry@127.0.0.1/skerry"] = shlex.quote(postgres.url())
+        said = reader.types(f"{stop_at_the_end}\n{script}{use}", swaps)
+
+    assert "The totals agree" in said
+    assert not list((reader.folder / "run/gateway").glob("backends-*"))
 
 
 @follows(tls="docs/tls.md#tls-and-remote-servers", renewal="docs/tls.md#renewing")
