@@ -20,15 +20,19 @@ def measure(system):
         waits = [restart(system) for _ in range(20)]
     yield median_of("Interruption to next attempt, no backoff", waits, "ms", 300)
 
-    before = idle_percent(system)
+    before = settled_idle_percent(system)
     with ThreadPoolExecutor(20) as pool:
         specs = [task("true", schedule={"cron": ["0 0 29 2 *"]}) for _ in range(SCHEDULED)]
         list(pool.map(system.client.apply_run, specs))
     until(lambda: not system.sql("SELECT 1 FROM runs.work WHERE due_at < now() + '1h'"))
-    time.sleep(70)  # For PostgreSQL to vacuum what the burst has left.
-    after = idle_percent(system)
+    after = settled_idle_percent(system)
     note = f"of a core: {after:.2f}% against {before:.2f}%"
     yield Figure(f"Idle CPU added by {SCHEDULED:,} schedules", after - before, "%", 0.1, note)
+
+
+def settled_idle_percent(system):
+    time.sleep(70)  # For PostgreSQL to vacuum what the work before has left.
+    return idle_percent(system)
 
 
 def restart(system):
