@@ -224,8 +224,8 @@ class Sshd:
         real = Path(subprocess.check_output([self._python, "-ISc", ask], text=True).strip())
         if not self._ordinary or all(one.stat().st_mode & 1 for one in real.parents):
             return real
-        if (packaged := Path("/usr/bin") / real.name).exists():
-            return packaged
+        if self._python == sys.executable:  # It may not find its library from another path.
+            return Path("/usr/bin/python3")
         (self.folder / "python").mkdir()
         self._mounts += [real.parents[1], self.folder / "python"]
         return self.folder / "python/bin" / real.name
