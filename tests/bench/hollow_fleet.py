@@ -16,7 +16,6 @@ from tests.bench import hollow_hosts
 from tests.support.sshd import make_key
 
 PATIENCE_SECONDS = 600
-CALLERS = 32
 
 
 def wait_for(condition, what):
@@ -74,8 +73,8 @@ class HollowFleet:
         """By run name, since the last call."""
         return self.report("times")["start_times"]
 
-    def apply_all(self, specs):
-        with ThreadPoolExecutor(CALLERS) as pool:
+    def apply_all(self, specs, callers=32):
+        with ThreadPoolExecutor(callers) as pool:
             return list(pool.map(self.system.client.apply_run, specs))
 
     def usage(self, seconds):

@@ -16,6 +16,7 @@ HOSTS = int(os.environ.get("SKERRY_BENCH_HOSTS", 1000))
 JOBS, PROBED, REPLICAS_EACH = GPUS * HOSTS, 2 * HOSTS, 20
 SETTLING_SECONDS, STEADY_SECONDS = 30, 60
 ONE_GPU = {"gpu": {"count": {"min": 1, "max": 1}}}
+_LIVE = "SELECT count(*) FROM runs.attempts WHERE end_time IS NULL"
 
 
 def measure(system):
@@ -27,7 +28,8 @@ def measure(system):
         note = f"of {len(waits)}; the median is {statistics.median(waits):.0f} ms"
         p99 = statistics.quantiles(waits, n=100)[-1]
         yield Figure("ApplyRun to started under that load, p99", p99, "ms", 500, note)
-        yield start_rate(fleet)
+        yield start_rate(fleet, callers=32)
+        yield start_rate(fleet, callers=100)
         yield gateway_return(fleet)
         yield large_service(fleet, "whose hosts are new to serving", tolerated=35)
         yield large_service(fleet, "on hosts that serve already", tolerated=20)
@@ -101,18 +103,23 @@ def await_starts(fleet, names):
     return {name: started[name] for name in names}
 
 
-def start_rate(fleet):
+def start_rate(fleet, callers):
+    until_only_held_jobs_run(fleet.system)
     specs, began = [task("true") for _ in range(6 * HOSTS)], time.time()
-    fleet.apply_all(specs)
+    fleet.apply_all(specs, callers)
     seconds = max(await_starts(fleet, [spec.name for spec in specs]).values()) - began
     note = f"{len(specs):,} that also end, in {seconds:.1f} s"
-    return Figure("Separate runs started a second", len(specs) / seconds, "", 200, note, True)
+    work = f"Separate runs started a second, by {callers} callers"
+    return Figure(work, len(specs) / seconds, "", 200, note, True)
+
+
+def until_only_held_jobs_run(system):
+    wait_for(lambda: system.sql(_LIVE) == [(JOBS,)], "the short tasks to end")
 
 
 def gateway_return(fleet):
     system = fleet.system
-    live = "SELECT count(*) FROM runs.attempts WHERE end_time IS NULL"
-    wait_for(lambda: system.sql(live) == [(JOBS,)], "the short tasks to end")
+    until_only_held_jobs_run(system)
     before, pid = fleet.report(), system.pid("agent-gateway")
 
     def kill_and_wait():
@@ -123,7 +130,7 @@ def gateway_return(fleet):
 
     seconds, after = seconds_for(kill_and_wait), fleet.report()
     assert (after["starts"], after["stops"]) == (before["starts"] + 1, before["stops"])
-    assert system.sql(live) == [(JOBS,)]
+    assert system.sql(_LIVE) == [(JOBS,)]
     return Figure("Gateway killed, to all hosts back", seconds, "s", 30, "no job was disturbed")
 
 
