@@ -119,9 +119,11 @@ def test_jobs_are_sampled_drawn_and_served_to_prometheus(system, tmp_path):
         busy = system.start(task(f'nice {sys.executable} -c "{hog}"', resources=ONE_GPU))
 
         def latest(run):
-            return next(system.client.list_job_metrics(run.id), None)
+            return next(system.client.list_job_metrics(run.id, 2), None)
 
-        until(lambda: (job := latest(good)) and not job.scrape_error)
+        # Each has a sample, and the one that is drawn has a history.
+        until(lambda: all(map(latest, (good, bad, huge, busy))) and len(latest(busy).samples) == 2)
+        until(lambda: not latest(good).scrape_error)
         until(lambda: "Line 1" in latest(bad).scrape_error and "1 MiB" in latest(huge).scrape_error)
         sample = until(
             lambda: (job := latest(busy)) and job.samples[-1].memory_bytes > 2e8 and job
