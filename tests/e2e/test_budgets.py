@@ -128,20 +128,23 @@ def test_a_blocking_budget_holds_new_work_until_it_is_raised(system, tmp_path):
 
 @pytest.mark.parametrize("without_metering", [False, True])
 def test_a_stopping_budget_ends_its_users_work_when_it_is_spent(system, without_metering):
-    before = spent_by_runs(system)
-    with budget(system, before + 5, action="stop", user="admin") as name:
-        metering, run = system.pid("metering"), system.start(hog(system, "exec sleep 1000"))
-        until(lambda: system.client.list_budgets()[0].HasField("exhaust_time"))
-        set_limit(system, name, before + 6, action="stop", user="admin")
-        # On a busy machine the raise may come too late to hold the stop back.
-        limit = 6 if spent_by_runs(system) < before + 4 else 5
-        with system.frozen("metering", metering) if without_metering else contextlib.nullcontext():
-            system.finish(run, priced=False)
-        run = system.finish(run)
+    for _ in range(5):  # On a busy machine the raise may come too late, which shows nothing.
+        before = spent_by_runs(system)
+        with budget(system, before + 5, action="stop", user="admin") as name:
+            metering, run = system.pid("metering"), system.start(hog(system, "exec sleep 1000"))
+            until(lambda: system.client.list_budgets()[0].HasField("exhaust_time"))
+            set_limit(system, name, before + 6, action="stop", user="admin")
+            was_in_time = spent_by_runs(system) < before + 4
+            outage = system.frozen("metering", metering)
+            with outage if without_metering else contextlib.nullcontext():
+                system.finish(run, priced=False)
+            run = system.finish(run)
+        if was_in_time:
+            break
 
     assert (run.status, name in run.message) == (api.RUN_STATUS_STOPPED, True)
     assert last_attempt(run).reason == api.ATTEMPT_REASON_BUDGET
-    assert Decimal(run.cost_usd) >= limit
+    assert Decimal(run.cost_usd) >= 6
 
 
 def test_max_cost_does_not_count_the_time_that_the_host_was_not_told(system):
