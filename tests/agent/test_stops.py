@@ -1,6 +1,9 @@
 import os
+import shlex
 import subprocess
 import sys
+
+import pytest
 
 from tests.agent.driver import NOW_US, is_alive, kill, start_of, until
 
@@ -38,6 +41,69 @@ def test_a_stop_misses_no_child_of_a_job_that_keeps_forking(agent):
         agent.stop(attempt_id)
         # A child that missed the signal would keep the attempt running.
         assert agent.exited(attempt_id)["cause"] in ("stopped", "exited")
+
+
+# What bash does now and then, since it blocks SIGTERM around each fork: it forks with the signal
+# on its way, and then dies of it.
+_LATE_FORKER = """
+import os, signal, sys, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("ready")
+while signal.SIGTERM not in signal.sigpending():
+    time.sleep(0.005)
+sys.stdin.read()
+os.fork()
+signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+time.sleep(600)
+"""
+LATE_FORKER = shlex.join([sys.executable, "-c", _LATE_FORKER])
+
+
+@pytest.mark.parametrize(
+    "script",
+    [f"exec {LATE_FORKER}", f"{LATE_FORKER}; true", f"trap true TERM; {LATE_FORKER} | cat"],
+    ids=["the shell", "its child", "a child of a shell with a handler"],
+)
+def test_a_stop_reaches_the_child_of_a_process_that_forks_with_the_signal_blocked(agent, script):
+    attempt_id = agent.start_ready(script, stop_duration_ms=None)
+
+    agent.stop(attempt_id)
+
+    assert agent.exited(attempt_id)["cause"] == "stopped"
+
+
+def test_following_up_on_such_a_child_spares_a_handler_and_its_clean_up(agent):
+    # The forker goes on once the clean-up has begun, which then lasts until the late child is gone.
+    attempt_id = agent.start_ready(
+        f"""
+        mkfifo begun lives
+        save() {{ echo term; (exec 3>&-; cat <&5 && echo saved) & exec 3>&-; wait $!; }}
+        {LATE_FORKER} <begun 4>lives &
+        exec 3>begun 5<lives
+        trap save TERM
+        echo armed
+        wait
+        """,
+        stop_duration_ms=None,
+    )
+    agent.await_output(attempt_id, b"armed")
+
+    agent.stop(attempt_id)
+    agent.exited(attempt_id)
+
+    assert agent.output(attempt_id).split()[2:] == [b"term", b"saved"]
+
+
+def test_a_stop_spares_a_clean_up_that_a_handler_leaves_behind(agent):
+    attempt_id = agent.start_ready(
+        "trap '(sleep 0.2 && echo saved) & exit' TERM; mkfifo f; echo ready; read <>f",
+        stop_duration_ms=None,
+    )
+
+    agent.stop(attempt_id)
+    agent.exited(attempt_id)
+
+    assert agent.output(attempt_id) == b"ready\nsaved\n"
 
 
 def test_a_job_that_outlasts_its_grace_is_killed_however_often_the_stop_is_repeated(agent):
@@ -140,7 +206,7 @@ def test_the_stop_command_needs_no_shim(own_agent):
 
 _STOP_WITH_A_STALLED_SCAN = """
 import os, subprocess, time
-from skerry_agent import processes
+from skerry_agent import processes, termination
 
 job = subprocess.Popen(["sh", "-c", "read go; sleep 600 & echo forked; wait"], stdin=-1, stdout=-1)
 scan, clock = processes.scan, time.monotonic
@@ -153,7 +219,7 @@ def stalled_scan():
     return table
 
 processes.scan = stalled_scan
-processes.terminate_descendants()
+termination.Termination().signal_the_rest()
 job.stdout.read()  # It ends only when the late child is gone too.
 """
 

@@ -9,6 +9,7 @@ from typing import Any
 from skerry_agent import processes
 from skerry_agent.clock import boottime
 from skerry_agent.protocol import Cause
+from skerry_agent.termination import Termination
 
 INTERRUPT_GRACE_SECONDS = 10.0
 LEFTOVER_GRACE_SECONDS = 2.0
@@ -95,6 +96,10 @@ class Job(abc.ABC):
 class ProcessTree(Job):
     """Lives in a child subreaper, so the tree is gone exactly when there is no child left."""
 
+    def __init__(self, max_duration_ms: int | None, stop_duration_ms: int | None) -> None:
+        super().__init__(max_duration_ms, stop_duration_ms)
+        self._termination = Termination()
+
     def note_exits(self, exit_codes: dict[int, int], has_children: bool) -> None:
         self.is_gone = not has_children
         if self.exit_code is None and self.shell_pid in exit_codes:
@@ -102,8 +107,13 @@ class ProcessTree(Job):
             if self.cause is None:
                 self._end("exited", LEFTOVER_GRACE_SECONDS)
 
+    def meet_deadlines(self) -> None:
+        if not self.is_gone:
+            self._termination.follow_up()
+        super().meet_deadlines()
+
     def _terminate(self) -> None:
-        processes.terminate_descendants()
+        self._termination.signal_the_rest()
 
     def _kill(self) -> None:
         processes.kill_descendants()

@@ -5,14 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from skerry_agent.folder import Folder, Role
 
-_STILL_SCANS = 25
-_FREEZE_SECONDS = 5
+_SIGTERM_BIT = 1 << (signal.SIGTERM - 1)
 
 
 class Process(NamedTuple):
@@ -23,6 +21,9 @@ class Process(NamedTuple):
     session: int
     alive: bool
     stopped: bool
+    blocks_sigterm: bool
+    # It ignores the signal, or has a handler for it.
+    survives_sigterm: bool
 
 
 def read_proc(pid: int, name: str) -> bytes:
@@ -41,7 +42,9 @@ def look_up(pid: int) -> Process | None:
     # A process whose main thread has ended shows as a zombie while its other threads run.
     alive = fields[0] not in (b"Z", b"X") or int(fields[17]) > 1
     stopped = fields[0] in (b"T", b"t")
-    return Process(pid, int(fields[19]), int(fields[1]), int(fields[3]), alive, stopped)
+    birth, parent, session = int(fields[19]), int(fields[1]), int(fields[3])
+    blocks, ignores, catches = (bool(int(mask) & _SIGTERM_BIT) for mask in fields[29:32])
+    return Process(pid, birth, parent, session, alive, stopped, blocks, ignores or catches)
 
 
 def scan() -> list[Process]:
@@ -90,40 +93,6 @@ def _send(process: Process, number: int) -> None:
             signal.pidfd_send_signal(handle, number)
     finally:
         os.close(handle)
-
-
-def terminate_descendants() -> None:
-    """Send one SIGTERM to everything below this process.
-
-    The tree is frozen first, so that no child forked meanwhile misses the signal, and no child
-    that a signal handler starts in order to clean up receives it.
-    """
-    tree = _freeze_descendants()
-    send(tree, signal.SIGTERM)
-    # Children first, so that no shell with job control sees one of them stopped.
-    send(reversed(tree), signal.SIGCONT)
-
-
-def _freeze_descendants() -> list[Process]:
-    """A process finishes its fork before it stops, so only a scan of a still tree is complete."""
-    known: dict[int, Process] = {}
-    was_still, scans_unchanged = False, 0
-    deadline = time.monotonic() + _FREEZE_SECONDS
-    while True:
-        tree = descendants([os.getpid()], scan())
-        has_grown = any(process.pid not in known for process in tree)
-        known.update((process.pid, process) for process in tree)
-        scans_unchanged = 0 if has_grown else scans_unchanged + 1
-        # Some never stop: another user's, one that waits for a disk, the parent of a vfork. They
-        # get a number of scans and not a short time, which a busy host can spend on the first.
-        is_complete = scans_unchanged >= (1 if was_still else _STILL_SCANS)
-        if is_complete or time.monotonic() > deadline:
-            return list(known.values())
-        moving = [process for process in tree if process.alive and not process.stopped]
-        send(moving, signal.SIGSTOP)
-        was_still = not moving
-        if moving:
-            time.sleep(0.001 * (1 + scans_unchanged))
 
 
 def kill_descendants() -> None:
