@@ -148,7 +148,9 @@ async def test_one_bad_record_delays_no_other(database):
     assert len(tries) == 1 + 2 * 7
 
 
-async def test_an_outage_hands_the_batch_back_at_once(database):
+async def test_an_outage_hands_the_batch_back_at_once(database, monkeypatch):
+    monkeypatch.setattr(work_module, "HAND_BACK_SECONDS", 90)
+
     async def fail(batch):
         raise ConnectionError
 
@@ -185,7 +187,8 @@ async def test_a_hint_reaches_another_replica_by_notify(database, open_database)
             async with database.transaction() as tx:
                 tx.announce(["news"])
 
-            await asyncio.wait_for(hints.wait(), 25)  # Before the slow scan would end the wait.
+            async with asyncio.timeout(25):  # Before the slow scan would end the wait.
+                await hints.wait()
             assert not bystander.done()
             bystander.cancel()
 

@@ -1,5 +1,6 @@
 """How gateways divide hosts, keep their leases, and pool what their Envoys say."""
 
+import asyncio
 import contextlib
 import uuid
 from collections import Counter
@@ -22,6 +23,7 @@ from skerry_gateway.replicas.sharing import Member, Phase, Sharing
 from skerry_gateway.replicas.siblings import Siblings
 from skerry_gateway.tables import route_views, routes
 from skerry_gateway.traffic import reports
+from tests.support.waiting import eventually
 
 HOSTS = [str(uuid.UUID(int=number)) for number in range(900)]
 
@@ -79,6 +81,25 @@ async def test_a_gateway_that_leaves_gives_up_its_hosts_without_waiting_out_its_
 
     assert all(map(first.holds, HOSTS))
     assert not any(map(second.holds, HOSTS))
+
+
+async def test_the_last_gateway_stops_although_it_is_told_to_just_as_a_statement_ends(pair):
+    _, first, second = pair
+    for lease in (second, first):
+        await lease.enter(Phase.LEFT)
+    execute = first._database.execute
+
+    async def execute_and_cancel(statement, values=None):
+        rows = await execute(statement, values)
+        if statement is leases._FORGET:
+            keeper.cancel()
+        return rows
+
+    first._database.execute = execute_and_cancel
+    keeper = asyncio.create_task(first.keep())
+
+    await eventually(lambda: keeper.done() or keeper.cancelling() > 1)
+    assert keeper.cancelled() and keeper.cancelling() == 1
 
 
 async def test_a_silent_gateways_hosts_are_taken_over(pair):

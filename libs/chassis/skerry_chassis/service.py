@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import itertools
-import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
@@ -27,6 +26,7 @@ from skerry_chassis.outages import backoff, is_outage, keep_running, report
 from skerry_chassis.peers import KEEPALIVE, MAX_MESSAGE_BYTES, Peer
 from skerry_chassis.sealing import Sealer, WrongKey
 from skerry_chassis.settings import Settings, StartupError, optional_address, setting
+from skerry_chassis.stopping import cancel_for_good, stop_at_signal
 from skerry_chassis.streams import StreamKeeper
 from skerry_chassis.telemetry import configure_logging, exporting_traces, server_tracing
 from skerry_chassis.work_metrics import count_work
@@ -132,8 +132,7 @@ class Service:
             tasks = [group.create_task(task) for task in self._background]
             await stop.wait()
             await self._drain()
-            for task in tasks:
-                task.cancel()
+            await cancel_for_good(tasks)
         if self.is_replica:
             await signals.bid_farewell()
         for peer in self._peers.values():
@@ -168,9 +167,7 @@ def run_service(name: str, schema: str, revisions: Path, assemble: Assemble) -> 
         await service.be_monitored(name)
         await service.prepare(revisions)
         await assemble(service)
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        stop = stop_at_signal()
         gc.set_threshold(10_000)
         gc.freeze()  # What start-up made lives on, so later collections need not visit it.
         await service.serve(stop)

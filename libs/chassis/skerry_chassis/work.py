@@ -212,7 +212,8 @@ class Worker:
             return await asyncio.shield(claim)
         except asyncio.CancelledError:
             with contextlib.suppress(Exception):
-                batch, _ = await asyncio.wait_for(claim, HAND_BACK_SECONDS)
+                async with asyncio.timeout(HAND_BACK_SECONDS):
+                    batch, _ = await claim
                 if batch.items:
                     await Worker._hand_back(self, batch)
             raise

@@ -77,7 +77,8 @@ class Link:
             raise HostError("The host's agent has been removed.")
         if not self._connected.is_set() and not self._state.unreachable:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._connected.wait(), RECONNECT_WAIT_SECONDS)
+                async with asyncio.timeout(RECONNECT_WAIT_SECONDS):
+                    await self._connected.wait()
         if self._shim is None:
             raise HostError(self._state.unreachable or "The gateway is connecting to the host.")
         return self._shim
@@ -114,7 +115,8 @@ class Link:
             except Exception as error:
                 pause = self._note_failure(error, is_lost=was_overdue)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._try_now.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await self._try_now.wait()
 
     def _note_failure(self, error: Exception, is_lost: bool) -> float:
         """Returns how long to wait."""

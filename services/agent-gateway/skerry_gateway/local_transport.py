@@ -36,9 +36,12 @@ class LocalTransport:
         finally:
             python.stdin.close()
             try:
-                await asyncio.wait_for(python.wait(), EXIT_SECONDS)
-            except TimeoutError:
-                python.kill()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(EXIT_SECONDS):
+                        await python.wait()
+            finally:
+                if python.returncode is None:
+                    python.kill()
 
     async def open(self, path: str) -> Streams:
         return await asyncio.open_unix_connection(path, limit=READ_BUFFER_BYTES)

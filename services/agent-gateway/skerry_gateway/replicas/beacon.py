@@ -46,10 +46,12 @@ class Beacon:
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """The kernel accepts connections for a process that hangs, so only a reply counts."""
         with contextlib.closing(writer), contextlib.suppress(OSError):
-            asked = await asyncio.wait_for(reader.read(1), ASK_SECONDS)
+            async with asyncio.timeout(ASK_SECONDS):
+                asked = await reader.read(1)
             if asked and self._is_warm and not await self._siblings.have_gone_on_without_it():
                 writer.write(READY_ANSWER)
-                await asyncio.wait_for(reader.read(1), ASK_SECONDS)
+                async with asyncio.timeout(ASK_SECONDS):
+                    await reader.read(1)
 
 
 async def wait_for(condition: Callable[[], bool], seconds: float = math.inf) -> None:

@@ -98,7 +98,8 @@ class Lease:
                 return
             if self.sharing.live - sharing.live or not self.sharing.live:
                 with contextlib.suppress(Exception):  # The next to see a gateway go will.
-                    await asyncio.wait_for(self._database.execute(_FORGET), ANSWER_SECONDS)
+                    async with asyncio.timeout(ANSWER_SECONDS):
+                        await self._database.execute(_FORGET)
             self.last_live = sharing.live
             self._adopt(sharing)
 

@@ -123,7 +123,8 @@ async def _refuse(envoy: Streams, why: str) -> None:
     reader, writer = envoy
     # Envoy takes a reply only after it has begun its request, and before the connection closes.
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(reader.read(READ_AHEAD_BYTES), 0.1)
+        async with asyncio.timeout(0.1):
+            await reader.read(READ_AHEAD_BYTES)
     writer.write(reply.encode())
     async with asyncio.timeout(5):
         while await reader.read(READ_AHEAD_BYTES):

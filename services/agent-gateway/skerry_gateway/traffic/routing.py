@@ -84,7 +84,8 @@ class Routing:
             self._mark_table()
         if self.services:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._table_is_in_force.wait(), POLICY_SECONDS)
+                async with asyncio.timeout(POLICY_SECONDS):
+                    await self._table_is_in_force.wait()
 
     @property
     def is_settled(self) -> bool:
