@@ -35,9 +35,12 @@ def hog(system, *commands, **fields):
     return task(*commands, resources=at_full_price(system), **fields)
 
 
+def document(name, limit, **keys):
+    return json.dumps({"type": "budget", "name": name, "limit": str(limit), **keys})
+
+
 def set_limit(system, name, limit, **keys):
-    text = json.dumps({"type": "budget", "name": name, "limit": str(limit), **keys})
-    return system.skerry("apply", "-f", "-", "-y", stdin=text.encode())
+    return system.skerry("apply", "-f", "-", "-y", stdin=document(name, limit, **keys).encode())
 
 
 @contextlib.contextmanager
@@ -57,6 +60,18 @@ def seconds_allowed(system, run):
     ][0]
 
 
+def cost_by_our_clock(system, run):
+    """A host's clock lags by the time that a start took to reach it, so an attempt may seem to
+    have ended before it was told to. This adds what it cost until then."""
+    cost, events = Decimal(run.cost_usd), list(system.client.list_events(run.id))
+    stops = {one.attempt_id: one.time for one in events if one.message == "Stopping."}
+    for attempt in (job.attempts[-1] for job in run.jobs):
+        if stop := stops.get(attempt.id):
+            start, end = attempt.start_time.ToMicroseconds(), attempt.end_time.ToMicroseconds()
+            cost += Decimal(attempt.cost_usd) * max(0, stop.ToMicroseconds() - end) / (end - start)
+    return cost
+
+
 def spent_by_runs(system):
     return Decimal(system.client.get_cost_report().runs_usd)
 
@@ -64,13 +79,13 @@ def spent_by_runs(system):
 def test_max_cost_covers_all_attempts_and_is_not_retried(system):
     script = "[ $SKERRY_ATTEMPT = 3 ] || { sleep 0.3; exit 1; }"
     run = system.run(
-        hog(system, script, "exec sleep 1000", max_cost_usd="4", retry={"backoff": {}})
+        hog(system, script, "exec sleep 1000", max_cost_usd="8", retry={"backoff": {}})
     )
 
     assert (run.status, "max_cost" in run.message) == (api.RUN_STATUS_STOPPED, True)
     assert (last_attempt(run).reason, last_attempt(run).number) == (api.ATTEMPT_REASON_MAX_COST, 3)
     earlier = sum(Decimal(one.cost_usd) for one in run.jobs[0].attempts[:2])
-    assert seconds_allowed(system, run) + earlier == 4 <= Decimal(run.cost_usd)
+    assert seconds_allowed(system, run) + earlier == 8 <= cost_by_our_clock(system, run)
 
 
 def test_max_cost_holds_while_the_control_plane_is_down(system):
@@ -102,7 +117,7 @@ def test_a_services_max_cost_covers_its_replicas_and_changes_in_place(system):
 
     assert (run.revision, run.status) == (1, api.RUN_STATUS_STOPPED)
     assert [job.attempts[-1].reason for job in run.jobs] == [api.ATTEMPT_REASON_MAX_COST] * 2
-    assert limit <= Decimal(run.cost_usd)
+    assert limit <= cost_by_our_clock(system, run)
 
 
 def test_a_blocking_budget_holds_new_work_until_it_is_raised(system, tmp_path):
@@ -128,13 +143,14 @@ def test_a_blocking_budget_holds_new_work_until_it_is_raised(system, tmp_path):
 
 @pytest.mark.parametrize("without_metering", [False, True])
 def test_a_stopping_budget_ends_its_users_work_when_it_is_spent(system, without_metering):
-    for _ in range(5):  # On a busy machine the raise may come too late, which shows nothing.
+    for room in (5, 15, 45):  # On a busy machine the raise may come too late, which shows nothing.
         before = spent_by_runs(system)
-        with budget(system, before + 5, action="stop", user="admin") as name:
+        with budget(system, before + room, action="stop", user="admin") as name:
             metering, run = system.pid("metering"), system.start(hog(system, "exec sleep 1000"))
             until(lambda: system.client.list_budgets()[0].HasField("exhaust_time"))
-            set_limit(system, name, before + 6, action="stop", user="admin")
-            was_in_time = spent_by_runs(system) < before + 4
+            raised = document(name, before + room + 1, action="stop", user="admin")
+            system.client.apply_budget(raised)
+            was_in_time = spent_by_runs(system) < before + room - 1
             outage = system.frozen("metering", metering)
             with outage if without_metering else contextlib.nullcontext():
                 system.finish(run, priced=False)
@@ -144,12 +160,12 @@ def test_a_stopping_budget_ends_its_users_work_when_it_is_spent(system, without_
 
     assert (run.status, name in run.message) == (api.RUN_STATUS_STOPPED, True)
     assert last_attempt(run).reason == api.ATTEMPT_REASON_BUDGET
-    assert Decimal(run.cost_usd) >= 6
+    assert cost_by_our_clock(system, run) >= room + 1
 
 
 def test_max_cost_does_not_count_the_time_that_the_host_was_not_told(system):
     with system.frozen("agent-gateway"):
-        run = system.client.apply_run(hog(system, "true", max_cost_usd="3"))
+        run = system.client.apply_run(hog(system, "sleep 0.5", max_cost_usd="6"))
         until(
             lambda: system.sql(
                 "SELECT 1 FROM runs.attempts WHERE deadline < now() AND end_time IS NULL"
@@ -204,7 +220,7 @@ def test_a_stopping_budget_gives_machines_back_and_rents_none(system, provider):
     ],
 )
 def test_a_bad_budget_is_refused(system, text, remedy):
-    document = f"type: budget\n{text}".encode()
-    done = system.skerry("apply", "-f", "-", "-y", stdin=document, check=False)
+    bad = f"type: budget\n{text}".encode()
+    done = system.skerry("apply", "-f", "-", "-y", stdin=bad, check=False)
     assert (done.returncode, remedy in done.stderr) == (2, True)
     assert b"skerry budget list" in system.skerry("budget", "delete", "ab", check=False).stderr

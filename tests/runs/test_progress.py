@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,6 +13,7 @@ from skerry_runs.model import (
     ATTEMPT,
     FINISHED,
     HOST_DEADLINES,
+    NEVER,
     Attempt,
     Job,
     Queue,
@@ -105,6 +107,21 @@ def test_an_attempt_ends_when_its_host_says_and_never_before_it_started():
 
 def test_waiting_for_a_machine_is_not_charged():
     assert after(renting).attempt.start_time is None
+
+
+@pytest.mark.parametrize(
+    ("deadline", "moved"),
+    [(NOON + timedelta(seconds=3), LATER + timedelta(seconds=3)), (NEVER, NEVER), (None, None)],
+)
+def test_a_start_that_reached_its_host_late_keeps_all_the_time_it_is_paid_for(deadline, moved):
+    task = after(granted)
+    task = replace(task, attempt=replace(task.attempt, deadline=deadline))
+    told = to_timestamp(LATER)
+    news = AttemptReport(instance_id="i", receive_time=told, start_time=told)
+
+    for _ in range(2):
+        task = progress.host_reported(task, news, NOW)
+        assert (task.attempt.start_time, task.attempt.deadline) == (LATER, moved)
 
 
 def test_a_signal_is_named():

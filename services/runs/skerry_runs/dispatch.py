@@ -23,12 +23,11 @@ from skerry_chassis.work import Batch
 from skerry_runs import progress, starts, store
 from skerry_runs.containers import Images
 from skerry_runs.launch import start_of
-from skerry_runs.model import HOST_DEADLINES, Queue, Status, Task
+from skerry_runs.model import HOST_DEADLINES, NEVER, Queue, Status, Task
 from skerry_runs.resolution import CannotStart
 from skerry_runs.secret_store import SecretStore
 from skerry_runs.settings import Limits
 from skerry_runs.specs import Specs
-from skerry_runs.spending import NEVER
 from skerry_spec.references import secret_names
 
 if TYPE_CHECKING:

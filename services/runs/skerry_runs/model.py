@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum, auto
 from typing import Final
 
 from skerry_chassis.lifecycle import Lifecycle
+
+# The deadline of an attempt that no `max_cost` will end.
+NEVER: Final = datetime(2200, 1, 1, tzinfo=UTC)
 
 
 class Status(StrEnum):

@@ -14,6 +14,7 @@ from skerry_runs.model import (
     ATTEMPT,
     FINISHED,
     JOB,
+    NEVER,
     RUN,
     Attempt,
     Event,
@@ -142,6 +143,7 @@ def host_reported(task: Task, report: AttemptReport, now: datetime) -> Task:
         amended(
             attempt,
             start_time=start,
+            deadline=_deadline_from(start, attempt),
             at_gate=attempt.at_gate or report.at_gate,
             working_dir=report.working_dir or attempt.working_dir,
             process_start_time=running_since or attempt.process_start_time,
@@ -195,6 +197,13 @@ def newly_owed(before: Attempt, after: Attempt) -> Queue | None:
         )
 
     return owed(after) if demand(before) != demand(after) else None
+
+
+def _deadline_from(start: datetime, attempt: Attempt) -> datetime | None:
+    """It moves with the start, since the host may be told of it before steering has caught up."""
+    if attempt.deadline is None or attempt.start_time is None:
+        return attempt.deadline
+    return min(NEVER, attempt.deadline + (start - attempt.start_time))
 
 
 def _granted(task: Task, grant: Grant, now: datetime) -> Task:

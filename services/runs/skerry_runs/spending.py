@@ -1,8 +1,7 @@
 """Ending a run at the moment that it has cost its `max_cost`."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
-from typing import Final
+from datetime import datetime
 
 from skerry.fleets.v1.internal_pb2 import Grant
 from skerry.money import parse_usd
@@ -10,10 +9,8 @@ from skerry.runs.v1.spec_pb2 import RunSpec
 from skerry_chassis.charging import MICROS_PER_HOUR, MICROSECOND, WHOLE_PPB
 from skerry_chassis.times import EPOCH
 from skerry_runs.crew import Crew, cost_of
-from skerry_runs.model import Reason, Status, Task
+from skerry_runs.model import NEVER, Reason, Status, Task
 from skerry_runs.progress import AT_MAX_COST
-
-NEVER: Final = datetime(2200, 1, 1, tzinfo=UTC)
 
 
 def enforce(crew: Crew, spec: RunSpec) -> None:
