@@ -1,10 +1,12 @@
 import asyncio
 import time
 
+import asyncpg
 import grpc
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from sqlalchemy import text
 
 from skerry.common.v1.access_pb2 import ROLE_MEMBER, ROLE_VIEWER, AccessRule
 from skerry.gateway.v1.gateway_pb2 import User
@@ -116,6 +118,22 @@ async def test_a_service_keeps_the_last_policy_and_starts_without_the_gateway(op
     await restarted.restore()
 
     assert verdict(restarted, VIEW, token("admin")) == "OK"
+
+
+async def test_a_revocation_holds_before_it_is_stored_and_is_stored_in_the_end(open_database):
+    database, revoked = await open_database("runs"), changed(token_ids=["viewer"], version=6)
+    first, restarted = Access(database, SERVICE_TOKEN), Access(database, SERVICE_TOKEN)
+    await first.adopt(POLICY)
+
+    await database.execute(text("ALTER TABLE last_policy RENAME TO away"))
+    with pytest.raises(asyncpg.UndefinedTableError):
+        await first.adopt(revoked)
+    assert verdict(first, VIEW, token("admin")) == "UNAUTHENTICATED"
+
+    await database.execute(text("ALTER TABLE away RENAME TO last_policy"))
+    await first.adopt(revoked)
+    await restarted.restore()
+    assert verdict(restarted, VIEW, token("admin")) == "UNAUTHENTICATED"
 
 
 async def test_a_token_of_a_key_that_is_newer_than_the_policy_waits_for_it(open_database):

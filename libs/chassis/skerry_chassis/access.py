@@ -46,6 +46,7 @@ class Access:
         self._source: object = None
         self._next_policy = asyncio.Event()
         self._adopting = asyncio.Lock()
+        self._stored = Policy()
         self._rates = RateLimits.from_environment()
         self._open_streams: set[Callable[[], None]] = set()
         self._use(Policy())
@@ -53,7 +54,8 @@ class Access:
     async def restore(self) -> None:
         """Use the policy that was last seen, so that the service starts without the gateway."""
         for (stored,) in await self._database.execute(select(last_policy.c.policy)):
-            self._use(Policy.FromString(stored))
+            self._stored = Policy.FromString(stored)
+            self._use(self._stored)
             self.has_policy.set()
 
     async def adopt(self, policy: Policy, source: object = None) -> None:
@@ -64,16 +66,19 @@ class Access:
             has_rival = self._source is not source and self._source in self._sources
             is_late = has_rival and policy.version < self._policy.version
             if policy != self._policy and not is_late:
-                data = policy.SerializeToString()
+                self._use(policy)
+                self._source = source
+            self.has_policy.set()
+            self._next_policy.set()
+            self._next_policy = asyncio.Event()
+            # Only now, so that a slow disk does not keep a revoked token working.
+            if self._stored != self._policy:
+                data = self._policy.SerializeToString()
                 row = insert(last_policy).values(singleton=True, policy=data)
                 await self._database.execute(
                     row.on_conflict_do_update(index_elements=["singleton"], set_={"policy": data})
                 )
-                self._use(policy)
-                self._source = source
-        self.has_policy.set()
-        self._next_policy.set()
-        self._next_policy = asyncio.Event()
+                self._stored = self._policy
 
     async def follow(self, gateway: Peer) -> NoReturn:
         """Take policies from the gateway, and hand it this service's audit events."""
@@ -139,7 +144,8 @@ class Access:
             if not cut_off and refusal.reason != _BEHIND:
                 raise
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._next_policy.wait(), CATCH_UP_SECONDS)
+            async with asyncio.timeout(CATCH_UP_SECONDS):
+                await self._next_policy.wait()
         try:
             return self.admit(rule, authorization, request)
         except ApiError as refusal:
