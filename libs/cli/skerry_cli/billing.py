@@ -5,7 +5,9 @@ import threading
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
+from typing import TypeVar
 
+from skerry import Client
 from skerry.errors import SkerryError
 from skerry.fleets.v1.fleets_pb2 import Fleet
 from skerry.home import read_credentials
@@ -13,6 +15,8 @@ from skerry_cli.session import connect
 from skerry_cli.text import printable
 from skerry_cli.views.offers import price, rented_as
 from skerry_cli.views.values import counted
+
+T = TypeVar("T")
 
 PATIENCE_SECONDS = 3
 MACHINES_SHOWN = 20
@@ -28,18 +32,23 @@ def fleets_of(home: Path) -> list[Fleet] | None:
     with contextlib.suppress(SkerryError, OSError, ValueError):
         if credentials := read_credentials(home):
             with connect(quiet=True, credentials=credentials) as client:
-                # Closing the client ends a call that hangs or is being retried.
-                deadline = threading.Timer(PATIENCE_SECONDS, client.close)
-                deadline.start()
-                try:
-                    fleets: list[Fleet] = []
-                    for project in list(client.list_projects()):
-                        client.project = project.name
-                        fleets += client.list_fleets()
-                    return fleets
-                finally:
-                    deadline.cancel()
+                fleets: list[Fleet] = []
+                for project in _in_time(client, client.list_projects()):
+                    client.project = project.name
+                    fleets += _in_time(client, client.list_fleets())
+                return fleets
     return None
+
+
+def _in_time(client: Client, listing: Iterator[T]) -> list[T]:
+    """Each listing has its own time, so that a server with many projects can answer too."""
+    # Closing the client ends a call that hangs or is being retried.
+    deadline = threading.Timer(PATIENCE_SECONDS, client.close)
+    deadline.start()
+    try:
+        return list(listing)
+    finally:
+        deadline.cancel()
 
 
 def still_billing(fleets: list[Fleet]) -> Iterator[str]:
