@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from skerry_agent import processes, termination
 from tests.agent.driver import NOW_US, is_alive, kill, start_of, until
 
 # Reports each SIGTERM and carries on.
@@ -48,7 +49,7 @@ def test_a_stop_misses_no_child_of_a_job_that_keeps_forking(agent):
 _LATE_FORKER = """
 import os, signal, sys, time
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-print("ready")
+os.write(1, b"ready\\n")
 while signal.SIGTERM not in signal.sigpending():
     time.sleep(0.005)
 sys.stdin.read()
@@ -96,7 +97,10 @@ def test_following_up_on_such_a_child_spares_a_handler_and_its_clean_up(agent):
 
 def test_a_stop_spares_a_clean_up_that_a_handler_leaves_behind(agent):
     attempt_id = agent.start_ready(
-        "trap '(sleep 0.2 && echo saved) & exit' TERM; mkfifo f; echo ready; read <>f",
+        """
+        trap '(sleep 0.2 && echo saved) & exit' TERM
+        mkfifo never; echo ready; while :; do read -t 0.05 <>never; done
+        """,
         stop_duration_ms=None,
     )
 
@@ -113,19 +117,21 @@ def test_a_job_that_outlasts_its_grace_is_killed_however_often_the_stop_is_repea
 
     state = agent.exited(attempt_id)
     assert (state["cause"], state["exit_code"]) == ("stopped", 137)
-    assert agent.output(attempt_id).count(b"term") == 1
+    assert agent.output(attempt_id).count(b"term") <= 1  # None, if the job was slow to wake.
 
 
 def test_an_abort_escalates_a_stop_that_would_never_kill(agent):
     attempt_id = agent.start_ready(STUBBORN, stop_duration_ms=None)
     agent.stop(attempt_id)
     agent.await_output(attempt_id, b"term")
+    agent.stop(attempt_id)
     assert agent.states()[attempt_id]["phase"] == "running"
 
     agent.stop(attempt_id, abort=True)
 
     state = agent.exited(attempt_id)
     assert (state["cause"], state["exit_code"]) == ("aborted", 137)
+    assert agent.output(attempt_id).count(b"term") == 1
 
 
 def test_a_start_after_its_stop_never_runs(own_agent, tmp_path):
@@ -228,3 +234,15 @@ def test_a_stop_finds_a_child_that_was_forked_while_a_busy_host_stalled_the_scan
     command = [sys.executable, "-c", _STOP_WITH_A_STALLED_SCAN]
 
     assert subprocess.run(command, timeout=90).returncode == 0
+
+
+def test_a_child_that_ends_during_the_freeze_brings_no_second_round(monkeypatch):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as brief:
+        seen = processes.look_up(brief.pid)
+    tables = iter([[seen]])
+    monkeypatch.setattr(processes, "scan", lambda: next(tables, []))
+    ending = termination.Termination()
+
+    ending.signal_the_rest()
+
+    assert seen.alive and not ending.is_watching

@@ -13,6 +13,8 @@ from skerry_agent.termination import Termination
 
 INTERRUPT_GRACE_SECONDS = 10.0
 LEFTOVER_GRACE_SECONDS = 2.0
+# No signal tells of the end of a process that is not the runner's own child.
+_FOLLOW_UP_SECONDS = 0.1
 
 
 def seconds(milliseconds: int | None) -> float:
@@ -99,6 +101,11 @@ class ProcessTree(Job):
     def __init__(self, max_duration_ms: int | None, stop_duration_ms: int | None) -> None:
         super().__init__(max_duration_ms, stop_duration_ms)
         self._termination = Termination()
+
+    @property
+    def next_deadline(self) -> float:
+        look_at = boottime() + _FOLLOW_UP_SECONDS if self._termination.is_watching else math.inf
+        return min(super().next_deadline, look_at)
 
     def note_exits(self, exit_codes: dict[int, int], has_children: bool) -> None:
         self.is_gone = not has_children

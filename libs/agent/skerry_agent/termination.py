@@ -21,6 +21,10 @@ class Termination:
         self._reached: set[tuple[int, int]] = set()
         self._laggards: list[Process] = []
 
+    @property
+    def is_watching(self) -> bool:
+        return bool(self._laggards)
+
     def signal_the_rest(self) -> None:
         tree = self._freeze_the_rest()
         self._reached.update((process.pid, process.birth) for process in tree)
@@ -66,4 +70,5 @@ class Termination:
 def _may_fork_before_dying(process: Process) -> bool:
     """One that did not stop may be in a fork, and bash blocks SIGTERM just before each."""
     is_late = not process.stopped or process.blocks_sigterm
-    return process.alive and is_late and not process.survives_sigterm
+    # One that ended by itself during the freeze left its children in the frozen tree.
+    return is_late and not process.survives_sigterm and processes.is_alive(process)
