@@ -274,8 +274,8 @@ class Agent:
         return found
 
     def forker(self) -> psutil.Process:
-        (forker,) = until(lambda: self.processes("skerry-forker"))
-        return forker
+        """That of a killed shim takes a moment to end."""
+        return until(lambda: len(found := self.processes("skerry-forker")) == 1 and found[0])
 
     def attempt_folder(self, attempt_id: str) -> Path:
         return self.folder / "attempts" / attempt_id

@@ -12,6 +12,7 @@ from skerry_agent import cloning
 from skerry_agent.shell import StartFailed
 from tests.agent.archives import archive, member
 from tests.agent.driver import input_of, is_alive, kill, start_of, until
+from tests.support.system import files_under
 
 PASSWORD = "s3cret/pa ss"
 
@@ -197,8 +198,8 @@ def test_credentials_reach_the_server_and_nothing_else(agent, site, tmp_path):
     assert "Authentication failed" in refusal and "alice" not in refusal
     assert "prompts disabled" in failure(agent, env, url=f"http://{site}/main")
     assert "s3cret" not in failure(agent, env, url=f"http://alice:s3cret/x@{site}/main")
-    files = [*agent.folder.rglob("*"), *tmp_path.rglob("*")]
-    assert [path for path in files if path.is_file() and b"s3cret" in path.read_bytes()] == []
+    files = [*files_under(agent.folder), *files_under(tmp_path)]
+    assert [path for path, data in files if b"s3cret" in data] == []
 
 
 def test_env_values_are_kept_out_of_gits_words(agent, tmp_path):

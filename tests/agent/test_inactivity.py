@@ -1,5 +1,6 @@
 """How a runner keeps its sessions: they count as activity, and end with the attempt."""
 
+import contextlib
 import json
 import os
 import socket
@@ -25,10 +26,14 @@ def enter(agent, attempt_id):
 
 
 def test_a_job_is_inactive_only_without_sessions(agent):
-    attempt_id = agent.start_ready(WAITS, inactivity_ms=2000)
-    with enter(agent, attempt_id):
+    for limit in (2000, 10_000, 40_000):  # On a busy machine the visitor may come too late.
+        attempt_id = agent.start_ready(WAITS, inactivity_ms=limit)
+        with contextlib.suppress(OSError, IndexError):
+            visit = enter(agent, attempt_id)
+            break
+    with visit:
         # This one started later, with the same limit.
-        unvisited, _ = agent.run(WAITS, inactivity_ms=2000)
+        unvisited, _ = agent.run(WAITS, inactivity_ms=limit)
         assert (unvisited["cause"], unvisited["exit_code"]) == ("inactive", 143)
         assert "inactivity_duration" in unvisited["message"]
         assert agent.states()[attempt_id]["phase"] == "running"

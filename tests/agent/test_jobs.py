@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from skerry_agent.processes import read_proc
 from tests.agent.driver import NOW_US, is_alive, start_of, until
 
 
@@ -81,7 +82,8 @@ def test_secrets_reach_no_file_and_no_command_line(agent):
     (shell,) = agent.printed_processes(running)
     assert shell.environ()["TOKEN"] == marker
     assert marker not in failed["message"]
-    assert not any(marker in " ".join(p.cmdline()) for p in [shell, *agent.processes()])
+    lines = [read_proc(process.pid, "cmdline") for process in [shell, *agent.processes()]]
+    assert lines[0] and marker.encode() not in b" ".join(lines)
     until(lambda: not os.listdir(agent.folder / "trash"))
     files = [path for path in agent.folder.rglob("*") if path.is_file()]
     assert not any(marker.encode() in path.read_bytes() for path in files)
@@ -179,7 +181,7 @@ def test_descriptors_processes_and_disk_return_to_where_they_began(own_agent):
 
     own_agent.forget(own_agent.run("true")[0]["attempt_id"])
     until(lambda: not os.listdir(own_agent.folder / "trash") and footprint()[2] == 1)
-    shim_descriptors, *before = footprint()
+    shim_descriptors, forker_descriptors, *before = footprint()
 
     starts = [start_of("echo hello; mkdir -p a/b; touch a/b/c") for _ in range(100)]
     with own_agent.events() as events:
@@ -188,8 +190,9 @@ def test_descriptors_processes_and_disk_return_to_where_they_began(own_agent):
     own_agent.forget(*events.states)
 
     until(lambda: own_agent.shim().num_fds() <= shim_descriptors)
+    until(lambda: own_agent.forker().num_fds() <= forker_descriptors)
     # The first tombstone's file has been sealed meanwhile.
     before[-1] = sorted([*before[-1], str(NOW_US)])
-    until(lambda: list(footprint()[1:]) == before)
+    until(lambda: list(footprint()[2:]) == before)
     assert own_agent.states() == {}
     assert own_agent.shim().memory_info().rss <= 30 << 20

@@ -20,7 +20,7 @@ async def test_a_lock_is_taken_from_a_replica_that_stopped_before_running_what_i
     assert await database.execute(is_active, {"pid": hung.get_server_pid()}) == [[True]]
 
     async def is_free():
-        return (await database.execute(text("SELECT pg_try_advisory_xact_lock(1)")))[0][0]
+        return (await of_another_service.execute(text("SELECT pg_try_advisory_xact_lock(1)")))[0][0]
 
     async with running(abandoned.end_abandoned_transactions(database)):
         await eventually(is_free)

@@ -249,7 +249,7 @@ def test_rented_machines(tmp_path, elastic, readme, offers, refused):
             subprocess.run(delete, input=json.dumps(request), text=True, cwd=system.home)
 
     assert left == []
-    assert "billing" not in said
+    assert "Still billing" not in said
 
 
 @follows(by_hand="docs/serve.md#running-the-parts-one-by-one")

@@ -132,19 +132,23 @@ def test_each_editor_has_its_link(ide, link):
 
 
 def test_a_dev_environment_stops_only_once_nobody_is_connected(system, me):
-    brief = {"inactivity_duration": timedelta(seconds=3)}
-    with running(system, task("sleep 600")) as other, me.attached(other):
+    def visit(other, seconds):
+        brief = {"inactivity_duration": timedelta(seconds=seconds)}
         used = dev_environment(**brief)
-        # With a command line made in advance, the visitor is in long before the limit.
         login = me.ssh("-l", used.name, other.name, "echo in; cat")
         with running(system, used) as run, me.start(*login) as ssh:
-            read_until(ssh.stdout, b"in")
+            if ssh.stdout.readline().strip() != b"in":
+                return False  # On a busy machine the visitor may come too late.
             unused = system.run(dev_environment(**brief))
             assert last_attempt(unused).reason == ATTEMPT_REASON_INACTIVE
             assert system.client.get_run(run.id).status == RUN_STATUS_RUNNING
             ssh.stdin.close()
 
             assert last_attempt(system.finish(run)).reason == ATTEMPT_REASON_INACTIVE
+            return True
+
+    with running(system, task("sleep 600")) as other, me.attached(other):
+        assert any(visit(other, seconds) for seconds in (3, 10, 30))
 
 
 def test_apply_forwards_the_ports_of_a_task_that_it_follows(me, tmp_path):

@@ -3,6 +3,7 @@
 import csv
 import io
 import time
+from datetime import UTC, datetime
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -92,11 +93,15 @@ def test_two_one_gpu_jobs_on_eight_blocks_pay_an_eighth_each_and_the_rest_is_idl
         specs = [task(gate(tmp_path / "go"), resources=one_gpu) for _ in range(2)]
         assert system.client.plan_run(specs[0]).hourly_usd == "450.00"
         runs = [system.start(spec) for spec in specs]
-        start = max(last_attempt(run).start_time.ToDatetime() for run in runs)
+        starts = [last_attempt(run).start_time.ToDatetime() for run in runs]
+        start = max(starts)
         until(lambda: all(system.client.get_run(run.id).cost_usd for run in runs))
-        end = system.client.get_cost_report().end_time.ToDatetime()
+        # A host's clock lags by the time that a start took to reach it, which is less than this.
+        lag = datetime.now(UTC).replace(tzinfo=None) - min(starts)
+        until(lambda: system.client.get_cost_report().end_time.ToDatetime() > start + lag)
         (tmp_path / "go").touch()
         runs = [system.finish(run) for run in runs]
+        end = min(last_attempt(run).end_time.ToDatetime() for run in runs)
 
     for run in runs:
         assert Decimal(run.cost_usd) == Decimal(run.duration.ToMicroseconds()) / 10**6 / 8

@@ -106,7 +106,7 @@ def test_curl_applies_a_typed_spec_and_streams_its_logs(system):
     assert (status, json.loads(applied)["cost_usd"]) == (200, "0.00")
     assert [json.loads(line)["offset"] for line in logs.splitlines()] == ["0"]
     assert output_of(logs.decode()) == b"one\n"
-    system.client.wait_run(name, "finished")
+    system.finish(system.client.get_run(name))
     _, run = curl(system, f"{RUNS}/GetRun", {"name": name}, system.token)
     assert json.loads(run) == system.json("get", name)
 

@@ -116,7 +116,7 @@ def test_jobs_are_sampled_drawn_and_served_to_prometheus(system, tmp_path):
         texts = [GOOD, b"loss{ 1", GOOD * 100_000]
         good, bad, huge = (serving(system, tmp_path, 9100 + n, one) for n, one in enumerate(texts))
         hog = "x = bytearray(b'x') * 200_000_000\nwhile True: pass"
-        busy = system.start(task(f'nice {sys.executable} -c "{hog}"', resources=ONE_GPU))
+        busy = system.start(task(f'{sys.executable} -c "{hog}"', resources=ONE_GPU))
 
         def latest(run):
             return next(system.client.list_job_metrics(run.id, 2), None)

@@ -151,8 +151,9 @@ def test_on_a_full_fleet_the_old_revision_serves_until_room_is_made(system):
     with App(system, resources={"cpu": host.total.cpus}) as app:
         app.roll()
         with Load(app) as load:
-            app.apply({"VERSION": "v2"}, rollout={"deadline": "2s"})
-            stuck = app.until(lambda run: "keeps serving" in run.message or run.revision == 1)
+            app.apply({"VERSION": "v2"}, rollout={"deadline": "off"})
+            stuck = app.until(lambda run: "keeps serving" in run.message)
+            app.apply(rollout={"deadline": "2s"})
             run = app.until(lambda run: run.revision == 1)
             load.goes_on()
         assert "missed its `rollout.deadline`" in run.service.rollback_cause

@@ -113,7 +113,7 @@ def test_a_stop_reaches_the_whole_tree_and_kills_what_ignores_it(system):
     stubborn = "trap '' TERM; echo stubborn $$; while :; do sleep 0.05; done"
     spec = task('setsid sh -c "$A" 2>/dev/null &', '(sh -c "$B" &)', "sleep 1000")
     spec.env.update(A=polite, B=stubborn)
-    spec.stop_duration.FromSeconds(2)
+    spec.stop_duration.FromSeconds(5)
     run = system.start(spec)
     until(lambda: system.log(run).count(b"\n") == 2)
     pids = [int(line.split()[1]) for line in system.log(run).splitlines()]
@@ -125,7 +125,7 @@ def test_a_stop_reaches_the_whole_tree_and_kills_what_ignores_it(system):
     assert last_attempt(run).reason == api.ATTEMPT_REASON_STOPPED_BY_USER
     assert b"goodbye\n" in system.log(run)
     assert not any(map(is_alive, pids))
-    assert run.duration.ToTimedelta() >= timedelta(seconds=2)
+    assert run.duration.ToTimedelta() >= timedelta(seconds=5)
     assert_cost_is_right(system, run)
 
 

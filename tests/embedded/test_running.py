@@ -1,5 +1,6 @@
 """One server, in a home whose path has spaces and is too long for a socket's address."""
 
+import contextlib
 import http.client
 import json
 
@@ -49,11 +50,14 @@ def test_the_services_get_the_config_and_none_of_the_callers_settings(running):
 
 
 def test_only_the_three_ports_are_open_and_the_secrets_are_private(running):
+    connections = []
+    for process in running.processes():
+        with contextlib.suppress(psutil.NoSuchProcess):  # PostgreSQL's workers come and go.
+            connections += process.net_connections()
     listening = {
-        f"{connection.laddr.ip}:{connection.laddr.port}"
-        for process in running.processes()
-        for connection in process.net_connections()
-        if connection.status == psutil.CONN_LISTEN
+        f"{one.laddr.ip}:{one.laddr.port}"
+        for one in connections
+        if one.status == psutil.CONN_LISTEN
     }
     assert listening == {running.status()[name] for name in ("api", "services", "ssh")}
     for name in ("client.json", "keys/encryption-key", "keys/service-token", "run", "logs"):

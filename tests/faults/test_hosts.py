@@ -12,7 +12,7 @@ from tests.support.fleets import SshFleet, shim_of
 from tests.support.gpus import StandInGpus
 from tests.support.jobs import assert_cost_is_right, gate, is_alive
 from tests.support.sshd import Sshd
-from tests.support.system import PRICED, System, last_attempt, task
+from tests.support.system import PRICED, System, last_attempt, paths_under, task
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.journeys
@@ -211,7 +211,7 @@ def test_after_many_jobs_and_disconnects_all_is_back_where_it_began(system, tmp_
         gateway, shim = psutil.Process(system.pid("agent-gateway")), shim_of(host)
 
         def footprint():
-            files = {path for path in host.agent_dir.rglob("*") if "tombstones" not in path.parts}
+            files = {path for path in paths_under(host.agent_dir) if "tombstones" not in path.parts}
             return gateway.num_fds(), shim.num_fds(), len(host.agent_processes()), files
 
         def is_back():

@@ -42,6 +42,14 @@ def app(system, fleet):
     until(lambda: not masters(system), "the SSH masters to end")
 
 
+@pytest.fixture
+def bystander(system, app):
+    """It keeps each host's SSH master in use, wherever the app's replicas go."""
+    with App(system, replicas=2) as other:
+        other.roll()
+        yield
+
+
 def masters(system):
     folder = str(system.home.resolve() / "run/traffic")
     found = psutil.process_iter(["name", "cwd", "cmdline"])
@@ -85,6 +93,7 @@ def test_scaling_up_and_down_and_with_a_new_revision(app):
 
 
 @pytest.mark.parametrize("part", ["runs", "agent-gateway"])
+@pytest.mark.usefixtures("bystander")
 def test_a_kill_in_the_middle_of_a_rollout(system, app, part):
     pid, before = system.pid(part), {one.pid for one in masters(system)}
     with Load(app) as load, app.http.stream("GET", app.url + "stream") as stream:

@@ -81,10 +81,10 @@ def test_a_new_agent_removes_its_folders_containers_and_no_others(system, docker
             )
             for n in (one.name for one in fleet.instances())
         )
+        host.cut()  # First, or the gateway would start the agent again.
         old = host.agent_processes()
         processes.send(old, signal.SIGKILL)
         program = shutil.copy(host.agent_dir / "agent.pyz", tmp_path)
-        host.cut()
 
         shutil.rmtree(host.agent_dir)
 

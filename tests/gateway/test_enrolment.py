@@ -12,6 +12,7 @@ from skerry_gateway import ssh_login
 from skerry_gateway.tables import host_owner, hosts
 from tests.gateway.rig import BUNDLE, access, login, running_gateway, wait_for_file
 from tests.support.sshd import Sshd, make_key
+from tests.support.system import files_under
 from tests.support.tools import tool
 from tests.support.waiting import eventually
 
@@ -45,8 +46,7 @@ async def test_an_ordinary_user_behind_a_jump_host_runs_jobs_on_python_3_9(datab
         assert facts.host_id == (inner.agent_dir / "host_id").read_text().strip()
         assert b"3.9" in processes.read_proc(shim_pid(inner), "maps")
         assert env["DOCKER_HOST"].encode() in processes.read_proc(shim_pid(inner), "environ")
-        files = [path for path in inner.folder.rglob("*") if path.is_file()]
-        assert not any(b"not-for-files" in path.read_bytes() for path in files)
+        assert [name for name, data in files_under(inner.folder) if b"not-for-files" in data] == []
         assert not sshd.agent_dir.exists()
 
 

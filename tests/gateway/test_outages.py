@@ -89,7 +89,8 @@ async def test_a_host_that_goes_silent_is_noticed(database, sshd, monkeypatch):
         monkeypatch.setattr(ssh_login, "LOGIN_SECONDS", 0.2)
         sshd.freeze()
 
-        assert "did not answer" in (await gateway.state(host, "unreachable")).unreachable
+        states = gateway.states[host.instance_id]
+        await eventually(lambda: "did not answer" in states[-1].unreachable)
 
 
 async def test_a_rebooted_host_rejoins_and_tells_of_the_interruption(database, sshd):

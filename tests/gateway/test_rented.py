@@ -2,6 +2,7 @@
 
 import base64
 import gc
+import signal
 import socket
 import weakref
 
@@ -10,6 +11,7 @@ import pytest
 from sqlalchemy import select
 
 from skerry.gateway.v1 import internal_pb2 as internal
+from skerry_agent import processes
 from skerry_chassis.ids import new_id
 from skerry_gateway import boot, courier, link
 from skerry_gateway.tables import host_keys, hosts
@@ -81,8 +83,7 @@ async def test_a_new_machine_at_an_old_address_gets_a_pin_of_its_own(database, t
             sshd.env["SKERRY_AGENT_DIR"] = str(sshd.home / "new")
             old_agent, sshd.agent_dir = sshd.agent_processes(), sshd.home / "new"
             sshd.change_host_key()
-            for process in old_agent:
-                psutil.Process(process.pid).kill()
+            processes.send(old_agent, signal.SIGKILL)
 
             await gateway.enrol(new)
 

@@ -101,7 +101,9 @@ def stopped(story, monkeypatch):
 
 def test_the_restored_server_has_the_same_runs_logs_secrets_and_costs(story, new):
     with Client(new.address, story.old.token) as client:
-        assert client.get_run(story.done.name) == story.done
+        assert (
+            until(lambda: (run := client.get_run(story.done.name)).cost_usd and run) == story.done
+        )
         names = {run.name for run in client.list_runs()}
         report = {one.key: one.cost_usd for one in client.get_cost_report().groups}
     assert names >= {story.done.name, story.running.name, story.queued.name}

@@ -46,11 +46,18 @@ def from_its_backup(system, release, _agents):
 
 
 def changes(system, tokens, answers):
+    def changes_in(one):
+        now = ask(door, tokens[one["token"]], one["call"], one["request"])
+        where = f"{one['call']} {one['request']} "
+        return list(differences(one["answer"], now, one["may_grow"], where))
+
     with front_door(system) as door:
         for one in answers:
-            now = ask(door, tokens[one["token"]], one["call"], one["request"])
-            where = f"{one['call']} {one['request']} "
-            yield from differences(one["answer"], now, one["may_grow"], where)
+            # A run comes without its cost if metering, which has just started, is slow.
+            tries = 5 if one["call"].endswith(("GetRun", "ListRuns")) else 1
+            while (found := changes_in(one)) and (tries := tries - 1):
+                pass
+            yield from found
 
 
 @dataclass

@@ -46,8 +46,13 @@ def last_attempt(run):
     return run.jobs[0].attempts[-1]
 
 
+def paths_under(home):
+    """Unlike `rglob`, it bears with folders that vanish meanwhile."""
+    return [Path(top, name) for top, folders, files in os.walk(home) for name in folders + files]
+
+
 def files_under(home):
-    for path in home.rglob("*"):
+    for path in paths_under(home):
         with contextlib.suppress(FileNotFoundError):
             if path.is_file():
                 yield str(path), path.read_bytes()
