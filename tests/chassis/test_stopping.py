@@ -55,3 +55,14 @@ def test_a_service_that_hangs_after_sigterm_says_so_and_exits():
 
     line = json.loads(done.stderr)
     assert (done.returncode, line["level"], line["activity"]) == (1, "error", "stopping")
+    assert line["service"] == "runs"
+
+
+def test_it_exits_although_nobody_reads_its_log():
+    script = _HANGS_AFTER_SIGTERM.replace("time.sleep(600)", "stopping.log.info('x' * 2**21)")
+
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as service:
+        try:
+            assert service.wait(PATIENCE) == 1
+        finally:
+            service.kill()

@@ -71,7 +71,7 @@ class Access:
             self.has_policy.set()
             self._next_policy.set()
             self._next_policy = asyncio.Event()
-            # Only now, so that a slow disk does not keep a revoked token working.
+            # Only now, so that this policy's revocations do not wait for the disk.
             if self._stored != self._policy:
                 data = self._policy.SerializeToString()
                 row = insert(last_policy).values(singleton=True, policy=data)

@@ -1,6 +1,7 @@
 """Seeing to it that a service which was told to stop does."""
 
 import asyncio
+import contextvars
 import os
 import signal
 import threading
@@ -15,6 +16,7 @@ log = structlog.get_logger()
 CANCEL_AGAIN_SECONDS = 5
 # Shorter than Compose and Kubernetes wait before they kill it.
 STOP_SECONDS = 25
+LAST_LINE_SECONDS = 2
 
 
 def stop_at_signal() -> asyncio.Event:
@@ -24,7 +26,7 @@ def stop_at_signal() -> asyncio.Event:
     def begin() -> None:
         stop.set()
         # A thread, since it may be the event loop or the interpreter's exit that hangs.
-        timer = threading.Timer(STOP_SECONDS, _give_up)
+        timer = threading.Timer(STOP_SECONDS, contextvars.copy_context().run, [_give_up])
         timer.daemon = True
         timer.start()
 
@@ -51,5 +53,7 @@ def _name(task: asyncio.Task[Any]) -> str:
 
 def _give_up() -> None:
     cause = f"It had not ended {STOP_SECONDS} s after the signal. Its leases will run out instead."
+    # It may be the log that hangs, on a pipe that nobody reads.
+    threading.Timer(LAST_LINE_SECONDS, os._exit, [1]).start()
     log.error("failed", activity="stopping", cause=cause)
     os._exit(1)
