@@ -1,6 +1,8 @@
 import asyncio
 import os
 import signal
+import time
+from datetime import UTC, datetime
 
 import asyncpg
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from skerry_chassis.database import Database
 from tests.clouds.aws import moto  # noqa: F401
 from tests.support.docker import docker  # noqa: F401
+from tests.support.months import seconds_to_wait
 from tests.support.postgres import running_postgres
 from tests.support.services import migrate_all
 from tests.support.system import System, unique_name
@@ -84,6 +87,14 @@ async def open_database(postgres, migrated_database):
         await database.close()
     await admin.execute(f'DROP DATABASE "{name}" WITH (FORCE)')
     await admin.close()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    is_whole_suite = session.config.getoption("numprocesses")
+    if is_whole_suite and (seconds := seconds_to_wait(datetime.now(UTC))):
+        print(f"Waiting {seconds:.0f} s for the month to end: it resets budgets.", flush=True)
+        time.sleep(seconds)
 
 
 def pytest_collection_modifyitems(items):

@@ -4,6 +4,7 @@ import pytest
 
 from skerry.runs.v1.runs_pb2 import ATTEMPT_REASON_ABORTED, RUN_STATUS_STOPPED
 from tests.support.system import last_attempt, task
+from tests.support.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,11 @@ def test_get_shows_the_spec_as_text_and_the_attempt(shell, failed):
 
 
 def test_json_has_the_protos_names_and_default_values(shell, failed):
-    run = json.loads(shell.run("get", failed.id, "--json").out)
+    def priced():
+        run = json.loads(shell.run("get", failed.id, "--json").out)
+        return run["cost_usd"] and run
+
+    run = until(priced)
 
     assert run["cost_usd"] == failed.cost_usd
     assert (run["jobs"][0]["replica"], run["jobs"][0]["ready"]) == (0, False)

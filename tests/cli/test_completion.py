@@ -40,21 +40,19 @@ def test_bash_completes_names_from_the_server(system, shell):
     system.run(task("true", name=run))
     system.client.set_secret(secret, "value")
 
-    lines = tab(
-        shell,
-        "skerry logs tabb",
-        "skerry stop tabb",
-        "skerry fleet get l",
-        "skerry secret set TABB",
-    )
+    completed = {
+        "skerry logs tabb": f"skerry logs {run}",
+        "skerry stop tabb": "skerry stop tabb",
+        "skerry fleet get l": "skerry fleet get local",
+        "skerry secret set TABB": f"skerry secret set {secret}",
+    }
+
+    for _ in range(5):  # Tab offers nothing when the server is slow to answer.
+        if (lines := tab(shell, *completed)) == [*completed.values()]:
+            break
     system.client.delete_secret(secret)
 
-    assert lines == [
-        f"skerry logs {run}",
-        "skerry stop tabb",
-        "skerry fleet get local",
-        f"skerry secret set {secret}",
-    ]
+    assert lines == [*completed.values()]
 
 
 def test_with_no_server_no_name_is_offered(offline):

@@ -64,7 +64,7 @@ def cost_by_our_clock(system, run):
     """A host's clock lags by the time that a start took to reach it, so an attempt may seem to
     have ended before it was told to. This adds what it cost until then."""
     cost, events = Decimal(run.cost_usd), list(system.client.list_events(run.id))
-    stops = {one.attempt_id: one.time for one in events if one.message == "Stopping."}
+    stops = {one.attempt_id: one.time for one in events if one.message.endswith("Stopping.")}
     for attempt in (job.attempts[-1] for job in run.jobs):
         if stop := stops.get(attempt.id):
             start, end = attempt.start_time.ToMicroseconds(), attempt.end_time.ToMicroseconds()

@@ -2,6 +2,7 @@
 
 import socket
 import sys
+import time
 from decimal import Decimal
 
 import pytest
@@ -64,10 +65,11 @@ def test_a_run_with_a_no_capacity_duration_gives_up(system):
 
 
 def test_a_schedule_shows_its_starts_and_fires_once_for_all_that_it_missed(system):
-    schedule = "schedule: {cron: '0 9 1 1 *', timezone: Europe/Oslo}"
+    month, zone = (1, "CET") if 4 <= time.gmtime().tm_mon <= 9 else (7, "CEST")  # Far from now.
+    schedule = f"schedule: {{cron: '0 9 1 {month} *', timezone: Europe/Oslo}}"
     name, done = apply(system, f"commands: [echo fired]\n{schedule}")
     waiting = system.client.get_run(name)
-    assert (done.returncode, done.stderr.count(b"-01-01 09:00 CET")) == (0, 4)
+    assert (done.returncode, done.stderr.count(f"-0{month}-01 09:00 {zone}".encode())) == (0, 4)
     assert (waiting.status, waiting.jobs, waiting.cost_usd) == (api.RUN_STATUS_WAITING, [], "0.00")
 
     with system.frozen("runs") as pid:

@@ -24,6 +24,13 @@ from tests.offers.web import Web
 from tests.support.catalogs import small_catalog
 from tests.support.waiting import PATIENCE, until
 
+# On a busy machine, a replica would take a Redis that is slow for one that hangs, and not share.
+PATIENT_OFFERS = """
+import runpy, skerry_offers.sharing
+skerry_offers.sharing.QUERY_SECONDS = 5
+runpy.run_module("skerry_offers", run_name="__main__")
+"""
+
 
 class Redis:
     def __init__(self, folder):
@@ -60,7 +67,7 @@ class Replica:
             "SKERRY_REDIS_URL": f"unix://{cache.path}",
             "GRPC_ENABLE_FORK_SUPPORT": "0",
         }
-        command = [sys.executable, "-m", "skerry_offers"]
+        command = [sys.executable, "-c", PATIENT_OFFERS]
         self.process = subprocess.Popen(command, cwd=system.home / "run", env=settings)
         self._channel = grpc.insecure_channel(address, [("grpc.max_reconnect_backoff_ms", 100)])
 

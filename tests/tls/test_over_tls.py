@@ -241,7 +241,8 @@ def test_down_asks_the_homes_own_server_whichever_is_current(secure, system, tmp
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("SKERRY_HOME", str(secure.home))
             patch.setenv("SKERRY_ADDRESS", system.address)
-            assert secure.client.get_fleet("local").id in [one.id for one in fleets_of(secure.home)]
+            fleets = until(lambda: fleets_of(secure.home))
+            assert secure.client.get_fleet("local").id in [one.id for one in fleets]
     finally:
         shell.run("logout", "lab")
 

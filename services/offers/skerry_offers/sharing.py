@@ -106,10 +106,11 @@ class Shared:
             await self._ask(lambda pipe: pipe.eval(_RENEW, 1, key, token, LOCK_SECONDS))
 
     async def _ask(
-        self, commands: Callable[[Pipeline], object], seconds: float = QUERY_SECONDS
+        self, commands: Callable[[Pipeline], object], seconds: float | None = None
     ) -> list[Any] | None:
         if self._redis is None or time.monotonic() < self._rest_until:
             return None
+        seconds = seconds or QUERY_SECONDS
         try:
             async with asyncio.timeout(seconds), self._redis.pipeline(transaction=False) as pipe:
                 commands(pipe)
