@@ -9,6 +9,7 @@ import ssl
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -21,6 +22,7 @@ from skerry_cli.checks.examination import Check, Verdict, examine, ok, warning
 from skerry_cli.checks.server_machine import ServerMachine
 from skerry_embedded.keys import ensure_keys
 from skerry_embedded.layout import Home
+from skerry_embedded.status import PROBE_SECONDS
 from tests.cli.shell import Shell
 from tests.support.authority import Authority
 from tests.support.jobs import whole_host
@@ -137,12 +139,20 @@ def test_services_that_hang_are_named_and_hold_nothing_up(system):
         # In this process, so that a short limit falls only on what cannot answer.
         with Client(system.address, system.token) as client:
             found = examine([Check("tls", lambda: ok("")), *through_api.checks(client)], 0.5)
-        processes = machine(system.home).processes()
+        processes = machine(system.home, seconds=1).processes()
 
     assert those("failed", found) == SERVICES
     assert "`runs`, which failed" in found["queue"].message
     assert processes.verdict is Verdict.FAILED
     assert all(f"{name} (pid {pids[name]})" in said(processes) for name in SERVICES)
+
+
+def test_a_longer_timeout_waits_for_a_slow_process(system):
+    with ThreadPoolExecutor(1) as pool, system.frozen("offers"):
+        finding = pool.submit(machine(system.home).processes)
+        wait([finding], PROBE_SECONDS + 1)
+
+    assert finding.result().verdict is Verdict.OK
 
 
 def test_a_port_that_the_server_has_lost(system, tmp_path):
@@ -212,8 +222,8 @@ def test_all_that_is_wrong_with_a_machine_is_told_at_once(tmp_path):
     assert "hunter2" not in str(checks)
 
 
-def machine(folder):
-    return ServerMachine(Home(folder), [], PATIENCE)
+def machine(folder, seconds=PATIENCE):
+    return ServerMachine(Home(folder), [], seconds)
 
 
 def test_a_cloud_whose_packages_are_missing(tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ from skerry_embedded.state import PartState, Plan, State
 
 PROBE_SECONDS = 3
 
-Probe = Callable[[], bool]
+Probe = Callable[[float], bool]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ class Status:
     processes: list[ProcessStatus]
 
 
-def read_status(home: Home) -> Status:
+def read_status(home: Home, seconds: float = PROBE_SECONDS) -> Status:
+    """A process that has not answered in `seconds` is not healthy."""
     state = _ready_state(home)
     plan = Plan.load(home)
     parts = dict(state.parts)
@@ -51,7 +52,7 @@ def read_status(home: Home) -> Status:
         parts["shim"] = state.shim.succeeded_by(local_agent.find_shim(home))
     with short_path(home.root) as root, ThreadPoolExecutor(len(parts)) as pool:
         probes = _probes(root, home, plan)
-        checked = list(pool.map(lambda name: _check(name, parts[name], probes[name]), parts))
+        checked = list(pool.map(lambda one: _check(one, parts[one], probes[one], seconds), parts))
     addresses = plan.address, plan.services_address, plan.ssh_address
     public = plan.tls is not None, plan.url, plan.services_url
     return Status(*addresses, *public, str(home.root), state.supervisor.pid, checked)
@@ -82,9 +83,9 @@ def _probes(short_root: str, home: Home, plan: Plan) -> dict[str, Probe]:
     }
 
 
-def _check(name: str, part: PartState, probe: Probe) -> ProcessStatus:
+def _check(name: str, part: PartState, probe: Probe, seconds: float) -> ProcessStatus:
     try:
-        answered = probe()
+        answered = probe(seconds)
     except (OSError, grpc.RpcError, http.client.HTTPException):
         answered = False
     # Looked at after the probe, since the answer may have come from a successor.
@@ -93,19 +94,19 @@ def _check(name: str, part: PartState, probe: Probe) -> ProcessStatus:
     return ProcessStatus(name, part.process.pid, answered, part.restarts)
 
 
-def _service_serves(path: str) -> bool:
+def _service_serves(path: str, seconds: float) -> bool:
     with grpc.insecure_channel(f"unix:{path}") as channel:
-        return health.is_serving(channel, PROBE_SECONDS)
+        return health.is_serving(channel, seconds)
 
 
-def _envoy_answers(plan: Plan) -> bool:
-    connection = http.client.HTTPConnection(plan.host, plan.port, timeout=PROBE_SECONDS)
+def _envoy_answers(plan: Plan, seconds: float) -> bool:
+    connection = http.client.HTTPConnection(plan.host, plan.port, timeout=seconds)
     if plan.tls:
         # It is asked only whether it lives, and is told nothing.
         unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
         connection = http.client.HTTPSConnection(
-            plan.host, plan.port, timeout=PROBE_SECONDS, context=unverified
+            plan.host, plan.port, timeout=seconds, context=unverified
         )
     try:
         connection.request("GET", "/")
@@ -114,26 +115,27 @@ def _envoy_answers(plan: Plan) -> bool:
         connection.close()
 
 
-def _postgres_accepts(data_folder: str) -> bool:
+def _postgres_accepts(data_folder: str, seconds: float) -> bool:
     """Log in, as `pg_isready` does. A server that is starting or recovering sends an error."""
     login = f"user\0{postgres.ROLE}\0database\0postgres\0\0".encode()
     startup = struct.pack("!IHH", 8 + len(login), 3, 0) + login
     terminate = b"X" + struct.pack("!I", 4)
-    return _exchange(f"{data_folder}/.s.PGSQL.5432", startup + terminate).startswith(b"R")
+    return _exchange(f"{data_folder}/.s.PGSQL.5432", startup + terminate, seconds).startswith(b"R")
 
 
-def _redis_answers(path: str) -> bool:
-    return _exchange(path, b"PING\r\nQUIT\r\n").startswith(b"+PONG")
+def _redis_answers(path: str, seconds: float) -> bool:
+    return _exchange(path, b"PING\r\nQUIT\r\n", seconds).startswith(b"+PONG")
 
 
-def _shim_answers(agent_folder: str) -> bool:
+def _shim_answers(agent_folder: str, seconds: float) -> bool:
     request = f"GET {HOST_PATH} HTTP/1.1\r\nHost: shim\r\nConnection: close\r\n\r\n".encode()
-    return _exchange(f"{agent_folder}/{SOCKET_NAME}", request).startswith(b"HTTP/1.1 200 ")
+    reply = _exchange(f"{agent_folder}/{SOCKET_NAME}", request, seconds)
+    return reply.startswith(b"HTTP/1.1 200 ")
 
 
-def _exchange(path: str, request: bytes) -> bytes:
+def _exchange(path: str, request: bytes, seconds: float) -> bytes:
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(PROBE_SECONDS)
+        connection.settimeout(seconds)
         connection.connect(path)
         connection.sendall(request)
         with connection.makefile("rb") as reply:

@@ -147,7 +147,8 @@ class ServerMachine:
         if not self._is_up():  # If the client uses it, `settings` or `server` has failed.
             return skipped("This home's server is down. `skerry up --detach` starts it.")
         try:
-            processes = read_status(self._home).processes
+            # Half of the check's time, so that it can still name those that are silent.
+            processes = read_status(self._home, self._seconds / 2).processes
         except ServerError as error:
             return failed_with(error, "Run `skerry up --detach`.")
         logs = f"Read their logs in {self._home.logs}."
