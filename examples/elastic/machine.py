@@ -43,6 +43,7 @@ def check_account() -> None:
 def furnish(folder: Path, public_key: str, row: dict[str, str]) -> None:
     tools = folder / "bin"
     tools.mkdir(parents=True)
+    (folder / "home").mkdir()
     (tools / "python3").symlink_to(Path(sys.executable).resolve())
     (tools / "nvidia-smi").write_text(NVIDIA_SMI)
     (tools / "nvidia-smi").chmod(0o755)
@@ -147,6 +148,8 @@ def _gpu(index: int, row: dict[str, str]) -> dict[str, str]:
 def _sshd_config(folder: Path) -> str:
     environment = {
         "SKERRY_AGENT_DIR": folder / "agent",
+        # Or each login would run your rc files, and a deletion could kill one that holds a lock.
+        "HOME": folder / "home",
         "PATH": f"{folder / 'bin'}:{SYSTEM_PATH}",
         # A container would outlive the machine.
         "DOCKER_HOST": "unix:///dev/null",

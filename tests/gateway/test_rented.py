@@ -107,6 +107,7 @@ async def test_a_deleted_machine_leaves_nothing_here_or_there(database, tmp_path
             assert len((await gateway.enrol(host)).gpus) == 8
             attempt = await gateway.start(host, "(setsid sleep 1000 & echo $!); sleep 1000")
             daemon = psutil.Process(int(await eventually(lambda: gateway.logs[attempt])))
+            assert daemon.environ()["HOME"].endswith(f"/{made['id']}/home")
             its_link = weakref.ref(gateway.links.link(host.instance_id))
 
             provider.vanish(made["id"])
