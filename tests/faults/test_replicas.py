@@ -1,15 +1,12 @@
 """A deployment through what is worse than a kill: replicas that hang, and a lost database."""
 
 import contextlib
-import os
 import signal
-import socket
 import time
 
 import pytest
 
 from skerry.runs.v1 import runs_pb2 as api
-from skerry_chassis.data_plane import READY_ANSWER
 from skerry_chassis.service import RECONNECTION
 from skerry_embedded.layout import SERVICES
 from tests.support.cluster import Balancer, Cluster
@@ -18,7 +15,7 @@ from tests.support.jobs import gate
 from tests.support.serving import PROBE, App
 from tests.support.sshd import Sshd
 from tests.support.system import task
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.faults
 
@@ -67,22 +64,12 @@ def test_work_goes_on_while_one_of_each_hangs_and_after_they_wake(cluster, tmp_p
         run_more()
 
 
-def says_ready(cluster, number):
-    folder = os.open(cluster.home / f"run-{number}", os.O_PATH)
-    with socket.socket(socket.AF_UNIX) as gateway:
-        gateway.settimeout(PATIENCE)
-        gateway.connect(f"/proc/self/fd/{folder}/ready.sock")
-        os.close(folder)
-        gateway.sendall(b"?")
-        return gateway.recv(1) == READY_ANSWER
-
-
 def test_gateways_let_go_of_hosts_without_their_leases_and_take_them_again(cluster, tmp_path):
     with jobs_run_once(cluster, tmp_path) as run_more:
         with cluster.without_database():
             until(lambda: not any(cluster.hosts_of(n, cluster.hosts) for n in cluster.numbers))
             # Asked directly, since /readyz goes by an answer from before the leases lapsed.
-            until(lambda: all(says_ready(cluster, n) for n in cluster.numbers), "Envoys to stay in")
+            until(lambda: all(cluster.says_ready(n) for n in cluster.numbers), "Envoys to stay in")
         cluster.shares(cluster.hosts)
         run_more()
 

@@ -19,7 +19,7 @@ from skerry_gateway.replicas import siblings as siblings_module
 from skerry_gateway.replicas import views
 from skerry_gateway.replicas.lease import Lease
 from skerry_gateway.replicas.servicer import ReplicaServicer
-from skerry_gateway.replicas.sharing import Member, Phase, Sharing
+from skerry_gateway.replicas.sharing import Member, Phase, Sharing, was_left_behind
 from skerry_gateway.replicas.siblings import Siblings
 from skerry_gateway.tables import route_views, routes
 from skerry_gateway.traffic import reports
@@ -56,6 +56,21 @@ def test_who_holds_hosts_and_whose_envoy_a_rollout_waits_for(other, holds, is_aw
     sharing = Sharing.among([member("a"), other])
 
     assert ("b" in sharing.holders, "b" in sharing.routers) == (holds, is_awaited)
+
+
+@pytest.mark.parametrize(
+    ("silences", "expected"),
+    [
+        ({"own": 11, "other": 1}, True),
+        ({"own": 9, "other": 1}, False),
+        ({"own": 60, "other": 60}, False),
+        ({"own": 60}, False),
+        ({"other": 1}, False),
+        ({}, False),
+    ],
+)
+def test_a_gateway_was_left_behind_only_if_another_went_on(silences, expected):
+    assert was_left_behind("own", silences) is expected
 
 
 def test_gateways_that_nobody_has_found_hold_the_hosts_if_there_is_no_other():

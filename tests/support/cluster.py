@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import socket
 import subprocess
 import threading
@@ -14,6 +15,7 @@ import psutil
 
 from skerry import Client
 from skerry_chassis import mutual_tls
+from skerry_chassis.data_plane import READY_ANSWER
 from skerry_embedded import health
 from skerry_embedded.layout import SERVICES
 from tests.support.system import SKERRY, System, unique_name
@@ -136,6 +138,17 @@ class Cluster(System):
         finally:
             self._execute("postgres", f"{allow} true")
 
+    @contextlib.contextmanager
+    def without_table(self, name):
+        """Whoever reads it waits."""
+        with asyncio.Runner() as runner:
+            connection = runner.run(asyncpg.connect(self._postgres.url(self._database)))
+            try:
+                runner.run(connection.execute(f"BEGIN; LOCK TABLE {name}"))
+                yield
+            finally:
+                runner.run(connection.close())
+
     def hosts_of(self, number, hosts):
         """Those that a gateway's own process has a connection to."""
         gateway = psutil.Process(self.running["agent-gateway", number].pid)
@@ -162,6 +175,15 @@ class Cluster(System):
             url = f"http://{self.address_of('api', number)}/readyz"
             return httpx.get(url, trust_env=False, verify=False).is_success
         return False
+
+    def says_ready(self, number):
+        folder = os.open(self.home / f"run-{number}", os.O_PATH)
+        with socket.socket(socket.AF_UNIX) as gateway:
+            gateway.settimeout(PATIENCE)
+            gateway.connect(f"/proc/self/fd/{folder}/ready.sock")
+            os.close(folder)
+            gateway.sendall(b"?")
+            return gateway.recv(1) == READY_ANSWER
 
     def sql(self, query):
         return self._execute(self._database, query)
@@ -227,4 +249,5 @@ class Balancer:
 
     def _check(self):
         while not self._is_over.wait(0.25):
-            self._ready = list(filter(self.system.takes_requests, self.system.numbers)) or [0]
+            ready = list(filter(self.system.takes_requests, self.system.numbers))
+            self._ready = ready or self._ready

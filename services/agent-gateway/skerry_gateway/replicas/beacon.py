@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from skerry_chassis.data_plane import READY_ANSWER
+from skerry_chassis.outages import report
 from skerry_gateway.replicas.sharing import Phase
 from skerry_gateway.replicas.siblings import Siblings
 from skerry_gateway.traffic.routing import Routing
@@ -25,6 +26,7 @@ class Beacon:
         self._siblings = siblings
         self._routing = routing
         self._is_warm = False
+        self._absences_made_up = 0
 
     async def warm_up(self) -> None:
         lease = self._siblings.lease
@@ -35,20 +37,38 @@ class Beacon:
         with contextlib.closing(server):
             while True:
                 await wait_for(self._has_envoy)
+                await self._make_up_for_absences()
                 await self.warm_up()
                 self._is_warm = True
-                await wait_for(lambda: not self._has_envoy())
+                await wait_for(lambda: not self._has_envoy() or self._is_behind())
                 self._is_warm = False
+
+    def _is_behind(self) -> bool:
+        return self._siblings.lease.absences != self._absences_made_up
+
+    async def _make_up_for_absences(self) -> None:
+        """Services may have changed meanwhile, and nobody waited for this Envoy."""
+        if self._is_behind():
+            self._absences_made_up = self._siblings.lease.absences
+            try:
+                async with asyncio.timeout(WARM_UP_SECONDS):
+                    await self._routing.catch_up()
+            except Exception as error:
+                report("catching up on routes", error)
 
     def _has_envoy(self) -> bool:
         return self._routing.xds.connections > 0 and self._siblings.lease.phase is not Phase.LEFT
+
+    async def _is_fit(self) -> bool:
+        is_left_out = await self._siblings.have_gone_on_without_it()
+        return self._is_warm and not is_left_out and not self._is_behind()
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """The kernel accepts connections for a process that hangs, so only a reply counts."""
         with contextlib.closing(writer), contextlib.suppress(OSError):
             async with asyncio.timeout(ASK_SECONDS):
                 asked = await reader.read(1)
-            if asked and self._is_warm and not await self._siblings.have_gone_on_without_it():
+            if asked and await self._is_fit():
                 writer.write(READY_ANSWER)
                 async with asyncio.timeout(ASK_SECONDS):
                     await reader.read(1)

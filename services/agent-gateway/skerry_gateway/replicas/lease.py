@@ -13,7 +13,7 @@ from sqlalchemy import text
 from skerry_chassis.database import Database
 from skerry_chassis.ids import new_id
 from skerry_chassis.outages import report
-from skerry_gateway.replicas.sharing import LEASE_SECONDS, Member, Phase, Sharing
+from skerry_gateway.replicas.sharing import LEASE_SECONDS, Member, Phase, Sharing, was_left_behind
 
 log = structlog.get_logger()
 
@@ -54,6 +54,7 @@ class Lease:
         self._end_time = math.inf
         self._return_time = -math.inf
         self.last_live: frozenset[str] = frozenset()
+        self.absences = 0  # How often rollouts have gone on without this gateway's Envoy.
         self._renewing = asyncio.Lock()
 
     def on_change(self, listener: Callable[[], None]) -> None:
@@ -112,6 +113,8 @@ class Lease:
             self._return_time = began
         self._end_time = began + LEASE_SECONDS
         members = [own]
+        silences = {address: silent for _, address, _, _, silent in rows}
+        self.absences += was_left_behind(self.address, silences)
         for process_id, address, phase, has_envoy, silent in rows:
             if address != self.address:
                 # After an outage of the database, those who were live get time to return too.

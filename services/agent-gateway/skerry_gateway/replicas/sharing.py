@@ -5,7 +5,7 @@ be connected to a host. That delays work at worst, since a host takes each comma
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -55,3 +55,9 @@ class Sharing:
             return hashlib.sha256(f"{address} {instance_id}".encode()).digest()
 
         return max(self.holders, key=rank, default=None)
+
+
+def was_left_behind(address: str, silent_seconds: Mapping[str, float]) -> bool:
+    """After an outage of the database the first to return is not, so one stays ready."""
+    is_overdue = silent_seconds.get(address, 0) >= ROUTING_SECONDS
+    return is_overdue and min(silent_seconds.values()) < LEASE_SECONDS
