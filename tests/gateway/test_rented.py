@@ -1,9 +1,11 @@
 """Machines that come and go, here the example provider's."""
 
+import asyncio
 import base64
 import gc
 import signal
 import socket
+import subprocess
 import weakref
 
 import psutil
@@ -107,7 +109,15 @@ async def test_a_deleted_machine_leaves_nothing_here_or_there(database, tmp_path
             assert len((await gateway.enrol(host)).gpus) == 8
             attempt = await gateway.start(host, "(setsid sleep 1000 & echo $!); sleep 1000")
             daemon = psutil.Process(int(await eventually(lambda: gateway.logs[attempt])))
-            assert daemon.environ()["HOME"].endswith(f"/{made['id']}/home")
+            where = ["-p", str(made["port"]), "-i", key, f"{made['user']}@{made['host']}"]
+            unchecked = [
+                "-F/dev/null",
+                "-oStrictHostKeyChecking=no",
+                "-oUserKnownHostsFile=/dev/null",
+            ]
+            ask = ["ssh", *unchecked, *where, 'printf %s "$HOME"']
+            said = await asyncio.to_thread(subprocess.run, ask, capture_output=True, text=True)
+            assert said.stdout.endswith(f"/{made['id']}/home")
             its_link = weakref.ref(gateway.links.link(host.instance_id))
 
             provider.vanish(made["id"])

@@ -59,18 +59,18 @@ def test_who_holds_hosts_and_whose_envoy_a_rollout_waits_for(other, holds, is_aw
 
 
 @pytest.mark.parametrize(
-    ("silences", "expected"),
+    ("silence", "others", "expected"),
     [
-        ({"own": 11, "other": 1}, True),
-        ({"own": 9, "other": 1}, False),
-        ({"own": 60, "other": 60}, False),
-        ({"own": 60}, False),
-        ({"other": 1}, False),
-        ({}, False),
+        (11, [Member("b", Phase.SERVING, True, 1)], True),
+        (9, [Member("b", Phase.SERVING, True, 1)], False),
+        (60, [Member("b", Phase.SERVING, True, 60)], False),
+        (60, [Member("b", Phase.SERVING, False, 1)], False),
+        (60, [Member("b", Phase.LEFT, True, 1)], False),
+        (60, [], False),
     ],
 )
-def test_a_gateway_was_left_behind_only_if_another_went_on(silences, expected):
-    assert was_left_behind("own", silences) is expected
+def test_a_gateway_was_left_behind_only_if_another_can_serve(silence, others, expected):
+    assert was_left_behind(silence, others) is expected
 
 
 def test_gateways_that_nobody_has_found_hold_the_hosts_if_there_is_no_other():

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from skerry_chassis.data_plane import READY_ANSWER
+from skerry_chassis.data_plane import READY_ANSWER, ROUTE_TABLE
 from skerry_chassis.outages import report
 from skerry_gateway.replicas.sharing import Phase
 from skerry_gateway.replicas.siblings import Siblings
+from skerry_gateway.traffic.discovery import ROUTES
 from skerry_gateway.traffic.routing import Routing
 
 POLL_SECONDS = 0.1
+RETRY_SECONDS = 0.5
 ASK_SECONDS = 5
 # One host that cannot be reached, or one route that is refused, must not keep all the others out.
 WARM_UP_SECONDS = 30
@@ -50,18 +52,26 @@ class Beacon:
         """Services may have changed meanwhile, and nobody waited for this Envoy."""
         if self._is_behind():
             self._absences_made_up = self._siblings.lease.absences
-            try:
+            with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(WARM_UP_SECONDS):
-                    await self._routing.catch_up()
+                    await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        while True:
+            try:
+                return await self._routing.catch_up()
             except Exception as error:
                 report("catching up on routes", error)
+            await asyncio.sleep(RETRY_SECONDS)
 
     def _has_envoy(self) -> bool:
         return self._routing.xds.connections > 0 and self._siblings.lease.phase is not Phase.LEFT
 
     async def _is_fit(self) -> bool:
         is_left_out = await self._siblings.have_gone_on_without_it()
-        return self._is_warm and not is_left_out and not self._is_behind()
+        is_current = self._is_warm and not is_left_out and not self._is_behind()
+        # However long the warm-up took, an Envoy with no routes would answer every request 404.
+        return is_current and self._routing.xds.has_answered(ROUTES, ROUTE_TABLE)
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """The kernel accepts connections for a process that hangs, so only a reply counts."""

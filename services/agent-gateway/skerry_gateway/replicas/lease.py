@@ -108,13 +108,15 @@ class Lease:
         began, own = time.monotonic(), Member(self.address, self.phase, self.has_envoy(), 0)
         values = {**own._asdict(), "phase": own.phase.value, "process_id": self._process_id}
         rows = await self._database.execute(_RENEW, values)
+        # By our own clock, since a renewal whose answer was lost has changed our row.
+        own_silence = time.monotonic() - (self._end_time - LEASE_SECONDS)
+        others = [Member(row[1], Phase(row[2]), *row[3:]) for row in rows if row[1] != self.address]
+        self.absences += was_left_behind(own_silence, others)
         if self.has_lapsed:
             self._adopt(Sharing())  # Hosts' states were withheld meanwhile, so all begin anew.
             self._return_time = began
         self._end_time = began + LEASE_SECONDS
         members = [own]
-        silences = {address: silent for _, address, _, _, silent in rows}
-        self.absences += was_left_behind(self.address, silences)
         for process_id, address, phase, has_envoy, silent in rows:
             if address != self.address:
                 # After an outage of the database, those who were live get time to return too.

@@ -5,7 +5,7 @@ be connected to a host. That delays work at worst, since a host takes each comma
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -57,7 +57,7 @@ class Sharing:
         return max(self.holders, key=rank, default=None)
 
 
-def was_left_behind(address: str, silent_seconds: Mapping[str, float]) -> bool:
-    """After an outage of the database the first to return is not, so one stays ready."""
-    is_overdue = silent_seconds.get(address, 0) >= ROUTING_SECONDS
-    return is_overdue and min(silent_seconds.values()) < LEASE_SECONDS
+def was_left_behind(silent_seconds: float, others: Iterable[Member]) -> bool:
+    """After an outage of the database the first to return was not, so that one stays ready."""
+    went_on = Sharing.among(one for one in others if one.has_envoy).live
+    return silent_seconds >= ROUTING_SECONDS and bool(went_on)

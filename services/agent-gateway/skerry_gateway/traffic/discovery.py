@@ -58,6 +58,10 @@ class Discovery:
         is_changing = kind in self._pending and name in self._pending[kind].resources
         return not is_changing and self._accepted[kind].get(name) == self._wanted[kind].get(name)
 
+    def has_answered(self, kind: str, name: str) -> bool:
+        """Whether Envoy has taken some version of it, or has refused something."""
+        return name in self._accepted[kind] or bool(self.refusals)
+
     def responses(self) -> Iterator[Response]:
         yield from self._changes(FILTERS)
         yield from self._clusters()

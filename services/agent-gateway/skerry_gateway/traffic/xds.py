@@ -52,6 +52,9 @@ class Xds:
     def is_in_force(self, kind: str, name: str) -> bool:
         return bool(self._envoys) and all(one.is_in_force(kind, name) for one in self._envoys)
 
+    def has_answered(self, kind: str, name: str) -> bool:
+        return bool(self._envoys) and all(one.has_answered(kind, name) for one in self._envoys)
+
     @property
     def refusal(self) -> str:
         return next((why for one in self._envoys for why in one.refusals.values()), "")
