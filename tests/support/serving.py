@@ -102,11 +102,14 @@ class Load:
     def __init__(self, app, methods=("GET", "POST", "POST"), pause=0.005):
         self.failures, self.answers = [], Counter()
         self._app, self._pause, self._is_over = app, pause, threading.Event()
+        self._has_begun = threading.Semaphore(0)
         self._callers = [threading.Thread(target=self._call, args=[one]) for one in methods]
 
     def __enter__(self):
         for caller in self._callers:
             caller.start()
+        for _ in self._callers:  # Or a rollout could be over before they begin.
+            self._has_begun.acquire(timeout=PATIENCE)
         return self
 
     def __exit__(self, *_):
@@ -121,9 +124,14 @@ class Load:
 
     def _call(self, method):
         with http_client(self._app.system.token) as http:
+            self._request(http, method)
+            self._has_begun.release()
             while not self._is_over.wait(self._pause):
-                try:
-                    reply = http.request(method, self._app.url)
-                    self.answers[reply.raise_for_status().json()["version"]] += 1
-                except httpx.HTTPError as error:
-                    self.failures.append(f"{method}: {error!r}")
+                self._request(http, method)
+
+    def _request(self, http, method):
+        try:
+            reply = http.request(method, self._app.url)
+            self.answers[reply.raise_for_status().json()["version"]] += 1
+        except httpx.HTTPError as error:
+            self.failures.append(f"{method}: {error!r}")
