@@ -28,6 +28,9 @@ settings.load_profile("skerry")
 # Or an SDK that finds no credentials would ask this machine's metadata address for some.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 
+# Starting PostgreSQL as another user forks, and gRPC's threads could abort the child before exec.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
 # Or each of the thousands of commands that tests run would compile Skerry anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
