@@ -113,3 +113,27 @@ def test_a_full_disk_is_a_message(offline, closed_address):
         done = subprocess.run(command, env=env, stdout=full, stderr=subprocess.PIPE, text=True)
 
     assert (done.returncode, done.stderr) == (1, "Error: No space left on device\n")
+
+
+def test_a_child_forked_after_a_call_starts_none_of_grpcs_threads(offline, closed_address):
+    offline.home.mkdir()
+    write_credentials(offline.home, Credentials(closed_address, "token"))
+    env = {name: value for name, value in offline.env.items() if not name.startswith("GRPC_")}
+    program = """if True:
+        import contextlib, os, sys
+        from skerry_cli.session import connect
+        connect().close()
+        import grpc
+        with grpc.insecure_channel(sys.argv[1]) as channel:
+            with contextlib.suppress(grpc.RpcError):
+                channel.unary_unary("/any/Call")(b"")
+            for _ in range(20):  # gRPC overlooks a fork while one of its threads is busy.
+                if os.fork() == 0:
+                    os._exit(len(os.listdir("/proc/self/task")))
+                print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+
+    command = [sys.executable, "-c", program, closed_address]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+
+    assert done.stdout.split() == ["1"] * 20, done.stderr

@@ -6,7 +6,7 @@ import click
 
 from skerry_cli import output
 from skerry_cli.server_side import as_the_server
-from skerry_cli.session import quiet_grpc
+from skerry_cli.session import prepare_grpc
 from skerry_cli.text import printable
 
 
@@ -35,7 +35,7 @@ def keys(folder: Path) -> None:
 @bootstrap.command()
 def token() -> None:
     """Print a new token for the longest-standing admin. It needs a gateway's environment."""
-    quiet_grpc()
+    prepare_grpc()
     with as_the_server():
         from skerry_embedded.bootstrap import admin_token
 

@@ -13,7 +13,7 @@ from skerry_cli import output
 from skerry_cli.arguments import Name, json_option, yes_option
 from skerry_cli.output import Screen
 from skerry_cli.server_side import as_the_server
-from skerry_cli.session import connect, quiet_grpc
+from skerry_cli.session import connect, prepare_grpc
 from skerry_cli.views.access import signing_keys_table
 from skerry_embedded.layout import Home
 
@@ -103,7 +103,7 @@ def rotate_encryption(as_json: bool) -> None:
             f"{KEY_FILE} is set, and this cannot hand a key to every replica. "
             "See `skerry key generate --help`."
         )
-    quiet_grpc()
+    prepare_grpc()
     with as_the_server():
         from skerry_embedded.key_rotation import rotate_home
 
@@ -144,7 +144,7 @@ def reseal(as_json: bool) -> None:
     The services may be running. If it is interrupted, run it again.
     """
     key_file, url = os.environ.get(KEY_FILE), os.environ.get("SKERRY_DATABASE_URL")
-    quiet_grpc()
+    prepare_grpc()
     with as_the_server():
         from skerry_embedded.key_rotation import reseal_database, reseal_home
 
