@@ -142,7 +142,7 @@ def test_any_news_in_any_order_is_legal_and_a_repeat_changes_nothing(steps):
 
         assert step(task) is task
         assert task is before or before.run.status not in FINISHED
-        assert (task.run.finish_time is not None) == ATTEMPT.is_final(task.attempt.status)
+        assert (task.run.finish_time is None) == bool(ATTEMPT.next[task.attempt.status])
         if progress.owed(task.attempt) is Queue.DISPATCH:
             assert task.attempt.status in HOST_DEADLINES
         if (queue := progress.owed(task.attempt)) is not progress.owed(before.attempt):

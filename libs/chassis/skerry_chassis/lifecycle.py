@@ -20,6 +20,3 @@ class Lifecycle(Generic[S]):
         if to != current and to not in self.next[current]:
             raise IllegalTransition(f"{self.subject} cannot go from {current} to {to}")
         return to
-
-    def is_final(self, state: S) -> bool:
-        return not self.next[state]
