@@ -128,23 +128,27 @@ def test_an_envoy_says_that_it_is_ready_only_once_it_can_serve(cluster):
         assert http.get(url).status_code == 200
 
 
-def test_a_gateway_that_the_others_went_on_without_is_not_ready_until_it_has_caught_up(cluster):
+@pytest.mark.parametrize("table", ["routes", "hosts"])
+def test_a_gateway_that_others_went_on_without_is_not_ready_until_it_has_caught_up(cluster, table):
     gateway, address = cluster.running[GATEWAY, 1], cluster.address_of(GATEWAY, 1)
     renewal = f"SELECT renew_time FROM gateway.gateways WHERE address = '{address}'"
     with App(cluster) as app, http_client(cluster.token) as http:
         gateway.send_signal(signal.SIGSTOP)
         try:
             app.roll()
-            with cluster.without_table("gateway.routes"):
-                times = {*cluster.sql(renewal)}
+            url = Balancer(cluster, app).url_at(1)
+            with cluster.without_table(f"gateway.{table}"):
                 gateway.send_signal(signal.SIGCONT)
+                if table != "routes":  # Having the routes is not enough.
+                    until(lambda: http.get(url).status_code == 200)
+                times = {*cluster.sql(renewal)}
                 until(lambda: times.update(cluster.sql(renewal)) or len(times) > 2, "two renewals")
                 assert not cluster.says_ready(1)
         finally:
             gateway.send_signal(signal.SIGCONT)
         until(lambda: cluster.says_ready(1))
 
-        assert http.get(Balancer(cluster, app).url_at(1)).status_code == 200
+        assert http.get(url).status_code == 200
 
 
 def test_an_envoy_drops_a_route_that_ended_while_its_gateway_was_down(cluster):

@@ -117,6 +117,17 @@ async def test_the_last_gateway_stops_although_it_is_told_to_just_as_a_statement
     assert keeper.cancelled() and keeper.cancelling() == 1
 
 
+async def test_a_gateway_that_starts_beside_another_has_been_absent_once(open_database):
+    database = await open_database("gateway")
+    first, second = Lease(database, "a:1"), Lease(database, "b:1")
+    first.has_envoy = second.has_envoy = lambda: True
+
+    for lease in (first, second, first, second):
+        await lease.renew()
+
+    assert (first.absences, second.absences) == (0, 1)
+
+
 async def test_a_silent_gateways_hosts_are_taken_over(pair):
     database, first, _ = pair
     await database.execute(text("UPDATE gateways SET renew_time = now() - interval '6 s'"))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,16 +23,22 @@ WARM_UP_SECONDS = 30
 
 
 class Beacon:
-    def __init__(self, path: Path, siblings: Siblings, routing: Routing) -> None:
+    def __init__(
+        self,
+        path: Path,
+        siblings: Siblings,
+        routing: Routing,
+        read_news: Callable[[], Awaitable[None]],
+    ) -> None:
         self._path = path
         self._siblings = siblings
         self._routing = routing
+        self._read_news = read_news
         self._is_warm = False
         self._absences_made_up = 0
 
     async def warm_up(self) -> None:
-        lease = self._siblings.lease
-        await wait_for(lambda: bool(lease.sharing.live) and self._routing.is_warm, WARM_UP_SECONDS)
+        await wait_for(lambda: self._has_joined() and self._routing.is_warm, WARM_UP_SECONDS)
 
     async def run(self) -> NoReturn:
         server = await asyncio.start_unix_server(self._answer, self._path)
@@ -45,11 +51,15 @@ class Beacon:
                 await wait_for(lambda: not self._has_envoy() or self._is_behind())
                 self._is_warm = False
 
+    def _has_joined(self) -> bool:
+        """Until its first renewal, no rollout waits for it. A later lapse does not undo this."""
+        return bool(self._siblings.lease.last_live)
+
     def _is_behind(self) -> bool:
         return self._siblings.lease.absences != self._absences_made_up
 
     async def _make_up_for_absences(self) -> None:
-        """Services may have changed meanwhile, and nobody waited for this Envoy."""
+        """Hosts, services and tokens may have changed, and nobody waited for this Envoy."""
         if self._is_behind():
             self._absences_made_up = self._siblings.lease.absences
             with contextlib.suppress(TimeoutError):
@@ -59,9 +69,9 @@ class Beacon:
     async def _catch_up(self) -> None:
         while True:
             try:
-                return await self._routing.catch_up()
+                return await self._read_news()
             except Exception as error:
-                report("catching up on routes", error)
+                report("catching up", error)
             await asyncio.sleep(RETRY_SECONDS)
 
     def _has_envoy(self) -> bool:
@@ -69,7 +79,7 @@ class Beacon:
 
     async def _is_fit(self) -> bool:
         is_left_out = await self._siblings.have_gone_on_without_it()
-        is_current = self._is_warm and not is_left_out and not self._is_behind()
+        is_current = self._is_warm and self._has_joined() and not (is_left_out or self._is_behind())
         # However long the warm-up took, an Envoy with no routes would answer every request 404.
         return is_current and self._routing.xds.has_answered(ROUTES, ROUTE_TABLE)
 

@@ -52,7 +52,7 @@ class Lease:
         self._listeners: list[Callable[[], None]] = []
         self._announced: tuple[Phase, bool] | None = None
         self._end_time = math.inf
-        self._return_time = -math.inf
+        self._renew_time = self._return_time = -math.inf
         self.last_live: frozenset[str] = frozenset()
         self.absences = 0  # How often rollouts have gone on without this gateway's Envoy.
         self._renewing = asyncio.Lock()
@@ -108,27 +108,28 @@ class Lease:
         began, own = time.monotonic(), Member(self.address, self.phase, self.has_envoy(), 0)
         values = {**own._asdict(), "phase": own.phase.value, "process_id": self._process_id}
         rows = await self._database.execute(_RENEW, values)
+        others = []
+        for process_id, address, phase, has_envoy, silent in rows:
+            if address != self.address:
+                others.append(Member(address, Phase(phase), has_envoy, silent))
+            elif self._announced and process_id != self._process_id:
+                log.error("Another gateway has this SKERRY_ADVERTISE", address=address)
         # By our own clock, since a renewal whose answer was lost has changed our row.
-        own_silence = time.monotonic() - (self._end_time - LEASE_SECONDS)
-        others = [Member(row[1], Phase(row[2]), *row[3:]) for row in rows if row[1] != self.address]
-        self.absences += was_left_behind(own_silence, others)
+        self.absences += was_left_behind(time.monotonic() - self._renew_time, others)
         if self.has_lapsed:
             self._adopt(Sharing())  # Hosts' states were withheld meanwhile, so all begin anew.
             self._return_time = began
-        self._end_time = began + LEASE_SECONDS
-        members = [own]
-        for process_id, address, phase, has_envoy, silent in rows:
-            if address != self.address:
-                # After an outage of the database, those who were live get time to return too.
-                if address in self.last_live:
-                    silent = min(silent, began - self._return_time)
-                members.append(Member(address, Phase(phase), has_envoy, silent))
-            elif self._announced and process_id != self._process_id:
-                log.error("Another gateway has this SKERRY_ADVERTISE", address=address)
+        self._renew_time, self._end_time = began, began + LEASE_SECONDS
         if self._announced != (own.phase, own.has_envoy):
             self._announced = own.phase, own.has_envoy
             self._database.signals.publish({TOPIC})
-        return Sharing.among(members)
+        return Sharing.among([own, *(self._excused(one, began) for one in others)])
+
+    def _excused(self, other: Member, now: float) -> Member:
+        """After an outage of the database, those who were live get time to return too."""
+        if other.address not in self.last_live:
+            return other
+        return other._replace(silent_seconds=min(other.silent_seconds, now - self._return_time))
 
     def _adopt(self, sharing: Sharing) -> None:
         if sharing != self.sharing:

@@ -43,12 +43,16 @@ def add_replication(
     due = time.monotonic() + ENVOY_RECONNECT_SECONDS
     lease.has_envoy = lambda: routing.xds.connections > 0 or time.monotonic() < due
     lease.on_change(links.reconsider)
-    beacon = Beacon(setting("SKERRY_READY_SOCKET", Path), siblings, routing)
 
     async def adopt_policy() -> None:
         policy = await identities.policy()
         await service.access.adopt(policy)
         await routing.adopt(policy)
+
+    async def read_news() -> None:
+        await links.catch_up()  # First, or a route to a new host would find no way to it.
+        await routing.catch_up()
+        await adopt_policy()
 
     async def take_hosts_once_heard() -> None:
         await links.outlets.attempts.feed.has_consumer.wait()
@@ -70,6 +74,7 @@ def add_replication(
             lease.has_envoy = lambda: False
             await lease.renew()
 
+    beacon = Beacon(setting("SKERRY_READY_SOCKET", Path), siblings, routing, read_news)
     add_ReplicaServiceServicer_to_server(
         ReplicaServicer(links, lease, adopt_policy), service.server
     )

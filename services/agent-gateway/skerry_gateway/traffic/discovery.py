@@ -59,8 +59,8 @@ class Discovery:
         return not is_changing and self._accepted[kind].get(name) == self._wanted[kind].get(name)
 
     def has_answered(self, kind: str, name: str) -> bool:
-        """Whether Envoy has taken some version of it, or has refused something."""
-        return name in self._accepted[kind] or bool(self.refusals)
+        """Whether Envoy has taken some version of it, or has refused one."""
+        return name in self._accepted[kind] or kind in self.refusals
 
     def responses(self) -> Iterator[Response]:
         yield from self._changes(FILTERS)
