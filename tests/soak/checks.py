@@ -1,5 +1,6 @@
 """What must hold after any faults. Each check is a pure function that yields what is wrong."""
 
+import math
 from collections import Counter, defaultdict
 from decimal import Decimal
 
@@ -11,6 +12,7 @@ SPARE_DESCRIPTORS, SPARE_MEGABYTES = 8, 8
 # More than any fault lasts, and less than any clock is wrong by.
 CLOCK_TOLERANCE_SECONDS = 80
 
+_OF_TOTALS = "its spans add up to"
 _EXITED = (api.ATTEMPT_REASON_COMPLETED, api.ATTEMPT_REASON_ERROR)
 _LOST = (api.ATTEMPT_REASON_INTERRUPTED, api.ATTEMPT_REASON_START_FAILED)
 
@@ -51,7 +53,8 @@ def outcomes_are_the_jobs_own(evidence):
             yield f"{_name(told)} has not ended"
         if attempt.reason in _EXITED and attempt.exit_code != own:
             yield f"{_name(told)} is said to have exited with {attempt.exit_code}, not {own}"
-        if attempt.reason in _LOST and told.host not in evidence.struck_hosts:
+        first_strike = evidence.struck_hosts.get(told.host, math.inf)
+        if attempt.reason in _LOST and told.last_event_time < first_strike:
             yield f"{_name(told)} was lost for no fault of its host: {attempt.message}"
         if start and start.host != told.host:
             yield f"{_name(told)} ran on {start.host}"
@@ -72,19 +75,32 @@ def no_machine_leaked(evidence):
         yield f"the provider had {evidence.most_machines} machines at once"
 
 
-def logs_are_whole(evidence):
+def logs_have_each_byte_once(evidence):
+    for name, told, chunks, output in _logs(evidence):
+        for flaw in _flaws(chunks, output, told.host in evidence.full_hosts):
+            yield f"{name} {flaw}"
+
+
+def logs_reach_their_end(evidence):
+    for name, told, chunks, output in _logs(evidence):
+        end = chunks[-1].offset + len(chunks[-1].data) if chunks else 0
+        # A job writes each line to its record first, and a signal may come between the two.
+        last_line = b"".join(output.splitlines(keepends=True)[-1:])
+        least = len(output) - (0 if told.attempt.reason in _EXITED else len(last_line))
+        if end < least and told.attempt.reason != api.ATTEMPT_REASON_INTERRUPTED:
+            yield f"{name} ends at {end} of {len(output)}"
+
+
+def _logs(evidence):
     followed = {order.name: order.followed for order in evidence.orders}
     for told, start in _pairs(evidence):
         output = start.output if start else b""
-        logs = {"log": told.chunks}
+        yield f"the log of {_name(told)}", told, told.chunks, output
         if told.is_first and followed.get(told.run) is not None:
-            logs["followed log"] = followed[told.run]
-        for label, chunks in logs.items():
-            for flaw in _flaws(told, chunks, output, told.host in evidence.full_hosts):
-                yield f"the {label} of {_name(told)} {flaw}"
+            yield f"the followed log of {_name(told)}", told, followed[told.run], output
 
 
-def _flaws(told, chunks, output, may_have_gaps):
+def _flaws(chunks, output, may_have_gaps):
     position = 0
     for chunk in chunks:
         if chunk.offset != position + chunk.dropped_bytes:
@@ -94,11 +110,6 @@ def _flaws(told, chunks, output, may_have_gaps):
         position = chunk.offset + len(chunk.data)
         if output[chunk.offset : position] != chunk.data or position > len(output):
             yield f"has at {chunk.offset} what the job did not write"
-    # A job writes each line to its record first, and a signal may come between the two.
-    last_line = b"".join(output.splitlines(keepends=True)[-1:])
-    least = len(output) - (0 if told.attempt.reason in _EXITED else len(last_line))
-    if position < least and told.attempt.reason != api.ATTEMPT_REASON_INTERRUPTED:
-        yield f"ends at {position} of {len(output)}"
 
 
 def attempts_paid_for_their_time(evidence):
@@ -128,8 +139,12 @@ def attempts_paid_for_their_time(evidence):
             yield f"{run.name} cost {totals[run.name]}, not {run.cost_usd!r}"
 
 
+def totals_are_the_sums_of_their_spans(evidence):
+    yield from (line for line in evidence.audit if _OF_TOTALS in line)
+
+
 def the_ledger_balances(evidence):
-    yield from evidence.audit
+    yield from (line for line in evidence.audit if _OF_TOTALS not in line)
     if (count := sum(span.end_micros is None for span in evidence.spans)) != len(HOSTS):
         yield f"{count} spans are open, for {len(HOSTS)} hosts"
     instances = {span.instance_id: span for span in evidence.spans if span.run_id is None}
@@ -151,6 +166,8 @@ def no_part_blamed_itself(evidence):
 
 def no_part_died_by_itself(evidence):
     for part, before in evidence.footprints_before.items():
+        if part.startswith("the forker of "):  # It is started when a job needs it.
+            continue
         causes = {part.removeprefix("the shim of "), "supervisor"}
         if not (now := evidence.footprints.get(part)):
             yield f"{part} is not running"
@@ -168,24 +185,30 @@ def memory_and_descriptors_are_flat(evidence):
             yield f"{part} grew from {before} to {now}"
 
 
-CHECKS = (
-    every_acknowledged_run_ended,
+# No delay explains what these find, so they get no second look.
+AT_ONCE = (
     no_attempt_started_twice,
     outcomes_are_the_jobs_own,
     no_gpu_had_two_holders,
-    no_machine_leaked,
-    logs_are_whole,
-    attempts_paid_for_their_time,
-    the_ledger_balances,
+    logs_have_each_byte_once,
+    totals_are_the_sums_of_their_spans,
     no_request_failed_without_cause,
     no_part_blamed_itself,
+)
+CHECKS = (
+    *AT_ONCE,
+    every_acknowledged_run_ended,
+    no_machine_leaked,
+    logs_reach_their_end,
+    attempts_paid_for_their_time,
+    the_ledger_balances,
     no_part_died_by_itself,
     memory_and_descriptors_are_flat,
 )
 
 
-def problems(evidence):
-    return [f"{check.__name__}: {problem}" for check in CHECKS for problem in check(evidence)]
+def problems(evidence, checks=CHECKS):
+    return [f"{check.__name__}: {problem}" for check in checks for problem in check(evidence)]
 
 
 def _pairs(evidence):

@@ -43,6 +43,7 @@ class Told:
     attempt: object
     chunks: list
     is_first: bool = True  # It is the first of node 0.
+    last_event_time: float = 0  # By the server's clock, which no fault sets.
 
 
 class Span(NamedTuple):
@@ -68,8 +69,8 @@ class Evidence:
     # From the users.
     orders: list[Order]
     requests: list[Request]
-    # From the faults: the hosts whose jobs, or output, had a right to suffer.
-    struck_hosts: set[str]
+    # From the faults: the hosts whose jobs, from when, or whose output had a right to suffer.
+    struck_hosts: dict[str, float]
     full_hosts: set[str]
     requests_at_risk_from: float
     # The parts and hosts whose process a fault ended.

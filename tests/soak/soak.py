@@ -122,6 +122,8 @@ class Soak:
 
     def _examine(self, users, history):
         self.evidence = witnesses.gather(self._world, users, history, self._runs, self._footprints)
+        wrong = checks.problems(self.evidence, checks.AT_ONCE)
+        assert not wrong, "\n".join(wrong[:20])
         return checks.problems(self.evidence)
 
     def _close_round(self, number):

@@ -37,7 +37,7 @@ def evidence():
     return Evidence(
         orders=[Order("task", 0, id="r", followed=chunks(*log))],
         requests=[Request(100, "")],
-        struck_hosts=set(),
+        struck_hosts={},
         full_hosts=set(),
         requests_at_risk_from=math.inf,
         starts=[Start("a", "task", "rented", [101, 103], ["g"], [], 0, b"one\ntwo\nend\n")],
@@ -46,7 +46,7 @@ def evidence():
         sightings={"m": (99, 105)},
         most_machines=1,
         runs=[api.Run(id="r", name="task", status=api.RUN_STATUS_DONE, cost_usd="2")],
-        attempts=[Told("task", "rented", attempt, chunks(*log))],
+        attempts=[Told("task", "rented", attempt, chunks(*log), last_event_time=104)],
         spans=[
             Span("a", "m", "r", 100 * SECOND, 104 * SECOND, DOLLAR_A_SECOND, WHOLE // 2),
             Span("s", "m", None, 98 * SECOND, 106 * SECOND, DOLLAR_A_SECOND, WHOLE),
@@ -123,11 +123,13 @@ DOCTORINGS = {
         "still has": whole(machines=["m"]),
         "3 machines": whole(most_machines=3),
     },
-    checks.logs_are_whole: {
+    checks.logs_have_each_byte_once: {
         "from 4 to 8": log((0, b"one\n", 0), (8, b"end\n", 0)),
         "from 8 to 4": log((0, b"one\ntwo\n", 0), (4, b"two\nend\n", 0)),
         "the disk had room": WITH_A_GAP,
         "did not write": log((0, b"one\ntoo\nend\n", 0)),
+    },
+    checks.logs_reach_their_end: {
         "ends at 8": log((0, b"one\ntwo\n", 0)),
         "followed log": change(lambda evidence: evidence.orders[0], followed=[]),
     },
@@ -138,8 +140,11 @@ DOCTORINGS = {
         "ran from": start(alive=[101, 106]),
         "ended at": span(0, end_micros=7304 * SECOND),
     },
+    checks.totals_are_the_sums_of_their_spans: {
+        "not $2": whole(audit=["A day: its spans add up to $1, not $2."]),
+    },
     checks.the_ledger_balances: {
-        "totals differ": whole(audit=["totals differ"]),
+        "has no span": whole(audit=["An instance has no span."]),
         "spans are open": span(1, end_micros=None),
         "to 107": whole(sightings={"m": (99, 107)}),
         "paid for None": whole(sightings={"other": (99, 105)}),
@@ -176,9 +181,11 @@ def test_a_fault_excuses_only_its_own_harm(evidence):
     run(status=api.RUN_STATUS_FAILED)(evidence)
     evidence.requests.append(Request(102, "503"))
 
-    whole(struck_hosts={"local"}, full_hosts={"local"}, requests_at_risk_from=103)(evidence)
+    whole(struck_hosts={"local": 102}, full_hosts={"local"}, requests_at_risk_from=103)(evidence)
     assert len(checks.problems(evidence)) == 3
-    whole(struck_hosts={"rented"}, full_hosts={"rented"}, requests_at_risk_from=101)(evidence)
+    whole(struck_hosts={"rented": 105}, full_hosts={"rented"}, requests_at_risk_from=101)(evidence)
+    assert len(checks.problems(evidence)) == 1
+    whole(struck_hosts={"rented": 102})(evidence)
     assert checks.problems(evidence) == []
     evidence.orders[0].retries = True
     assert len(checks.problems(evidence)) == 1

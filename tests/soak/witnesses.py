@@ -25,7 +25,7 @@ def gather(world, users, history, earlier_runs, footprints_before):
     return Evidence(
         orders=users.orders,
         requests=users.requests,
-        struck_hosts={fault.target for _, fault in harming(Harm.JOBS)},
+        struck_hosts={fault.target: began for began, fault in reversed(harming(Harm.JOBS))},
         full_hosts={fault.target for _, fault in harming(Harm.OUTPUT)},
         requests_at_risk_from=min((began for began, _ in harming(Harm.REQUESTS)), default=math.inf),
         killed={fault.target for _, fault in history if fault.kind.is_fatal},
@@ -83,6 +83,7 @@ def leftovers(world):
 def footprints(world):
     found = {part: world.processes_of(part)[:1] for part in (*PARTS, "supervisor")}
     found |= {f"the shim of {name}": agent.shims() for name, agent in world.agents.items()}
+    found |= {f"the forker of {name}": agent.forkers() for name, agent in world.agents.items()}
     return {name: _footprint(one.pid) for name, some in found.items() for one in some}
 
 
@@ -94,12 +95,15 @@ def _footprint(pid):
 
 
 def _attempts_of(world, run):
+    oldest_first = reversed(list(world.client.list_events(run.id)))
+    last_events = {one.attempt_id: one.time.ToMicroseconds() / 1e6 for one in oldest_first}
     for job in world.client.list_jobs(run.id):
         where = {"replica": job.replica, "node": job.node}
         for attempt in world.client.list_attempts(run.id, **where):
             chunks = list(world.client.stream_logs(run.id, attempt=attempt.number, **where))
             host = RENTED if attempt.fleet == RENTED else world.instances.get(attempt.instance, "")
-            yield Told(run.name, host, attempt, chunks, (job.node, attempt.number) == (0, 1))
+            is_first = (job.node, attempt.number) == (0, 1)
+            yield Told(run.name, host, attempt, chunks, is_first, last_events.get(attempt.id, 0))
 
 
 def _agents_errors(world):
