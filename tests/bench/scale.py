@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from collections import Counter
 
 import yaml
 
@@ -105,10 +106,14 @@ def await_starts(fleet, names):
 
 def start_rate(fleet, callers):
     until_only_held_jobs_run(fleet.system)
-    specs, began = [task("true") for _ in range(6 * HOSTS)], time.time()
+    specs = [task("true") for _ in range(6 * HOSTS)]
+    before, callers_before, began = fleet.cpu_seconds(), time.process_time(), time.time()
     fleet.apply_all(specs, callers)
     seconds = max(await_starts(fleet, [spec.name for spec in specs]).values()) - began
-    note = f"{len(specs):,} that also end, in {seconds:.1f} s"
+    until_only_held_jobs_run(fleet.system)
+    used = fleet.cpu_seconds() - before + Counter(callers=time.process_time() - callers_before)
+    each = Counter({part: 1000 * amount / len(specs) for part, amount in used.items()})
+    note = f"{len(specs):,} that also end, in {seconds:.1f} s; CPU ms for each: {by_part(each)}"
     work = f"Separate runs started a second, by {callers} callers"
     return Figure(work, len(specs) / seconds, "", 200, note, True)
 
