@@ -109,8 +109,9 @@ class Soak:
     def _unrest(self, users):
         client = self._world.client
         return (
-            [f"{run.name} is active: {run}" for run in client.list_runs(active_only=True)]
-            or [f"a user is waiting: {call}" for call in users.waiting()]
+            # Users first, since one that is waiting may yet apply a run.
+            [f"a user is waiting: {call}" for call in users.waiting()]
+            or [f"{run.name} is active: {run}" for run in client.list_runs(active_only=True)]
             or [
                 f"{fleet.name} is not at rest: {one}"
                 for fleet in client.list_fleets()
