@@ -10,10 +10,14 @@ import grpc
 import pytest
 from sqlalchemy import text
 
+from skerry.gateway.v1.internal_pb2 import HostAccess
 from skerry.gateway.v1.internal_pb2_grpc import add_ReplicaServiceServicer_to_server
 from skerry.gateway.v1.routes_pb2 import Load, TrafficReport
 from skerry_chassis.peers import Peer
+from skerry_chassis.sealing import Sealer
 from skerry_chassis.work import Worker
+from skerry_gateway.host_store import HostStore
+from skerry_gateway.links import Links
 from skerry_gateway.replicas import lease as leases
 from skerry_gateway.replicas import siblings as siblings_module
 from skerry_gateway.replicas import views
@@ -23,6 +27,7 @@ from skerry_gateway.replicas.sharing import Member, Phase, Sharing, was_left_beh
 from skerry_gateway.replicas.siblings import Siblings
 from skerry_gateway.tables import route_views, routes
 from skerry_gateway.traffic import reports
+from skerry_gateway.transport import HostError
 from tests.support.waiting import eventually
 
 HOSTS = [str(uuid.UUID(int=number)) for number in range(900)]
@@ -150,6 +155,21 @@ async def test_a_lapsed_lease_holds_nothing_and_gives_the_others_time_to_return(
     await first.renew()
 
     assert seen == [set(), {"a:1", "b:1"}]
+
+
+async def test_a_gateway_finds_the_way_to_a_host_that_it_has_yet_to_hear_of(pair, tmp_path):
+    database, *_ = pair
+    told, other = (
+        Links(HostStore(database, Sealer(bytes(32))), None, tmp_path, 60, share=lambda _: False)
+        for _ in range(2)
+    )
+    await other.load(b"")
+    host = HostAccess(instance_id=HOSTS[1], version=1, ssh={"host": {"hostname": "new"}})
+    await told.update(connect=[host])
+
+    assert await other.way_to(HOSTS[1]) == (host.ssh, {})
+    with pytest.raises(HostError, match="does not know"):
+        await other.way_to(HOSTS[2])
 
 
 def view(**fields):

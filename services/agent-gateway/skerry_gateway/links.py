@@ -97,6 +97,8 @@ class Links:
 
     async def way_to(self, instance_id: str) -> tuple[SshTransport, dict[str, bytes]]:
         """How to log in to an SSH host, and the pinned keys of the `host` and of its `jump`."""
+        if self._share and instance_id not in self._hosts:
+            await self.catch_up()  # News of a route can outrun that of its host.
         way, pinned = self._host(instance_id).access.ssh, self._store.keys_of(instance_id)
         if self._share:
             await pinned.reload()

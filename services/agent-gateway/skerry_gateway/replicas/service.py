@@ -50,7 +50,7 @@ def add_replication(
         await routing.adopt(policy)
 
     async def read_news() -> None:
-        await links.catch_up()  # First, or a route to a new host would find no way to it.
+        await links.catch_up()
         await routing.catch_up()
         await adopt_policy()
 
